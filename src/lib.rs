@@ -1,0 +1,1 @@
+//! A lock-free parameter store for high-contention trainers.
