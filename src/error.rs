@@ -1,0 +1,185 @@
+//! The crate's one error type.
+
+/// The result of an operation that can be refused.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation was refused. A refused operation changes nothing.
+///
+/// An error that your own closure or supplier returns comes back as it is.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Nothing is bound to a name.
+    #[error("no tensor is named `{name}`")]
+    #[non_exhaustive]
+    NotFound {
+        /// The name that was asked for.
+        name: String,
+    },
+
+    /// A tensor was read as another element type than it has.
+    #[error("the tensor holds {actual} elements, not {requested}")]
+    #[non_exhaustive]
+    WrongType {
+        /// The type that was asked for.
+        requested: &'static str,
+        /// The tensor's type.
+        actual: &'static str,
+    },
+
+    /// A device number is out of range.
+    #[error("there is no device {device}: the number of devices is {count}")]
+    #[non_exhaustive]
+    NoSuchDevice {
+        /// The number that was asked for.
+        device: usize,
+        /// How many devices there are.
+        count: usize,
+    },
+
+    /// A device could not make a replica.
+    #[error("cannot upload {} to device {device}: {cause}", quoted_or(.name, "the tensor"))]
+    #[non_exhaustive]
+    Upload {
+        /// The tensor's name, if it has one.
+        name: Option<String>,
+        /// The device's number.
+        device: usize,
+        /// What the device said.
+        cause: Box<Error>,
+    },
+
+    /// A write met a name that is bound to a supplier.
+    #[error("`{name}` is bound to a supplier; remove it before storing a tensor there")]
+    #[non_exhaustive]
+    Supplied {
+        /// The name that has the supplier.
+        name: String,
+    },
+
+    /// Suppliers call each other in a cycle, or in a chain past the limit.
+    #[error("the supplier of `{name}` is part of a cycle, or of a chain of more than {limit}")]
+    #[non_exhaustive]
+    SupplierCycle {
+        /// The name at which the limit was reached.
+        name: String,
+        /// How deep suppliers may nest.
+        limit: usize,
+    },
+
+    /// A row number is out of range.
+    #[error("there is no row {row}: the number of rows is {rows}")]
+    #[non_exhaustive]
+    NoSuchRow {
+        /// The row that was asked for.
+        row: usize,
+        /// How many rows the table has.
+        rows: usize,
+    },
+
+    /// Another writer has this key.
+    #[error("another writer has key {key}; commit or drop it first")]
+    #[non_exhaustive]
+    KeyInUse {
+        /// The key that was asked for.
+        key: u64,
+    },
+
+    /// A table is in a use that excludes this one.
+    #[error("the table is busy: {reason}")]
+    #[non_exhaustive]
+    Busy {
+        /// What is using the table.
+        reason: &'static str,
+    },
+
+    /// A row holds a NaN or an infinity.
+    #[error("{} holds a NaN or an infinity; the table is unchanged", row_of(*.row, *.key))]
+    #[non_exhaustive]
+    NotFinite {
+        /// The lowest such row.
+        row: usize,
+        /// The key of the writer that made it, if it is a writer's copy.
+        key: Option<u64>,
+    },
+
+    /// A row is longer than the table's norm limit.
+    #[error(
+        "{} has norm {norm}, above the limit of {limit}; the table is unchanged",
+        row_of(*.row, *.key)
+    )]
+    #[non_exhaustive]
+    NormLimit {
+        /// The lowest such row.
+        row: usize,
+        /// The key of the writer that made it, if it is a writer's copy.
+        key: Option<u64>,
+        /// The row's Euclidean norm.
+        norm: f64,
+        /// The table's limit.
+        limit: f64,
+    },
+
+    /// Copies of rows would take more memory than the table allows.
+    #[error(
+        "with those of key {key}, copies would take {needed} bytes, above the limit of {limit}"
+    )]
+    #[non_exhaustive]
+    CopyLimit {
+        /// The key of the writer that was refused.
+        key: u64,
+        /// The bytes that the copies would take.
+        needed: usize,
+        /// The limit that applied.
+        limit: usize,
+    },
+
+    /// An argument makes no sense, or is past a stated limit.
+    #[error("invalid {what}: {reason}")]
+    #[non_exhaustive]
+    Invalid {
+        /// Which argument.
+        what: &'static str,
+        /// What was expected and what arrived.
+        reason: String,
+    },
+
+    /// An error from outside this crate. See [`Error::other`].
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// Carries your own error, or a message, out of a closure, a supplier or a device.
+    ///
+    /// ```
+    /// let error = tensorhold::Error::other("the loss diverged");
+    /// assert_eq!(error.to_string(), "the loss diverged");
+    /// ```
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+
+    #[cold]
+    pub(crate) fn not_found(name: &str) -> Self {
+        Self::NotFound { name: name.into() }
+    }
+
+    #[cold]
+    pub(crate) fn invalid(what: &'static str, reason: impl Into<String>) -> Self {
+        let reason = reason.into();
+        Self::Invalid { what, reason }
+    }
+}
+
+fn quoted_or(name: &Option<String>, otherwise: &str) -> String {
+    name.as_ref()
+        .map_or_else(|| otherwise.into(), |name| format!("`{name}`"))
+}
+
+fn row_of(row: usize, key: Option<u64>) -> String {
+    match key {
+        Some(key) => format!("the copy of row {row} by key {key}"),
+        None => format!("the new row {row}"),
+    }
+}

@@ -1,0 +1,194 @@
+//! Counted memory that outlives its contents.
+//!
+//! An epoch alone frees late, and by number of objects rather than by size: one parked reader
+//! would keep gigabytes of replaced tensors. Counts alone make every reader write to every node
+//! on its path. So a block has two deaths:
+//!
+//! 1. When its count reaches zero, the value is moved out and dropped **at once**. The move is a
+//!    read: the block's bytes stay as they were.
+//! 2. Its **memory** is freed by the epoch, after every thread that was pinned then has unpinned.
+//!
+//! In between, a pinned thread that holds no count may still read the plain fields of the value
+//! (hashes, and pointers to other blocks), and may try to take a count. Zero is final: taking a
+//! count is an increment-if-nonzero, so a value is dropped once and never seen afterwards.
+//!
+//! The epoch thus owns bytes only. It never runs a user's `Drop` and never keeps a tensor.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::ptr::NonNull;
+
+use crate::sync::{self, AtomicUsize, Ordering, Witness};
+
+/// The start of every block, whatever its value.
+pub(super) struct Header {
+    count: AtomicUsize,
+    /// The bytes of the block, which are written once, before it is published.
+    bytes: Witness,
+    /// What the value owns, which its drop destroys.
+    contents: Witness,
+}
+
+impl Header {
+    /// Adds a count for a caller that already has one.
+    #[inline]
+    pub(super) fn retain(&self) {
+        // ORDERING: Relaxed, since the caller's own count keeps the value alive and visible.
+        if self.count.fetch_add(1, Ordering::Relaxed) > isize::MAX as usize {
+            std::process::abort(); // Only leaked handles get here; wrapping would free too soon.
+        }
+    }
+
+    /// Adds a count unless the value is gone, and says whether it did.
+    #[inline]
+    pub(super) fn try_retain(&self) -> bool {
+        let next = |count| match count {
+            0 => None,
+            _ if count > isize::MAX as usize => std::process::abort(),
+            _ => Some(count + 1),
+        };
+        // ORDERING: Relaxed on success, since the value came with the pointer that led here.
+        // Acquire on reading zero pairs with `release`: the caller's next load of the root then
+        // sees the swap that unlinked this block, so its retry is not spent on the same version.
+        let (success, zero) = (Ordering::Relaxed, Ordering::Acquire);
+        self.count.fetch_update(success, zero, next).is_ok()
+    }
+
+    /// Gives up a count, and says whether it was the last.
+    #[inline]
+    pub(super) fn release(&self) -> bool {
+        // ORDERING: AcqRel pairs with itself: every holder's reads of the value (Release) come
+        // before the last holder drops it (Acquire).
+        self.count.fetch_sub(1, Ordering::AcqRel) == 1
+    }
+}
+
+#[repr(C)]
+struct Block<T> {
+    header: Header,
+    value: ManuallyDrop<T>,
+}
+
+/// An owner of one count on a block: an `Arc` that pinned threads may look into.
+#[repr(transparent)]
+pub(super) struct Counted<T> {
+    block: NonNull<Block<T>>,
+    owns: PhantomData<T>,
+}
+
+// SAFETY: as for `Arc`: any holder may read the value (`Sync`) or be the one to drop it (`Send`).
+unsafe impl<T: Send + Sync> Send for Counted<T> {}
+// SAFETY: a shared handle can be cloned into an owned one, so the same bounds apply.
+unsafe impl<T: Send + Sync> Sync for Counted<T> {}
+
+impl<T> Counted<T> {
+    #[inline]
+    pub(super) fn new(value: T) -> Self {
+        let header = Header {
+            count: AtomicUsize::new(1),
+            bytes: Witness::new(),
+            contents: Witness::new(),
+        };
+        let value = ManuallyDrop::new(value);
+        Self {
+            block: sync::allocate(Block { header, value }),
+            owns: PhantomData,
+        }
+    }
+
+    /// The block's address, which is its identity for as long as a count is held.
+    #[inline]
+    pub(super) fn as_raw(&self) -> NonNull<Header> {
+        self.block.cast()
+    }
+
+    /// Turns the handle into a pointer that carries its count.
+    #[inline]
+    pub(super) fn into_raw(self) -> NonNull<Header> {
+        ManuallyDrop::new(self).as_raw()
+    }
+
+    /// # Safety
+    ///
+    /// `raw` is the block of a `Counted<T>`, and the caller hands over one count on it.
+    #[inline]
+    pub(super) unsafe fn from_raw(raw: NonNull<Header>) -> Self {
+        Self {
+            block: raw.cast(),
+            owns: PhantomData,
+        }
+    }
+
+    /// Points at the value in a block. Without a count, the value may have been dropped: read
+    /// only fields that own no memory other than blocks, and make no reference to the whole.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is the block of a `Counted<T>`, kept allocated by a count or a pin.
+    #[inline]
+    pub(super) unsafe fn peek(raw: NonNull<Header>) -> *const T {
+        // SAFETY: the caller keeps the block allocated, and its header is never dropped.
+        unsafe {
+            raw.as_ref().bytes.read();
+            (&raw const (*raw.cast::<Block<T>>().as_ptr()).value).cast()
+        }
+    }
+
+    /// Drops the value now and frees the memory later.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is the block of a `Counted<T>` whose last count the caller has just released.
+    #[inline(never)]
+    pub(super) unsafe fn destroy(raw: NonNull<Header>) {
+        // SAFETY: a count reaches zero once, so we alone move the value out. Whatever pointed at
+        // the block held a count, so no root leads here any more and no later pin can arrive.
+        let value = unsafe {
+            raw.as_ref().contents.write();
+            let value = Self::peek(raw).read();
+            sync::retire(raw.cast::<Block<T>>());
+            value
+        };
+        // Last and unpinned, so that a `Drop` that panics or calls back in finds all in order.
+        drop(value);
+    }
+
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: our count keeps the block allocated.
+        unsafe { self.as_raw().as_ref() }
+    }
+}
+
+impl<T> Deref for Counted<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.header().contents.read();
+        // SAFETY: our count keeps the value alive, and nobody ever changes it.
+        unsafe { &self.block.as_ref().value }
+    }
+}
+
+impl<T> Clone for Counted<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.header().retain();
+        // SAFETY: we hand over the count just added.
+        unsafe { Self::from_raw(self.as_raw()) }
+    }
+}
+
+impl<T> Drop for Counted<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.header().release() {
+            // SAFETY: ours was the last count.
+            unsafe { Self::destroy(self.as_raw()) };
+        }
+    }
+}

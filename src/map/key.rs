@@ -1,0 +1,80 @@
+//! Keys, the borrowed forms that find them, and their hashes.
+
+use std::hash::{Hash, Hasher};
+
+use foldhash::SharedSeed;
+use foldhash::fast::FoldHasher;
+
+/// Whether this build trades speed for reach: replayable hashes that often collide, and narrow
+/// nodes that soon split.
+pub(super) const EXPLORING: bool = cfg!(any(loom, fuzzing));
+
+/// Something that finds a key of type `K`.
+pub(crate) trait Query<K> {
+    /// The hash of the key that this finds. A trie iterates in ascending order of it.
+    fn route(&self) -> u64;
+
+    fn matches(&self, key: &K) -> bool;
+}
+
+/// A key: something that finds itself.
+pub(crate) trait Key: Query<Self> + Sized {}
+
+impl<K: Query<K>> Key for K {}
+
+/// The seed of every hash in this process. The first calls can wait for each other, so
+/// constructors make one.
+#[inline]
+pub(super) fn seed() -> &'static SharedSeed {
+    if EXPLORING {
+        SharedSeed::global_fixed()
+    } else {
+        SharedSeed::global_random()
+    }
+}
+
+#[inline]
+pub(crate) fn hash_of<T: Hash + ?Sized>(value: &T) -> u64 {
+    let mut hasher = FoldHasher::with_seed(0x9e37_79b9_7f4a_7c15, seed());
+    value.hash(&mut hasher);
+    hasher.finish() >> if EXPLORING { 60 } else { 0 }
+}
+
+/// A number is its own hash: numbers never collide, and they iterate in order.
+impl Query<u64> for u64 {
+    #[inline]
+    fn route(&self) -> u64 {
+        *self
+    }
+
+    #[inline]
+    fn matches(&self, key: &u64) -> bool {
+        self == key
+    }
+}
+
+pub(crate) type Name = Box<str>;
+
+impl Query<Name> for str {
+    #[inline]
+    fn route(&self) -> u64 {
+        hash_of(self)
+    }
+
+    #[inline]
+    fn matches(&self, key: &Name) -> bool {
+        *self == **key
+    }
+}
+
+impl Query<Name> for Name {
+    #[inline]
+    fn route(&self) -> u64 {
+        str::route(self)
+    }
+
+    #[inline]
+    fn matches(&self, key: &Name) -> bool {
+        self == key
+    }
+}

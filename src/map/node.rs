@@ -1,0 +1,278 @@
+//! The three kinds of node, behind one tagged pointer.
+//!
+//! A *leaf* holds one entry, a *bucket* holds the leaves that share a whole hash, and a *branch*
+//! tells hashes apart by one digit. A node is never changed once made, not even by its only
+//! owner, because pinned readers walk it without holding a count.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::slice;
+
+use super::counted::{Counted, Header};
+use super::key::{EXPLORING, Key, Query};
+
+/// The bits in one digit of a hash.
+pub(super) const BITS: u32 = if EXPLORING { 1 } else { 4 };
+pub(super) const FANOUT: usize = 1 << BITS;
+
+#[inline]
+pub(super) fn digit(hash: u64, shift: u32) -> usize {
+    (hash >> shift) as usize % FANOUT
+}
+
+struct Leaf<K, V> {
+    hash: u64,
+    key: K,
+    value: V,
+}
+
+struct Bucket<K, V> {
+    hash: u64,
+    /// At least two, oldest first.
+    entries: Box<[Entry<K, V>]>,
+}
+
+/// Has at least two children. Levels that would have one are skipped.
+#[repr(C)]
+pub(super) struct Branch<K, V> {
+    /// Every hash below agrees with this one above the digit at `shift`.
+    pub(super) prefix: u64,
+    pub(super) shift: u32,
+    pub(super) children: [Option<Node<K, V>>; FANOUT],
+}
+
+/// A key and its value, shared by every version of a trie that contains them.
+#[repr(transparent)]
+pub(crate) struct Entry<K, V>(Counted<Leaf<K, V>>);
+
+impl<K, V> Entry<K, V> {
+    #[inline]
+    pub(crate) fn new(key: K, value: V) -> Self
+    where
+        K: Key,
+    {
+        let hash = key.route();
+        Self(Counted::new(Leaf { hash, key, value }))
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> &K {
+        &self.0.key
+    }
+
+    #[inline]
+    pub(crate) fn value(&self) -> &V {
+        &self.0.value
+    }
+
+    /// Whether both came from one call of [`Entry::new`].
+    #[inline]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.0.as_raw() == other.0.as_raw()
+    }
+
+    #[inline]
+    pub(super) fn hash(&self) -> u64 {
+        self.0.hash
+    }
+}
+
+impl<K, V> Clone for Entry<K, V> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+/// A leaf's tag is zero, so a leaf `Node` and an `Entry` have the same bits.
+const LEAF: usize = 0;
+const BUCKET: usize = 1;
+const BRANCH: usize = 2;
+const TAG: usize = 3;
+const _: () = assert!(align_of::<Header>() > TAG);
+
+/// An owner of one count on a node of any kind.
+#[repr(transparent)]
+pub(super) struct Node<K, V> {
+    tagged: NonNull<Header>,
+    owns: PhantomData<Entry<K, V>>,
+}
+
+// SAFETY: a node is a `Counted` of keys, values and other nodes, and has the same bounds.
+unsafe impl<K: Send + Sync, V: Send + Sync> Send for Node<K, V> {}
+// SAFETY: as above.
+unsafe impl<K: Send + Sync, V: Send + Sync> Sync for Node<K, V> {}
+
+/// What a node holds.
+pub(super) enum View<'a, K, V> {
+    Branch(&'a Branch<K, V>),
+    /// The entries that have one hash: a leaf's one, or a bucket's several.
+    Entries(&'a [Entry<K, V>]),
+}
+
+/// A node's value was dropped before a pinned reader could take a count on it.
+pub(super) struct Gone;
+
+impl<K, V> Node<K, V> {
+    #[inline]
+    pub(super) fn leaf(entry: Entry<K, V>) -> Self {
+        Self::tag(entry.0, LEAF)
+    }
+
+    pub(super) fn bucket(hash: u64, entries: Box<[Entry<K, V>]>) -> Self {
+        Self::tag(Counted::new(Bucket { hash, entries }), BUCKET)
+    }
+
+    #[inline]
+    pub(super) fn branch(branch: Branch<K, V>) -> Self {
+        Self::tag(Counted::new(branch), BRANCH)
+    }
+
+    #[inline]
+    fn tag<T>(node: Counted<T>, tag: usize) -> Self {
+        Self {
+            tagged: node.into_raw().map_addr(|address| address | tag),
+            owns: PhantomData,
+        }
+    }
+
+    #[inline]
+    fn split(&self) -> (NonNull<Header>, usize) {
+        let tag = self.tagged.addr().get() & TAG;
+        let block = self.tagged.as_ptr().map_addr(|address| address & !TAG);
+        // SAFETY: clearing the tag gives back the address of a block, which is not null.
+        (unsafe { NonNull::new_unchecked(block) }, tag)
+    }
+
+    /// A second handle, for a caller that has just added the count for it.
+    #[inline]
+    fn alias(&self) -> Self {
+        Self {
+            tagged: self.tagged,
+            owns: PhantomData,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is(&self, other: &Self) -> bool {
+        self.tagged == other.tagged
+    }
+
+    #[inline]
+    pub(super) fn view(&self) -> View<'_, K, V> {
+        let (block, tag) = self.split();
+        // SAFETY: the tag names the block's type, and our count keeps its value alive while
+        // `self` is borrowed. An untagged `Node` and an `Entry` are both transparent wrappers of
+        // the same pointer.
+        unsafe {
+            match tag {
+                BRANCH => View::Branch(&*Counted::peek(block)),
+                LEAF => View::Entries(slice::from_ref(&*(&raw const *self).cast())),
+                _ => View::Entries(&(*Counted::<Bucket<K, V>>::peek(block)).entries),
+            }
+        }
+    }
+
+    /// Follows `hash` down to the leaf or bucket that has it. The walk reads only what outlasts
+    /// a drop, so it serves pinned readers too.
+    #[inline]
+    fn descend(&self, hash: u64) -> Option<&Self> {
+        let mut node = self;
+        loop {
+            let (block, tag) = node.split();
+            // SAFETY: the tag names the block's type, and whatever keeps `self` allocated, a count
+            // or a pin, keeps its descendants allocated too. A branch holds only numbers and
+            // pointers to blocks, and of the other kinds we read one number.
+            let found = unsafe {
+                match tag {
+                    BRANCH => {
+                        let branch = &*Counted::<Branch<K, V>>::peek(block);
+                        node = branch.children[digit(hash, branch.shift)].as_ref()?;
+                        continue;
+                    }
+                    LEAF => (*Counted::<Leaf<K, V>>::peek(block)).hash,
+                    _ => (*Counted::<Bucket<K, V>>::peek(block)).hash,
+                }
+            };
+            return (found == hash).then_some(node);
+        }
+    }
+
+    /// The entry at or below this node that `query`, whose route is `hash`, finds.
+    #[inline]
+    pub(super) fn find<Q: Query<K> + ?Sized>(&self, hash: u64, query: &Q) -> Option<&Entry<K, V>> {
+        match self.descend(hash)?.view() {
+            View::Entries(entries) => entries.iter().find(|entry| query.matches(entry.key())),
+            View::Branch(_) => unreachable!("a descent ends below the branches"),
+        }
+    }
+
+    /// Like [`Node::find`], but a leaf becomes the entry without a second count.
+    #[inline]
+    pub(super) fn into_entry<Q>(self, hash: u64, query: &Q) -> Option<Entry<K, V>>
+    where
+        Q: Query<K> + ?Sized,
+    {
+        let (block, LEAF) = self.split() else {
+            return self.find(hash, query).cloned();
+        };
+        let _ = ManuallyDrop::new(self);
+        // SAFETY: the block is a leaf, and the count that `self` had passes to the entry.
+        let entry = Entry(unsafe { Counted::from_raw(block) });
+        query.matches(entry.key()).then_some(entry)
+    }
+}
+
+impl<K, V> Clone for Node<K, V> {
+    #[inline]
+    fn clone(&self) -> Self {
+        // SAFETY: our count keeps the block allocated.
+        unsafe { self.split().0.as_ref() }.retain();
+        self.alias()
+    }
+}
+
+impl<K, V> Drop for Node<K, V> {
+    #[inline]
+    fn drop(&mut self) {
+        let (block, tag) = self.split();
+        // SAFETY: our count keeps the block allocated until we release it. If it was the last we
+        // destroy the block, as the type that its tag names.
+        unsafe {
+            if block.as_ref().release() {
+                match tag {
+                    BRANCH => Counted::<Branch<K, V>>::destroy(block),
+                    LEAF => Counted::<Leaf<K, V>>::destroy(block),
+                    _ => Counted::<Bucket<K, V>>::destroy(block),
+                }
+            }
+        }
+    }
+}
+
+/// A node that a pin keeps allocated, and that may have been dropped already.
+pub(super) struct Pinned<'pin, K, V>(&'pin Node<K, V>);
+
+impl<'pin, K, V> Pinned<'pin, K, V> {
+    /// Gives up all uses of `node` but those that need no count.
+    #[inline]
+    pub(super) fn new(node: &'pin Node<K, V>) -> Self {
+        Self(node)
+    }
+
+    /// The leaf or bucket that has `hash`.
+    #[inline]
+    pub(super) fn descend(self, hash: u64) -> Option<Self> {
+        self.0.descend(hash).map(Self)
+    }
+
+    #[inline]
+    pub(super) fn acquire(self) -> Result<Node<K, V>, Gone> {
+        // SAFETY: the pin keeps the block allocated.
+        let alive = unsafe { self.0.split().0.as_ref() }.try_retain();
+        if alive { Ok(self.0.alias()) } else { Err(Gone) }
+    }
+}

@@ -1,0 +1,241 @@
+//! The shared map: one atomic pointer to the current version.
+//!
+//! # Protocol
+//!
+//! The pointer owns one count on its version, and so keeps that version's whole trie alive.
+//!
+//! A **writer** takes a count on the current version, builds the next one aside, and installs it
+//! with one compare-and-swap, at which the write takes effect. It then releases the pointer's
+//! count on the old version, so what it displaced is dropped as soon as no handle is left. The
+//! swap fails only if another write succeeded. It cannot suffer ABA: the writer's count keeps the
+//! expected address from being reused, and no version is installed twice.
+//!
+//! A **reader** pins, loads the pointer, at which the read takes effect, and walks down without
+//! counts. Every block that it meets was alive at that load, which came after the pin, so none is
+//! freed before it unpins. It takes a count on the one node it wants. If that node's value is
+//! gone, a write has succeeded since the load, and the reader starts again. Keys are compared
+//! after unpinning, under the count, so no caller's code ever runs pinned.
+//!
+//! A **batch** takes long to build, and would lose every race against quick writers. So its owner
+//! first *announces* it, with a swap as quick as any: the same trie, plus the batch. Readers
+//! ignore the batch. A writer that meets it applies it first, so the only successor that an
+//! announcement can have is the batch's result, and the batch takes effect when anyone installs
+//! that. Nobody waits for the owner.
+
+#![allow(unsafe_code)]
+
+use std::convert::Infallible;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use super::counted::{Counted, Header};
+use super::key::Query;
+use super::node::{Entry, Gone, Pinned};
+use super::trie::Trie;
+use crate::sync::{self, AtomicPtr, Ordering, Pin};
+
+/// A change that any thread can make on its owner's behalf.
+type Batch<K, V> = Box<dyn Fn(&mut Trie<K, V>) + Send + Sync>;
+
+struct Contents<K, V, T> {
+    trie: Trie<K, V>,
+    totals: T,
+    announced: Option<Batch<K, V>>,
+}
+
+/// One state of a [`Map`], kept alive.
+pub(crate) struct Version<K, V, T = ()>(Counted<Contents<K, V, T>>);
+
+impl<K, V, T> Version<K, V, T> {
+    #[inline]
+    pub(crate) fn trie(&self) -> &Trie<K, V> {
+        &self.0.trie
+    }
+}
+
+/// A lock-free map, with `totals` that change at the same instant as its entries.
+pub(crate) struct Map<K, V, T = ()> {
+    /// Never null.
+    current: AtomicPtr<Header>,
+    owns: PhantomData<Counted<Contents<K, V, T>>>,
+}
+
+impl<K, V, T: Copy + PartialEq> Map<K, V, T> {
+    pub(crate) fn new(trie: Trie<K, V>, totals: T) -> Self {
+        let version = Counted::new(Contents {
+            trie,
+            totals,
+            announced: None,
+        });
+        Self {
+            current: AtomicPtr::new(version.into_raw().as_ptr()),
+            owns: PhantomData,
+        }
+    }
+
+    /// The current version, allocated for as long as the pin lasts but perhaps dropped.
+    #[inline]
+    fn protect(&self, _: &Pin) -> NonNull<Header> {
+        // ORDERING: Acquire pairs with the Release in `install`: whoever sees a version sees
+        // every node and value in it.
+        let current = self.current.load(Ordering::Acquire);
+        // SAFETY: only pointers to blocks are ever stored.
+        unsafe { NonNull::new_unchecked(current) }
+    }
+
+    /// Shows `look` the root node and length of the current version, until it gets what it wants.
+    #[inline]
+    fn read<R>(&self, look: impl Fn(Option<Pinned<'_, K, V>>, usize) -> Result<R, Gone>) -> R {
+        loop {
+            let pin = sync::pin();
+            let version = self.protect(&pin);
+            // SAFETY: the pin keeps the version and its nodes allocated. A trie is a number and a
+            // pointer to a block, and `Pinned` allows only what is sound without a count.
+            let trie = unsafe { &(*Counted::<Contents<K, V, T>>::peek(version)).trie };
+            if let Ok(seen) = look(trie.root.as_ref().map(Pinned::new), trie.len) {
+                return seen;
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get<Q: Query<K> + ?Sized>(&self, query: &Q) -> Option<Entry<K, V>> {
+        let hash = query.route();
+        let home = self.read(|root, _| {
+            let home = root.and_then(|root| root.descend(hash));
+            home.map(Pinned::acquire).transpose()
+        });
+        home?.into_entry(hash, query)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.read(|_, len| Ok(len))
+    }
+
+    /// The current entries, in O(1).
+    pub(crate) fn snapshot(&self) -> Trie<K, V> {
+        self.read(|root, len| {
+            let root = root.map(Pinned::acquire).transpose()?;
+            Ok(Trie { root, len })
+        })
+    }
+
+    pub(crate) fn version(&self) -> Version<K, V, T> {
+        loop {
+            let pin = sync::pin();
+            let version = self.protect(&pin);
+            // SAFETY: the pin keeps the block allocated, and we hand over the count just taken.
+            unsafe {
+                if version.as_ref().try_retain() {
+                    return Version(Counted::from_raw(version));
+                }
+            }
+        }
+    }
+
+    /// Whether no write has succeeded since `version`. This writes nothing.
+    #[inline]
+    pub(crate) fn is_current(&self, version: &Version<K, V, T>) -> bool {
+        // ORDERING: Relaxed, since the pointer is compared and not followed. Coherence alone
+        // shows every write that happened before this call.
+        self.current.load(Ordering::Relaxed) == version.0.as_raw().as_ptr()
+    }
+
+    /// Lets `change` edit the current state and installs the result, trying again on a newer
+    /// state if another write came first. An error or a panic installs nothing.
+    pub(crate) fn try_update<R, E>(
+        &self,
+        mut change: impl FnMut(&mut Trie<K, V>, &mut T) -> Result<R, E>,
+    ) -> Result<R, E> {
+        loop {
+            let base = self.writable_version();
+            let (mut trie, mut totals) = (base.0.trie.clone(), base.0.totals);
+            let outcome = change(&mut trie, &mut totals)?;
+            let unchanged = trie.is(base.trie()) && totals == base.0.totals;
+            if unchanged || self.install(&base, trie, totals, None).is_some() {
+                return Ok(outcome);
+            }
+        }
+    }
+
+    /// [`Map::try_update`] for a change that cannot fail.
+    pub(crate) fn update<R>(&self, mut change: impl FnMut(&mut Trie<K, V>, &mut T) -> R) -> R {
+        let Ok(outcome) = self.try_update(|trie, totals| Ok::<_, Infallible>(change(trie, totals)));
+        outcome
+    }
+
+    /// Applies a long `change` without being starved, and returns the entries it was applied to.
+    ///
+    /// Other writers may run `change` too, so it must be a pure function of its argument, and
+    /// must neither panic nor call code from outside this crate.
+    pub(crate) fn batch(
+        &self,
+        change: impl Fn(&mut Trie<K, V>) + Clone + Send + Sync + 'static,
+    ) -> Trie<K, V> {
+        loop {
+            let base = self.writable_version();
+            let (trie, batch) = (base.trie().clone(), Box::new(change.clone()));
+            if let Some(announcement) = self.install(&base, trie, base.0.totals, Some(batch)) {
+                self.complete(&announcement);
+                return base.trie().clone();
+            }
+        }
+    }
+
+    /// The current version, once it announces no batch.
+    fn writable_version(&self) -> Version<K, V, T> {
+        loop {
+            let version = self.version();
+            if !self.complete(&version) {
+                return version;
+            }
+        }
+    }
+
+    /// Sees to it that the batch which `version` announces has taken effect. False if it has none.
+    fn complete(&self, version: &Version<K, V, T>) -> bool {
+        let Some(batch) = &version.0.announced else {
+            return false;
+        };
+        let mut trie = version.trie().clone();
+        batch(&mut trie);
+        // Failure means that another thread has installed the same result.
+        self.install(version, trie, version.0.totals, None);
+        true
+    }
+
+    /// Makes a new version current if `base` still is, and returns it.
+    fn install(
+        &self,
+        base: &Version<K, V, T>,
+        trie: Trie<K, V>,
+        totals: T,
+        announced: Option<Batch<K, V>>,
+    ) -> Option<Version<K, V, T>> {
+        let next = Counted::new(Contents {
+            trie,
+            totals,
+            announced,
+        });
+        // The pointer's count must exist before the swap, after which anyone may release it.
+        let (old, new) = (base.0.as_raw(), next.clone().into_raw());
+        // ORDERING: Release pairs with the Acquire in `protect` and publishes the new nodes; the
+        // old ones reached us the same way. Relaxed on failure, since nothing is read.
+        let (success, failure) = (Ordering::Release, Ordering::Relaxed);
+        let swap = (self.current).compare_exchange(old.as_ptr(), new.as_ptr(), success, failure);
+        let spare_count = if swap.is_ok() { old } else { new };
+        // SAFETY: a successful swap passed the pointer's count on `old` to us. After a failed one
+        // we still have the count that was meant for the pointer.
+        drop(unsafe { Counted::<Contents<K, V, T>>::from_raw(spare_count) });
+        swap.is_ok().then_some(Version(next))
+    }
+}
+
+impl<K, V, T> Drop for Map<K, V, T> {
+    fn drop(&mut self) {
+        // ORDERING: Relaxed, since whatever gave us `&mut self` came after every other access.
+        let current = self.current.load(Ordering::Relaxed);
+        // SAFETY: the pointer is not null and owns one count, which nobody else can now take over.
+        drop(unsafe { Counted::<Contents<K, V, T>>::from_raw(NonNull::new_unchecked(current)) });
+    }
+}

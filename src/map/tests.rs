@@ -1,0 +1,1 @@
+//! The trie against an ordered map, and the root protocol step by step.

@@ -1,0 +1,24 @@
+//! The only door to atomics, `Arc`, epoch pins and arc-swap.
+//!
+//! An ordinary build gets the real ones from `real`. Under `--cfg loom` the same names come from
+//! `model`, so the loom models run the code that ships.
+
+#![allow(unsafe_code)]
+
+#[cfg(loom)]
+pub mod model;
+#[cfg(not(loom))]
+mod real;
+mod slot;
+
+#[cfg(loom)]
+use model as backend;
+#[cfg(not(loom))]
+use real as backend;
+
+pub(crate) use backend::{
+    Arc, ArcCell, AtomicPtr, AtomicUsize, Pin, Witness, allocate, initialize, pin, retire,
+    thread_local, unique_id,
+};
+pub(crate) use slot::{OnceSlot, Slot};
+pub(crate) use std::sync::atomic::Ordering;

@@ -1,0 +1,1 @@
+//! The primitives of a loom build.

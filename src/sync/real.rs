@@ -1,0 +1,87 @@
+//! The primitives of an ordinary build.
+
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arc_swap::ArcSwap;
+
+pub(crate) use crossbeam_epoch::{Guard as Pin, pin};
+pub(crate) use std::sync::Arc;
+pub(crate) use std::sync::atomic::{AtomicPtr, AtomicUsize};
+pub(crate) use std::thread_local;
+
+/// Sets up the process's epoch collector, which a racing thread could otherwise wait for in the
+/// middle of an operation. Constructors call this.
+pub(crate) fn initialize() {
+    crossbeam_epoch::default_collector();
+}
+
+/// Returns a number that no other call in this process returns.
+pub(crate) fn unique_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    // ORDERING: Relaxed, since atomicity alone makes the numbers distinct and no data crosses.
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// Moves `value` to memory that only [`retire`] frees.
+#[inline]
+pub(crate) fn allocate<T>(value: T) -> NonNull<T> {
+    NonNull::from(Box::leak(Box::new(value)))
+}
+
+/// Frees `memory`, without dropping what is in it, once every current pin has ended.
+///
+/// # Safety
+///
+/// `memory` came from [`allocate`], is retired once, and is out of reach of any later pin.
+#[inline]
+pub(crate) unsafe fn retire<T>(memory: NonNull<T>) {
+    let memory = memory.cast::<MaybeUninit<T>>().as_ptr();
+    // SAFETY: the caller hands over a box that no later pin can reach. As a `MaybeUninit` it runs
+    // no code of `T`, so any thread may free it at any later time.
+    unsafe { pin().defer_unchecked(move || drop(Box::from_raw(memory))) };
+}
+
+/// Stands for plain memory that the loom models watch for races. Here it is nothing.
+pub(crate) struct Witness;
+
+impl Witness {
+    #[inline(always)]
+    pub(crate) fn new() -> Self {
+        Self
+    }
+
+    #[inline(always)]
+    pub(crate) fn read(&self) {}
+
+    #[inline(always)]
+    pub(crate) fn write(&self) {}
+}
+
+/// An `Arc` that can be replaced atomically. Every operation is sequentially consistent.
+pub(crate) struct ArcCell<T>(ArcSwap<T>);
+
+impl<T> ArcCell<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(ArcSwap::from_pointee(value))
+    }
+
+    pub(crate) fn load(&self) -> Arc<T> {
+        self.0.load_full()
+    }
+
+    /// Shows the value to a brief `look`, usually without touching its count.
+    pub(crate) fn read<R>(&self, look: impl FnOnce(&T) -> R) -> R {
+        look(&self.0.load())
+    }
+
+    pub(crate) fn swap(&self, new: T) -> Arc<T> {
+        self.0.swap(Arc::new(new))
+    }
+
+    /// Installs `new` if the cell still holds `current`, and says whether it did.
+    pub(crate) fn replace(&self, current: &Arc<T>, new: T) -> bool {
+        Arc::ptr_eq(&self.0.compare_and_swap(current, Arc::new(new)), current)
+    }
+}

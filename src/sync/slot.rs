@@ -1,0 +1,117 @@
+//! Two cells that own a box through one atomic pointer. Both are wait-free.
+
+use std::marker::PhantomData;
+use std::ptr;
+
+use super::{AtomicPtr, Ordering, Witness};
+
+struct Content<T> {
+    witness: Witness,
+    value: T,
+}
+
+/// A pointer that is null or owns a boxed `T`.
+struct Owner<T> {
+    pointer: AtomicPtr<Content<T>>,
+    owns: PhantomData<Box<T>>,
+}
+
+impl<T> Owner<T> {
+    fn empty() -> Self {
+        Self {
+            pointer: AtomicPtr::new(ptr::null_mut()),
+            owns: PhantomData,
+        }
+    }
+
+    fn boxed(value: T) -> *mut Content<T> {
+        let witness = Witness::new();
+        Box::into_raw(Box::new(Content { witness, value }))
+    }
+
+    /// # Safety
+    ///
+    /// `pointer` is null, or came from [`Self::boxed`] and belongs to the caller alone.
+    unsafe fn unboxed(pointer: *mut Content<T>) -> Option<T> {
+        // SAFETY: the caller owns the box.
+        let content = (!pointer.is_null()).then(|| unsafe { Box::from_raw(pointer) })?;
+        content.witness.write();
+        Some(content.value)
+    }
+}
+
+impl<T> Drop for Owner<T> {
+    fn drop(&mut self) {
+        // ORDERING: Relaxed, since whatever gave us `&mut self` came after every other access.
+        let pointer = self.pointer.load(Ordering::Relaxed);
+        // SAFETY: the cell owns its box, and no borrow of the cell is left.
+        drop(unsafe { Self::unboxed(pointer) });
+    }
+}
+
+/// A cell that is filled once. Racing threads may each make a value; one is kept, none waits.
+pub(crate) struct OnceSlot<T> {
+    owner: Owner<T>,
+    /// Sharing the cell moves a `T` between threads as well as sharing it.
+    send_and_sync: PhantomData<std::sync::Arc<T>>,
+}
+
+impl<T> OnceSlot<T> {
+    pub(crate) fn empty() -> Self {
+        Self {
+            owner: Owner::empty(),
+            send_and_sync: PhantomData,
+        }
+    }
+
+    /// Returns the value, first offering the one from `make` if there is none yet.
+    pub(crate) fn get_or_try_fill<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
+        let cell = &self.owner.pointer;
+        // ORDERING: Acquire pairs with the Release below: whoever sees the pointer sees the value.
+        let mut kept = cell.load(Ordering::Acquire);
+        if kept.is_null() {
+            let ours = Owner::boxed(make()?);
+            // ORDERING: Release publishes our value. Acquire, on losing, receives the winner's.
+            kept = match cell.compare_exchange(kept, ours, Ordering::Release, Ordering::Acquire) {
+                Ok(_) => ours,
+                Err(winner) => {
+                    // SAFETY: the exchange failed, so nobody else has seen our box.
+                    drop(unsafe { Owner::unboxed(ours) });
+                    winner
+                }
+            };
+        }
+        // SAFETY: a filled cell keeps its box, unchanged, until the cell is dropped.
+        let content = unsafe { &*kept };
+        content.witness.read();
+        Ok(&content.value)
+    }
+}
+
+/// A cell through which threads hand each other a value for reuse.
+pub(crate) struct Slot<T>(Owner<T>);
+
+impl<T: Send> Slot<T> {
+    pub(crate) fn empty() -> Self {
+        Self(Owner::empty())
+    }
+
+    pub(crate) fn take(&self) -> Option<T> {
+        self.swap(None)
+    }
+
+    /// Stores `value` and drops what was there.
+    pub(crate) fn put(&self, value: T) {
+        self.swap(Some(value));
+    }
+
+    fn swap(&self, value: Option<T>) -> Option<T> {
+        let new = value.map_or(ptr::null_mut(), Owner::boxed);
+        // ORDERING: AcqRel pairs with itself: Release hands over our value, Acquire receives the
+        // last thread's.
+        let old = self.0.pointer.swap(new, Ordering::AcqRel);
+        // SAFETY: the swap took the box out of the cell, which never lends it. `T: Send` lets it
+        // change threads.
+        unsafe { Owner::unboxed(old) }
+    }
+}
