@@ -1,0 +1,166 @@
+//! The holder whose names can be bound to suppliers.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::binding::Binding;
+use super::interface::{Holder, Sealed};
+use super::supplier::Supplier;
+use super::{ConcurrentHolder, Snapshot};
+use crate::device::{Device, Host};
+use crate::error::Result;
+use crate::map::Entry;
+use crate::tensor::Tensor;
+
+/// A [`Holder`] in which a name is bound either to a tensor or to a *supplier*: a function that
+/// gives the tensor when it is read.
+///
+/// A supplier runs on the reader's thread, holds up no other, and may use the holder, for which
+/// it should keep a [`Weak`](std::sync::Weak) reference. Suppliers may nest 128 deep on one
+/// thread. Past that, and so in any cycle, a get fails with
+/// [`Error::SupplierCycle`](crate::Error::SupplierCycle).
+///
+/// ```
+/// use std::sync::Arc;
+/// use tensorhold::{ConcurrentHolder, Error, Holder, SupplierHolder, Tensor, ndarray::array};
+///
+/// let holder = Arc::new(SupplierHolder::new(ConcurrentHolder::new()));
+/// let weak = Arc::downgrade(&holder);
+/// holder.set_supplier("w.t", move || {
+///     let holder = weak.upgrade().ok_or_else(|| Error::other("the holder is gone"))?;
+///     Ok(Tensor::from(holder.get("w")?.view::<i32>()?.t()))
+/// });
+///
+/// holder.set("w", Tensor::from(array![[1, 2]]))?;
+/// assert_eq!(holder.get("w.t")?, Tensor::from(array![[1], [2]]));
+/// # Ok::<(), Error>(())
+/// ```
+#[doc(alias = "OptimizedGraphArrayHolder")]
+#[repr(transparent)] // `init_from` knows a holder by its address.
+pub struct SupplierHolder<D: Device = Host>(ConcurrentHolder<D>);
+
+impl<D: Device> SupplierHolder<D> {
+    /// Takes over the contents and devices of `holder`.
+    pub fn new(mut holder: ConcurrentHolder<D>) -> Self {
+        holder.admits_suppliers = true;
+        Self(holder)
+    }
+
+    /// Binds `name` to `supplier`, which runs on every get, in place of any tensor or supplier.
+    /// Returns the stored tensor that it displaced. Lock-free and linearizable.
+    #[doc(alias = "setFunction")]
+    pub fn set_supplier(
+        &self,
+        name: &str,
+        supplier: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Option<Tensor> {
+        self.bind(name, Supplier::new(supplier, false))
+    }
+
+    /// Like [`set_supplier`](Self::set_supplier), but the first tensor that `supplier` gives is
+    /// kept, with its replicas. Racing readers may each run it; all get the one that is kept.
+    pub fn set_cached_supplier(
+        &self,
+        name: &str,
+        supplier: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Option<Tensor> {
+        self.bind(name, Supplier::new(supplier, true))
+    }
+
+    /// Whether `name` is bound to a supplier.
+    pub fn is_supplied(&self, name: &str) -> bool {
+        let entry = self.0.map.get(name);
+        entry.is_some_and(|entry| entry.value().stored().is_none())
+    }
+
+    /// The number of devices.
+    pub fn device_count(&self) -> usize {
+        self.0.device_count()
+    }
+
+    /// As [`ConcurrentHolder::get_on`]. A supplier's tensor is uploaded when it is asked for, even
+    /// with eager replication, and on every call unless the supplier is cached.
+    pub fn get_on(&self, device: usize, name: &str) -> Result<Arc<D::Replica>> {
+        self.0.get_on(device, name)
+    }
+
+    fn bind(&self, name: &str, supplier: Supplier<D>) -> Option<Tensor> {
+        let entry = Entry::new(name.into(), Binding::Supplied(Arc::new(supplier)));
+        self.0.map.update(|bindings, ()| {
+            let old = bindings.get(name).and_then(Binding::stored);
+            let old = old.map(|version| version.tensor.clone());
+            bindings.put(entry.clone());
+            old
+        })
+    }
+}
+
+impl<D: Device> Sealed for SupplierHolder<D> {}
+
+impl<D: Device> Holder for SupplierHolder<D> {
+    fn try_get(&self, name: &str) -> Result<Option<Tensor>> {
+        self.0.try_get(name)
+    }
+
+    fn contains(&self, name: &str) -> bool {
+        self.0.contains(name)
+    }
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.0.names()
+    }
+
+    fn set(&self, name: &str, tensor: Tensor) -> Result<Option<Tensor>> {
+        self.0.set(name, tensor)
+    }
+
+    fn set_if_absent(&self, name: &str, tensor: Tensor) -> Result<Option<Tensor>> {
+        self.0.set_if_absent(name, tensor)
+    }
+
+    fn set_all<S: AsRef<str>>(&self, tensors: impl IntoIterator<Item = (S, Tensor)>) -> Result<()> {
+        self.0.set_all(tensors)
+    }
+
+    fn update(&self, name: &str, step: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+        self.0.update(name, step)
+    }
+
+    fn update_all(
+        &self,
+        names: &[&str],
+        step: impl FnMut(&[Tensor]) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        self.0.update_all(names, step)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<()> {
+        self.0.rename(from, to)
+    }
+
+    fn remove(&self, name: &str) -> Result<Option<Tensor>> {
+        self.0.remove(name)
+    }
+
+    fn resolve(&self) -> Result<Snapshot> {
+        self.0.resolve()
+    }
+
+    fn restore<E: Device>(&self, snapshot: &Snapshot<E>) -> Result<()> {
+        self.0.restore(snapshot)
+    }
+
+    fn init_from(&self, other: &dyn Holder) -> Result<()> {
+        self.0.init_from(other)
+    }
+}
+
+impl<D: Device> fmt::Debug for SupplierHolder<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SupplierHolder").field(&self.0).finish()
+    }
+}

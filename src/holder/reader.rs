@@ -1,0 +1,86 @@
+//! A cached snapshot that refreshes itself.
+
+use std::fmt;
+
+use super::Snapshot;
+use super::binding::Binding;
+use crate::device::{Device, Devices, Host};
+use crate::error::Result;
+use crate::map::{Map, Name, Trie, Version};
+use crate::tensor::Tensor;
+
+/// The fastest way to read a [`ConcurrentHolder`](crate::ConcurrentHolder) again and again.
+///
+/// Each call sees the newest version. While the holder is unchanged a call is one load and a
+/// look-up, and writes no shared memory, so readers do not slow each other down. After a write it
+/// is lock-free.
+///
+/// A reader keeps the last version that it saw allocated, until its next call or its drop.
+///
+/// ```
+/// use tensorhold::{ConcurrentHolder, Holder, Tensor, ndarray::arr0};
+///
+/// let holder = ConcurrentHolder::new();
+/// let mut reader = holder.reader();
+/// for step in 0..3 {
+///     holder.set("step", Tensor::from(arr0(step)))?;
+///     assert_eq!(*reader.get("step")?, Tensor::from(arr0(step)));
+/// }
+/// # Ok::<(), tensorhold::Error>(())
+/// ```
+pub struct Reader<'holder, D: Device = Host> {
+    map: &'holder Map<Name, Binding<D>>,
+    /// The version that `snapshot` shows. Holding it keeps its address from being reused.
+    seen: Option<Version<Name, Binding<D>>>,
+    snapshot: Snapshot<D>,
+}
+
+impl<'holder, D: Device> Reader<'holder, D> {
+    pub(super) fn new(map: &'holder Map<Name, Binding<D>>, devices: Devices<D>) -> Self {
+        Self {
+            map,
+            seen: None,
+            snapshot: Snapshot::new(Trie::new(), devices),
+        }
+    }
+
+    /// The newest tensor named `name`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotFound`](crate::Error::NotFound) if there is none.
+    #[inline]
+    pub fn get(&mut self, name: &str) -> Result<&Tensor> {
+        self.current().get(name)
+    }
+
+    /// The newest version, for several reads that must agree.
+    #[inline]
+    pub fn current(&mut self) -> &Snapshot<D> {
+        if !self
+            .seen
+            .as_ref()
+            .is_some_and(|seen| self.map.is_current(seen))
+        {
+            self.refresh();
+        }
+        &self.snapshot
+    }
+
+    #[cold]
+    fn refresh(&mut self) {
+        // Let go first, so that a reader never keeps two versions alive.
+        self.seen = None;
+        self.snapshot.bindings = Trie::new();
+
+        let version = self.map.version();
+        self.snapshot.bindings = version.trie().clone();
+        self.seen = Some(version);
+    }
+}
+
+impl<D: Device> fmt::Debug for Reader<'_, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,120 @@
+//! The element types, and the storage that can hold an array of any of them.
+
+use std::fmt;
+
+use half::{bf16, f16};
+use ndarray::ArrayD;
+
+/// A type that a [`Tensor`](crate::Tensor) can hold: one for each [`DType`].
+///
+/// This trait is sealed.
+pub trait Element:
+    Stored + Clone + Default + PartialEq + fmt::Debug + Send + Sync + 'static
+{
+    /// The name of this type at run time.
+    const DTYPE: DType;
+}
+
+/// Moves arrays into and out of [`Storage`]. It cannot be named outside the crate.
+pub trait Stored: Sized {
+    fn wrap(array: ArrayD<Self>) -> Storage;
+    fn peek(storage: &Storage) -> Option<&ArrayD<Self>>;
+    fn unwrap(storage: Storage) -> Option<ArrayD<Self>>;
+}
+
+/// Defines everything that has one case for each element type. `$d` is a dollar sign.
+macro_rules! element_types {
+    ($d:tt $($variant:ident: $type:ty,)*) => {
+        /// The element type of a [`Tensor`](crate::Tensor).
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum DType {
+            $(#[doc = concat!("[`", stringify!($type), "`](type@", stringify!($type), ")")] $variant,)*
+        }
+
+        impl DType {
+            pub(crate) fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => stringify!($type),)*
+                }
+            }
+
+            /// The bytes in one element, or `None` for text, whose elements differ in size.
+            pub fn size(self) -> Option<usize> {
+                let size = match self {
+                    $(Self::$variant => size_of::<$type>(),)*
+                };
+                (self != Self::String).then_some(size)
+            }
+        }
+
+        #[derive(Debug, PartialEq)]
+        pub enum Storage {
+            $($variant(ArrayD<$type>),)*
+        }
+
+        impl Storage {
+            pub(super) fn dtype(&self) -> DType {
+                match self {
+                    $(Self::$variant(_) => DType::$variant,)*
+                }
+            }
+        }
+
+        /// Evaluates `$body` with `$array` bound to the array in `$storage`, whatever its type.
+        macro_rules! with_array {
+            ($d storage:expr, |$d array:ident| $d body:expr) => {
+                match $d storage {
+                    $(Storage::$variant($d array) => $d body,)*
+                }
+            };
+        }
+        pub(super) use with_array;
+
+        $(
+            impl Element for $type {
+                const DTYPE: DType = DType::$variant;
+            }
+
+            impl Stored for $type {
+                fn wrap(array: ArrayD<Self>) -> Storage {
+                    Storage::$variant(array)
+                }
+
+                #[inline]
+                fn peek(storage: &Storage) -> Option<&ArrayD<Self>> {
+                    let Storage::$variant(array) = storage else { return None };
+                    Some(array)
+                }
+
+                fn unwrap(storage: Storage) -> Option<ArrayD<Self>> {
+                    let Storage::$variant(array) = storage else { return None };
+                    Some(array)
+                }
+            }
+        )*
+    };
+}
+
+element_types! { $
+    F16: f16,
+    BF16: bf16,
+    F32: f32,
+    F64: f64,
+    I8: i8,
+    I16: i16,
+    I32: i32,
+    I64: i64,
+    U8: u8,
+    U16: u16,
+    U32: u32,
+    U64: u64,
+    Bool: bool,
+    String: String,
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

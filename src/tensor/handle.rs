@@ -1,0 +1,122 @@
+//! The tensor itself: an id and an array behind one count.
+
+use std::fmt;
+
+use ndarray::{Array, ArrayD, ArrayView, ArrayViewD, Dimension};
+
+use super::element::{DType, Element, Storage, Stored, with_array};
+use crate::error::{Error, Result};
+use crate::sync::{self, Arc};
+
+/// The identity of a [`Tensor`]: shared by its clones, and never reused in this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TensorId(pub(crate) u64);
+
+/// An immutable array of any [`Element`] type and any rank.
+///
+/// Clones share the memory and the [id](Tensor::id), and the memory is freed with the last of
+/// them. To change a tensor, make a new one. `==` compares type, shape and values, not ids.
+///
+/// ```
+/// use tensorhold::{DType, Tensor, ndarray::array};
+///
+/// let w = Tensor::from(array![[1.0_f32, 2.0], [3.0, 4.0]]);
+/// assert_eq!((w.dtype(), w.shape(), w.nbytes()), (DType::F32, &[2, 2][..], 16));
+///
+/// let doubled = Tensor::from(&w.view::<f32>()? * 2.0);
+/// assert_eq!(doubled.view::<f32>()?[[1, 0]], 6.0);
+/// assert!(w.view::<f64>().is_err());
+/// # Ok::<(), tensorhold::Error>(())
+/// ```
+#[derive(Clone)]
+#[doc(alias = "INDArray", alias = "NDArray")]
+pub struct Tensor(Arc<Shared>);
+
+struct Shared {
+    id: TensorId,
+    storage: Storage,
+}
+
+impl Tensor {
+    /// The tensor's identity.
+    pub fn id(&self) -> TensorId {
+        self.0.id
+    }
+
+    /// The length of each axis. A scalar has none.
+    pub fn shape(&self) -> &[usize] {
+        with_array!(&self.0.storage, |array| array.shape())
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.0.storage.dtype()
+    }
+
+    /// The bytes of data, without headers. Text counts its length in UTF-8.
+    pub fn nbytes(&self) -> usize {
+        match self.dtype().size() {
+            Some(size) => size * self.shape().iter().product::<usize>(),
+            None => self.array().into_iter().flatten().map(String::len).sum(),
+        }
+    }
+
+    /// Borrows the elements.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongType`] if they are not of type `T`.
+    pub fn view<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
+        let array = self.array().ok_or_else(|| Error::WrongType {
+            requested: T::DTYPE.name(),
+            actual: self.dtype().name(),
+        })?;
+        Ok(array.view())
+    }
+
+    /// An equal tensor with its own memory, in row-major order, and its own id.
+    pub(crate) fn duplicate(&self) -> Self {
+        with_array!(&self.0.storage, |array| array.view().into())
+    }
+
+    #[inline]
+    pub(crate) fn array<T: Element>(&self) -> Option<&ArrayD<T>> {
+        T::peek(&self.0.storage)
+    }
+
+    /// The array, if it holds `T`s and this is the only handle on it.
+    pub(crate) fn into_unique<T: Element>(self) -> Option<ArrayD<T>> {
+        T::unwrap(Arc::try_unwrap(self.0).ok()?.storage)
+    }
+}
+
+/// Takes the array as it is, without copying.
+impl<T: Element, D: Dimension> From<Array<T, D>> for Tensor {
+    fn from(array: Array<T, D>) -> Self {
+        Self(Arc::new(Shared {
+            id: TensorId(sync::unique_id()),
+            storage: Stored::wrap(array.into_dyn()),
+        }))
+    }
+}
+
+/// Copies the view's elements, in row-major order.
+impl<T: Element, D: Dimension> From<ArrayView<'_, T, D>> for Tensor {
+    fn from(view: ArrayView<'_, T, D>) -> Self {
+        view.as_standard_layout().into_owned().into()
+    }
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.storage == other.0.storage
+    }
+}
+
+/// Shows the id, type and shape, and no elements.
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (id, dtype, shape) = (self.id().0, self.dtype(), self.shape());
+        write!(f, "Tensor(#{id}, {dtype}, {shape:?})")
+    }
+}
