@@ -1,1 +1,68 @@
 //! A lock-free parameter store for high-contention trainers.
+//!
+//! Many threads read and publish named tensors, and train rows of one shared table. No reader ever
+//! blocks or sees half an update, and the same seed gives the same bits on any number of threads.
+//!
+//! One idea runs through the crate: **a published value never changes.** A writer builds the next
+//! version aside and installs it with one compare-and-swap. A reader keeps the version it took.
+//!
+//! | To | Use |
+//! |---|---|
+//! | share named tensors | [`ConcurrentHolder`], through [`Holder`], [`Snapshot`] and [`Reader`] |
+//! | compute a tensor when it is read | [`SupplierHolder`] |
+//! | keep a copy on each device | [`Device`], with a holder or a [`DeviceLocal`] |
+//! | train rows of a table | [`AveragingProxy`], with a [`Round`] or free-running [`Writer`]s |
+//!
+//! # Train while serving
+//!
+//! ```
+//! use tensorhold::ndarray::Array2;
+//! use tensorhold::{AveragingProxy, Combine, ConcurrentHolder, Holder, Round};
+//!
+//! let table = AveragingProxy::new(Array2::<f32>::zeros((1000, 16))).with_rule(Combine::AdaSum);
+//! let served = ConcurrentHolder::new();
+//!
+//! let round = Round::new(8)?;
+//! for _ in 0..20 {
+//!     round.run([&table], |_worker, [table]| {
+//!         for value in table.writeable(42)? {
+//!             *value += 0.5 * (1.0 - *value); // Eight workers pull one row towards 1.
+//!         }
+//!         Ok(())
+//!     })?;
+//!     served.set("embeddings", table.snapshot().into())?; // Copies nothing.
+//! }
+//!
+//! let embeddings = served.get("embeddings")?; // From any thread, at any time.
+//! assert!((embeddings.view::<f32>()?[[42, 0]] - 1.0).abs() < 1e-4);
+//! # Ok::<(), tensorhold::Error>(())
+//! ```
+//!
+//! # What "lock-free" means here
+//!
+//! There is no lock, spin-wait or parking anywhere on the operation's path, so a thread that stalls
+//! holds up no other. The memory allocator, and code of yours that an operation calls, are outside
+//! that promise. Any other exception is stated on its method.
+
+// Each module imports only from those above it.
+mod error;
+mod sync;
+
+mod map;
+
+mod tensor;
+
+mod device;
+
+mod holder;
+
+mod averaging;
+
+pub use averaging::{
+    AveragingProxy, Combine, Float, Round, RoundOutcome, RoundStats, Rows, TableSnapshot, Writer,
+};
+pub use device::{Device, DeviceLocal, Host, Replication};
+pub use error::{Error, Result};
+pub use holder::{ConcurrentHolder, Holder, Reader, Snapshot, SupplierHolder};
+pub use tensor::{DType, Element, Tensor, TensorId};
+pub use {half, ndarray};

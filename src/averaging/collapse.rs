@@ -1,0 +1,191 @@
+//! The two operations that publish a version outside a round: collapse and growth.
+//! The protocol is argued in [`state`](super::state).
+
+use std::ops::Range;
+
+use ndarray::ArrayView2;
+
+use super::copies::Copies;
+use super::plan::{Collapsed, Plan};
+use super::state::State;
+use super::version::{Draft, Spare};
+use super::{AveragingProxy, Float, TableSnapshot};
+use crate::error::{Error, Result};
+use crate::sync::Arc;
+
+impl<T: Float> AveragingProxy<T> {
+    /// Combines each row's committed copies in key order, consumes them, and publishes one new
+    /// version. Returns whether this call published one: false if nothing was pending, or if a
+    /// racing collapse published it all.
+    ///
+    /// On return, every commit that ended before the call is in the table. A commit that overlaps
+    /// the call is either in it too, or stays pending as if made after it.
+    ///
+    /// This runs on the caller's thread, and its cost follows the rows copied since the collapse
+    /// before last, unless that version is still held: then it copies the table.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotFinite`] or [`Error::NormLimit`] if a new row would be so. Its copies and all
+    /// others stay pending, until mended or [discarded](Self::discard_pending).
+    #[doc(alias = "collapseWrites")]
+    pub fn collapse(&self) -> Result<bool> {
+        let mut published = false;
+        // A seal that was there before this call may lack commits that this call must include.
+        let mut seal_is_recent = false;
+        loop {
+            let mut state = self.state.load();
+            if state.copies() == 0 {
+                return Ok(published);
+            }
+            if !state.is_sealed() {
+                seal_is_recent = true;
+                let mut sealed = State::clone(&state);
+                sealed.seal();
+                if !self.state.replace(&state, sealed.clone()) {
+                    continue;
+                }
+                state = Arc::new(sealed);
+            }
+            if self.publish_sealed(state)? {
+                if seal_is_recent {
+                    return Ok(true);
+                }
+                (published, seal_is_recent) = (true, true);
+            }
+        }
+    }
+
+    /// Computes and publishes what `state` has sealed. False if another thread got there first,
+    /// or changed the input.
+    fn publish_sealed(&self, state: Arc<State<T>>) -> Result<bool> {
+        let (generation, current) = (state.generation, state.version.clone());
+        let slabs: Vec<_> = (state.sealed.iter())
+            .map(|(key, copies)| (key, copies.settled(&current).flatten()))
+            .collect();
+        drop(state);
+
+        // Settling may have pushed a copy past the limits that its commit checked.
+        let checked =
+            (slabs.iter()).try_for_each(|(key, slab)| self.limits.check_copies(*key, slab));
+        let borrowed: Vec<_> = slabs.iter().map(|(_, slab)| &**slab).collect();
+        let collapsed = checked.and_then(|()| self.compute(&current, &borrowed, false));
+
+        let decided = self.try_transition(|state| {
+            if state.generation != generation {
+                return Err(());
+            }
+            match &collapsed {
+                Ok(collapsed) => state.publish(collapsed.version.clone()),
+                Err(_) => state.unseal(),
+            }
+            Ok(())
+        });
+        if decided.is_err() {
+            return Ok(false);
+        }
+        let collapsed = collapsed?;
+        self.keep_spare(current, &collapsed.version, collapsed.changed);
+        for (key, slab) in slabs {
+            if let Ok(slab) = Arc::try_unwrap(slab) {
+                self.recycle(key, slab);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Appends `rows` in a new version, and returns their numbers. Old rows keep their bits, and
+    /// pending copies stay pending. Writers that are already open do not see the new rows.
+    ///
+    /// Like a collapse, this copies the table only if the version before last is still held.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the rows have another width or there is no memory for them,
+    /// [`Error::NotFinite`] or [`Error::NormLimit`] for a bad row, and [`Error::Busy`] in a round.
+    pub fn grow(&self, rows: ArrayView2<'_, T>) -> Result<Range<usize>> {
+        if rows.ncols() != self.width {
+            let reason = format!("expected width {}, got {}", self.width, rows.ncols());
+            return Err(Error::invalid("new rows", reason));
+        }
+        loop {
+            let current = (self.state).read(|s| s.check_no_round().map(|()| s.version.clone()))?;
+            let added = current.nrows()..current.nrows() + rows.nrows();
+            if added.is_empty() {
+                return Ok(added);
+            }
+            let grown = self.extended(&current, rows)?;
+            let installed = self.try_transition(|state| {
+                if state.in_round || state.version.id() != current.id() {
+                    return Err(());
+                }
+                state.replace_version(grown.clone());
+                Ok(())
+            });
+            if installed.is_ok() {
+                self.keep_spare(current, &grown, Vec::new());
+                return Ok(added);
+            }
+        }
+    }
+
+    fn extended(
+        &self,
+        current: &TableSnapshot<T>,
+        rows: ArrayView2<'_, T>,
+    ) -> Result<TableSnapshot<T>> {
+        let (width, total) = (self.width, current.nrows() + rows.nrows());
+        if isize::try_from(total).is_err() {
+            return Err(Error::invalid(
+                "new rows",
+                format!("{total} rows are too many"),
+            ));
+        }
+        let Draft {
+            mut buffer, stale, ..
+        } = Draft::new(current, self.spare.take(), rows.len())?;
+        for row in stale {
+            buffer[row * width..][..width].copy_from_slice(current.existing_row(row));
+        }
+        buffer.extend(rows);
+        let added = buffer[current.as_slice().len()..].chunks(width.max(1));
+        for (row, values) in (current.nrows()..).zip(added) {
+            self.limits.check_row(row, None, values)?;
+        }
+        Ok(Draft::finish(buffer, total, width))
+    }
+
+    /// The successor of `current`, given `slabs` of checked copies in key order.
+    pub(super) fn compute(
+        &self,
+        current: &TableSnapshot<T>,
+        slabs: &[&Copies<T>],
+        parallel: bool,
+    ) -> Result<Collapsed<T>> {
+        let plan = Plan {
+            current,
+            slabs,
+            rule: &self.rule,
+            limits: self.limits,
+            parallel,
+        };
+        let mut items = self.items.take().unwrap_or_default();
+        let collapsed = plan.run(self.spare.take(), &mut items);
+        items.shrink_to(4 * items.len());
+        self.items.put(items);
+        collapsed
+    }
+
+    pub(super) fn keep_spare(
+        &self,
+        version: TableSnapshot<T>,
+        successor: &TableSnapshot<T>,
+        changed: Vec<usize>,
+    ) {
+        self.spare.put(Spare {
+            version,
+            successor: successor.id(),
+            changed,
+        });
+    }
+}

@@ -1,0 +1,149 @@
+//! Copies of rows, packed in one reusable slab.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, Zeroable};
+use foldhash::fast::RandomState;
+
+use super::Float;
+use crate::error::Result;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine([u8; 64]);
+
+/// At most one copy of each row. Adding one takes no atomic operation and, once the slab has
+/// grown, no allocation. All sizes follow the rows copied, not the rows in the table.
+pub(super) struct Copies<T> {
+    width: usize,
+    /// The elements from one slot to the next. Padding stays zero.
+    stride: usize,
+    /// The row in each slot.
+    rows: Vec<usize>,
+    /// The slot of each row.
+    slots: HashMap<usize, usize, RandomState>,
+    slab: Vec<CacheLine>,
+    element: PhantomData<T>,
+}
+
+impl<T: Float> Copies<T> {
+    pub(super) fn new(width: usize) -> Self {
+        // Rows of two lines or more start on a line, so that no vector access straddles two.
+        let line = size_of::<CacheLine>() / size_of::<T>();
+        let alignment = if width >= 2 * line { line } else { 1 };
+        Self {
+            width,
+            stride: width.next_multiple_of(alignment),
+            rows: Vec::new(),
+            slots: HashMap::default(),
+            slab: Vec::new(),
+            element: PhantomData,
+        }
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.width
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// The row in each slot.
+    pub(super) fn rows(&self) -> &[usize] {
+        &self.rows
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (usize, &[T])> {
+        (self.rows.iter().enumerate()).map(|(slot, &row)| (row, self.at(slot)))
+    }
+
+    /// Every copy, with its padding.
+    #[inline]
+    pub(super) fn elements(&self) -> &[T] {
+        &bytemuck::cast_slice(&self.slab)[..self.len() * self.stride]
+    }
+
+    #[inline]
+    pub(super) fn get(&self, row: usize) -> Option<&[T]> {
+        self.slots.get(&row).map(|&slot| self.at(slot))
+    }
+
+    #[inline]
+    pub(super) fn at(&self, slot: usize) -> &[T] {
+        &bytemuck::cast_slice(&self.slab)[slot * self.stride..][..self.width]
+    }
+
+    #[inline]
+    pub(super) fn at_mut(&mut self, slot: usize) -> &mut [T] {
+        &mut bytemuck::cast_slice_mut(&mut self.slab)[slot * self.stride..][..self.width]
+    }
+
+    /// The rows and copies in `slots`, which must be strictly ascending.
+    pub(super) fn disjoint_mut(
+        &mut self,
+        slots: impl Iterator<Item = usize>,
+    ) -> impl Iterator<Item = (usize, &mut [T])> {
+        let (rows, width, stride) = (&self.rows, self.width, self.stride);
+        let (mut rest, mut passed) = (bytemuck::cast_slice_mut(&mut self.slab), 0);
+        slots.map(move |slot| {
+            let copy;
+            (copy, rest) =
+                std::mem::take(&mut rest)[(slot - passed) * stride..].split_at_mut(stride);
+            passed = slot + 1;
+            (rows[slot], &mut copy[..width])
+        })
+    }
+
+    /// The slot of `row`, which is first filled from `source` if there is none.
+    #[inline]
+    pub(super) fn slot_or_copy<'a>(
+        &mut self,
+        row: usize,
+        source: impl FnOnce() -> Result<&'a [T]>,
+    ) -> Result<usize> {
+        match self.slots.get(&row) {
+            Some(&slot) => Ok(slot),
+            None => Ok(self.insert(row, source()?)),
+        }
+    }
+
+    /// Sets the copy of `row`, and returns its slot.
+    pub(super) fn insert(&mut self, row: usize, values: &[T]) -> usize {
+        let slot = match self.slots.entry(row) {
+            Entry::Occupied(entry) => *entry.get(),
+            Entry::Vacant(entry) => {
+                self.rows.push(row);
+                *entry.insert(self.rows.len() - 1)
+            }
+        };
+        let lines = self.lines();
+        if lines > self.slab.len() {
+            self.slab.resize(lines, CacheLine::zeroed());
+        }
+        self.at_mut(slot).copy_from_slice(values);
+        slot
+    }
+
+    /// Forgets the copies, and keeps the memory unless it is far more than they needed.
+    pub(super) fn clear(&mut self) {
+        if self.slots.capacity() > 16 * self.len().max(64) {
+            *self = Self::new(self.width);
+        }
+        self.rows.clear();
+        self.slots.clear();
+    }
+
+    /// Leaves only the first `len` copies.
+    pub(super) fn truncate(&mut self, len: usize) {
+        for row in self.rows.drain(len..) {
+            self.slots.remove(&row);
+        }
+    }
+
+    fn lines(&self) -> usize {
+        (self.len() * self.stride * size_of::<T>()).div_ceil(size_of::<CacheLine>())
+    }
+}

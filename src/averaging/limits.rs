@@ -1,0 +1,78 @@
+//! What a table refuses to take in.
+
+use pulp::Arch;
+
+use super::Float;
+use super::copies::Copies;
+use super::kernel::{all_finite, dispatch, norm};
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) norm: Option<f64>,
+    pub(super) copy_bytes: usize,
+}
+
+impl Limits {
+    pub(super) const NONE: Self = Self {
+        norm: None,
+        copy_bytes: usize::MAX,
+    };
+
+    /// Checks the `values` meant for `row`. `key` is the writer whose copy they are, if any.
+    #[inline(always)]
+    pub(super) fn check_row<T: Float>(
+        &self,
+        row: usize,
+        key: Option<u64>,
+        values: &[T],
+    ) -> Result<()> {
+        if !all_finite(values) {
+            return Err(Error::NotFinite { row, key });
+        }
+        if let Some(limit) = self.norm
+            && let norm = norm(values)
+            && norm > limit
+        {
+            return Err(Error::NormLimit {
+                row,
+                key,
+                norm,
+                limit,
+            });
+        }
+        Ok(())
+    }
+
+    /// Checks a writer's copies, and reports the lowest bad row.
+    pub(super) fn check_copies<T: Float>(&self, key: u64, copies: &Copies<T>) -> Result<()> {
+        dispatch(
+            Arch::new(),
+            #[inline(always)]
+            || {
+                if self.norm.is_none() && all_finite(copies.elements()) {
+                    return Ok(());
+                }
+                let mut lowest = (usize::MAX, Ok(()));
+                for (row, copy) in copies.iter() {
+                    if row < lowest.0
+                        && let Err(error) = self.check_row(row, Some(key), copy)
+                    {
+                        lowest = (row, Err(error));
+                    }
+                }
+                lowest.1
+            },
+        )
+    }
+}
+
+/// Checks that `copies` rows of `width` elements, some of them by `key`, fit in `limit` bytes.
+#[inline]
+pub(super) fn check_bytes<T>(key: u64, copies: usize, width: usize, limit: usize) -> Result<()> {
+    let needed = copies.saturating_mul(width * size_of::<T>());
+    if needed > limit {
+        return Err(Error::CopyLimit { key, needed, limit });
+    }
+    Ok(())
+}

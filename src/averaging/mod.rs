@@ -1,0 +1,34 @@
+//! One table whose rows many writers train at once.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`float`], [`kernel`], [`rule`] | the arithmetic on one row |
+//! | [`copies`], [`committed`] | a writer's copies, before and after its commit |
+//! | [`version`] | a published table, and the reuse of its buffer |
+//! | [`state`] | what threads share, and **the protocol** |
+//! | [`plan`] | combining all copies into the next version |
+//! | [`proxy`], [`collapse`] | the table's public methods |
+//! | [`writer`], [`rows`], [`round`] | the ways to write |
+
+mod collapse;
+mod committed;
+mod copies;
+mod float;
+mod kernel;
+mod limits;
+mod plan;
+mod proxy;
+mod round;
+mod rows;
+mod rule;
+mod state;
+mod version;
+mod writer;
+
+pub use float::Float;
+pub use proxy::AveragingProxy;
+pub use round::{Round, RoundOutcome, RoundStats};
+pub use rows::Rows;
+pub use rule::Combine;
+pub use version::TableSnapshot;
+pub use writer::Writer;

@@ -1,0 +1,192 @@
+//! Combines copies into the next version, visiting each row once.
+//!
+//! The copies are listed and sorted by row and then key. Any run of whole rows can then be
+//! computed on its own, into its own part of the buffer, so threads change neither the arithmetic
+//! nor which error is reported.
+
+use pulp::Arch;
+use rayon::slice::ParallelSliceMut;
+
+use super::copies::Copies;
+use super::kernel::{dispatch, prefetch};
+use super::limits::Limits;
+use super::version::{Draft, Spare};
+use super::{Combine, Float, TableSnapshot};
+use crate::error::Result;
+
+/// Where one copy is. The derived order is by row, then by key.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Item {
+    row: usize,
+    /// The slab's position in key order, above the slot in it.
+    place: u64,
+}
+
+impl Item {
+    const SLOT_BITS: u32 = 36;
+
+    fn new(row: usize, slab: usize, slot: usize) -> Self {
+        let place = (slab as u64) << Self::SLOT_BITS | slot as u64;
+        Self { row, place }
+    }
+
+    #[inline(always)]
+    fn copy<'a, T: Float>(self, slabs: &[&'a Copies<T>]) -> &'a [T] {
+        let slot = self.place & ((1 << Self::SLOT_BITS) - 1);
+        slabs[(self.place >> Self::SLOT_BITS) as usize].at(slot as usize)
+    }
+}
+
+/// A computed version that is not yet published.
+pub(super) struct Collapsed<T> {
+    pub(super) version: TableSnapshot<T>,
+    /// The rows that had copies, ascending.
+    pub(super) changed: Vec<usize>,
+    /// How many of them had several.
+    pub(super) shared_rows: usize,
+    pub(super) copied_table: bool,
+}
+
+pub(super) struct Plan<'a, T> {
+    pub(super) current: &'a TableSnapshot<T>,
+    /// In key order.
+    pub(super) slabs: &'a [&'a Copies<T>],
+    pub(super) rule: &'a Combine<T>,
+    pub(super) limits: Limits,
+    /// Whether to use the current rayon pool.
+    pub(super) parallel: bool,
+}
+
+/// A run of rows, with all that has to be written to it.
+struct Part<'a, T> {
+    first_row: usize,
+    out: &'a mut [T],
+    items: &'a [Item],
+    stale: &'a [usize],
+}
+
+/// A part is split while it moves more bytes than this.
+const PART_BYTES: usize = 256 << 10;
+/// How many copies ahead of the one being combined to prefetch.
+const LOOKAHEAD: usize = 6;
+
+impl<T: Float> Plan<'_, T> {
+    /// Computes the next version. `items` is scratch space.
+    pub(super) fn run(
+        &self,
+        spare: Option<Spare<T>>,
+        items: &mut Vec<Item>,
+    ) -> Result<Collapsed<T>> {
+        items.clear();
+        for (position, slab) in self.slabs.iter().enumerate() {
+            let rows = slab.rows().iter().enumerate();
+            items.extend(rows.map(|(slot, &row)| Item::new(row, position, slot)));
+        }
+        if self.parallel {
+            items.par_sort_unstable();
+        } else {
+            items.sort_unstable();
+        }
+
+        let mut draft = Draft::new(self.current, spare, 0)?;
+        let shared_rows = self.fill(Part {
+            first_row: 0,
+            out: &mut draft.buffer,
+            items,
+            stale: &draft.stale,
+        })?;
+
+        let mut changed = draft.stale;
+        changed.clear();
+        changed.extend(items.chunk_by(|a, b| a.row == b.row).map(|run| run[0].row));
+        Ok(Collapsed {
+            version: Draft::finish(draft.buffer, self.current.nrows(), self.current.ncols()),
+            changed,
+            shared_rows,
+            copied_table: draft.copied,
+        })
+    }
+
+    /// Writes a part, and returns how many of its rows had several copies.
+    fn fill(&self, part: Part<'_, T>) -> Result<usize> {
+        if let Some(row) = self.split_point(&part) {
+            let (low, high) = part.split_at(row, self.current.ncols());
+            let (low, high) = rayon::join(|| self.fill(low), || self.fill(high));
+            return Ok(low? + high?);
+        }
+        dispatch(
+            Arch::new(),
+            #[inline(always)]
+            || self.fill_here(part),
+        )
+    }
+
+    /// A row that divides the work of `part` in two, if that is worth doing.
+    fn split_point(&self, Part { items, stale, .. }: &Part<'_, T>) -> Option<usize> {
+        let bytes = (items.len() + stale.len()) * self.current.ncols() * size_of::<T>();
+        if !self.parallel || bytes <= PART_BYTES {
+            return None;
+        }
+        let (first, middle) = if items.len() >= stale.len() {
+            (items[0].row, items[items.len() / 2].row)
+        } else {
+            (stale[0], stale[stale.len() / 2])
+        };
+        (first < middle).then_some(middle)
+    }
+
+    #[inline(always)]
+    fn fill_here(&self, part: Part<'_, T>) -> Result<usize> {
+        let (current, width) = (self.current.as_slice(), self.current.ncols());
+        let published = |row: usize| &current[row * width..][..width];
+        let within =
+            |row: usize| (row - part.first_row) * width..(row - part.first_row + 1) * width;
+
+        let mut stale = part.stale.iter().copied().peekable();
+        let mut ahead = part.items.iter().skip(LOOKAHEAD);
+        let (mut copies, mut scratch, mut shared_rows) = (Vec::new(), Vec::new(), 0);
+        for run in part.items.chunk_by(|a, b| a.row == b.row) {
+            for item in ahead.by_ref().take(run.len()) {
+                prefetch(item.copy(self.slabs));
+            }
+            let row = run[0].row;
+            while let Some(behind) = stale.next_if(|&stale| stale <= row) {
+                if behind != row {
+                    part.out[within(behind)].copy_from_slice(published(behind));
+                }
+            }
+            let out = &mut part.out[within(row)];
+            if let [only] = run {
+                out.copy_from_slice(only.copy(self.slabs));
+            } else {
+                copies.clear();
+                copies.extend(run.iter().map(|item| item.copy(self.slabs)));
+                self.rule.apply(published(row), &copies, out, &mut scratch);
+                self.limits.check_row(row, None, out)?;
+                shared_rows += 1;
+            }
+        }
+        for behind in stale {
+            part.out[within(behind)].copy_from_slice(published(behind));
+        }
+        Ok(shared_rows)
+    }
+}
+
+impl<T> Part<'_, T> {
+    fn split_at(self, row: usize, width: usize) -> (Self, Self) {
+        let out = self.out.split_at_mut((row - self.first_row) * width);
+        let items = (self.items).split_at(self.items.partition_point(|item| item.row < row));
+        let stale = (self.stale).split_at(self.stale.partition_point(|&stale| stale < row));
+        let part = |first_row, out, items, stale| Self {
+            first_row,
+            out,
+            items,
+            stale,
+        };
+        (
+            part(self.first_row, out.0, items.0, stale.0),
+            part(row, out.1, items.1, stale.1),
+        )
+    }
+}

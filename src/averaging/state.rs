@@ -1,0 +1,188 @@
+//! Everything that threads share about a table, behind one atomic pointer.
+//!
+//! # Protocol
+//!
+//! A [`State`] is immutable. Every operation loads it, builds a successor, and installs that with
+//! one compare-and-swap, which fails only if another operation succeeded. The version and the
+//! copies share the pointer on purpose: behind two, a stalled collapse would hide copies, or let a
+//! rival apply them twice.
+//!
+//! A **writer** claims its key with one swap, and commits or gives up with another. In between it
+//! works on its own [`Sight`] of the state, and touches nothing shared.
+//!
+//! A **collapse** swaps twice. It *seals* the pending copies, which fixes its input, computes, and
+//! then *publishes* the new version and drops the sealed copies together. Commits go on meanwhile
+//! into a new pending set, so they never spoil its work. A second collapse that finds a seal does
+//! not wait: it computes the same version, and the first to publish wins.
+//!
+//! Each change counts exactly once, because a copy always knows what it is a change *to*:
+//!
+//! - If a row moved on while a writer had it, the commit moves the writer's change onto what its
+//!   key sees now.
+//! - A commit between seal and publish cannot see the version that it will follow. It is
+//!   *provisional*: it records the rows it started from, and whoever next uses it *settles* it, by
+//!   moving its changes onto the version published since. While there is a seal, every pending
+//!   copy is provisional and unsettled.
+//!
+//! A **round** claims the table with one swap, and publishes and releases it with another.
+
+use super::committed::Committed;
+use super::{Float, TableSnapshot};
+use crate::error::{Error, Result};
+use crate::map::{Entry, Trie};
+
+/// Committed copies by key.
+#[derive(Clone)]
+pub(super) struct CopySet<T> {
+    /// Iterates in key order. No entry is empty.
+    keys: Trie<u64, Committed<T>>,
+    /// The number of copies, over all keys.
+    len: usize,
+}
+
+impl<T: Float> CopySet<T> {
+    pub(super) fn new() -> Self {
+        let keys = Trie::new();
+        Self { keys, len: 0 }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn get(&self, key: u64) -> Option<&Committed<T>> {
+        self.keys.get(&key)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (u64, &Committed<T>)> {
+        self.keys.iter().map(|entry| (*entry.key(), entry.value()))
+    }
+
+    pub(super) fn set(&mut self, key: u64, copies: Committed<T>) {
+        self.len = self.len - self.get(key).map_or(0, Committed::len) + copies.len();
+        self.keys.put(Entry::new(key, copies));
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct State<T> {
+    pub(super) version: TableSnapshot<T>,
+    /// The input of the collapse in progress. Empty if there is none.
+    pub(super) sealed: CopySet<T>,
+    pub(super) pending: CopySet<T>,
+    /// Counts the changes to the three fields above, other than commits. While it stands, a
+    /// collapse's input stands, and so does the sight of a writer that holds its key.
+    pub(super) generation: u64,
+    /// The keys that writers hold.
+    pub(super) open: Trie<u64, ()>,
+    pub(super) in_round: bool,
+}
+
+impl<T: Float> State<T> {
+    pub(super) fn new(version: TableSnapshot<T>) -> Self {
+        Self {
+            version,
+            sealed: CopySet::new(),
+            pending: CopySet::new(),
+            generation: 0,
+            open: Trie::new(),
+            in_round: false,
+        }
+    }
+
+    pub(super) fn is_sealed(&self) -> bool {
+        self.sealed.len() > 0
+    }
+
+    /// The number of copies that no collapse has consumed.
+    pub(super) fn copies(&self) -> usize {
+        self.sealed.len() + self.pending.len()
+    }
+
+    pub(super) fn check_no_round(&self) -> Result<()> {
+        if self.in_round {
+            let reason = "a round is running on it";
+            return Err(Error::Busy { reason });
+        }
+        Ok(())
+    }
+
+    pub(super) fn seal(&mut self) {
+        self.sealed = std::mem::replace(&mut self.pending, CopySet::new());
+        self.generation += 1;
+    }
+
+    pub(super) fn publish(&mut self, version: TableSnapshot<T>) {
+        self.sealed = CopySet::new();
+        self.replace_version(version);
+    }
+
+    pub(super) fn replace_version(&mut self, version: TableSnapshot<T>) {
+        self.version = version;
+        self.generation += 1;
+    }
+
+    /// Undoes the seal of a collapse that failed. The version stays, so the provisional copies
+    /// are right as they are, and go on top of the sealed ones that they continued.
+    pub(super) fn unseal(&mut self) {
+        let mut all = std::mem::replace(&mut self.sealed, CopySet::new());
+        for (key, later) in self.pending.iter() {
+            let mut copies = self.settled(&all, key);
+            copies.add(later.flatten());
+            all.set(key, copies);
+        }
+        self.pending = all;
+        self.generation += 1;
+    }
+
+    pub(super) fn discard(&mut self) {
+        (self.sealed, self.pending) = (CopySet::new(), CopySet::new());
+        self.generation += 1;
+    }
+
+    pub(super) fn sight(&self, key: u64) -> Sight<T> {
+        let pending = if self.is_sealed() {
+            self.pending.get(key).cloned().unwrap_or_default()
+        } else {
+            self.settled(&self.pending, key)
+        };
+        Sight {
+            pending,
+            sealed: self.settled(&self.sealed, key),
+            version: self.version.clone(),
+            generation: self.generation,
+        }
+    }
+
+    fn settled(&self, set: &CopySet<T>, key: u64) -> Committed<T> {
+        let copies = set.get(key).map(|copies| copies.settled(&self.version));
+        copies.unwrap_or_default()
+    }
+}
+
+/// The table as one key sees it: its pending copies, over its sealed ones, over the version.
+pub(super) struct Sight<T> {
+    pub(super) pending: Committed<T>,
+    sealed: Committed<T>,
+    pub(super) version: TableSnapshot<T>,
+    pub(super) generation: u64,
+}
+
+impl<T: Float> Sight<T> {
+    /// The key's uncollapsed copy of `row`.
+    #[inline]
+    pub(super) fn copy(&self, row: usize) -> Option<&[T]> {
+        self.pending.get(row).or_else(|| self.sealed.get(row))
+    }
+
+    #[inline]
+    pub(super) fn row(&self, row: usize) -> Result<&[T]> {
+        self.copy(row).map_or_else(|| self.version.row(row), Ok)
+    }
+
+    /// What a pending copy of `row` is a change to.
+    pub(super) fn under_pending(&self, row: usize) -> &[T] {
+        let sealed = self.sealed.get(row);
+        sealed.unwrap_or_else(|| self.version.existing_row(row))
+    }
+}

@@ -1,0 +1,164 @@
+//! A published version of a table, and the buffer that the next one is built in.
+//!
+//! A version never changes, so the next needs another buffer. Copying the table for each would
+//! make a collapse cost the table's size. Instead the version before the current one is kept as a
+//! [`Spare`], with the list of rows in which it is behind. If its count shows that nobody else
+//! holds it, nobody can ever reach it again, and copying those rows brings it up to date.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use ndarray::{Array2, ArrayView2};
+
+use super::Float;
+use crate::error::{Error, Result};
+use crate::tensor::{Tensor, TensorId};
+
+/// One version of an [`AveragingProxy`](crate::AveragingProxy)'s table, which never changes.
+///
+/// Cloning it, and converting it into a [`Tensor`], copy nothing. Holding it across two collapses
+/// makes the second one copy the whole table, since it cannot reuse this buffer.
+#[derive(Clone)]
+pub struct TableSnapshot<T> {
+    /// Holds `rows * width` elements of type `T`, in row-major order.
+    tensor: Tensor,
+    rows: usize,
+    width: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Float> TableSnapshot<T> {
+    pub(super) fn new(array: Array2<T>) -> Self {
+        let (rows, width) = array.dim();
+        let tensor = if array.is_standard_layout() {
+            Tensor::from(array)
+        } else {
+            Tensor::from(array.view())
+        };
+        Self {
+            tensor,
+            rows,
+            width,
+            element: PhantomData,
+        }
+    }
+
+    /// The number of rows.
+    pub fn nrows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of elements in a row.
+    pub fn ncols(&self) -> usize {
+        self.width
+    }
+
+    /// The table as a matrix.
+    pub fn view(&self) -> ArrayView2<'_, T> {
+        ArrayView2::from_shape((self.rows, self.width), self.as_slice())
+            .expect("a version has the elements of its shape")
+    }
+
+    /// All elements, row after row.
+    #[inline]
+    #[allow(unsafe_code)]
+    pub fn as_slice(&self) -> &[T] {
+        let array = self.tensor.array::<T>().expect("a version holds `T`s");
+        // SAFETY: `new` saw to it that the array is this many elements in row-major order, and a
+        // tensor never changes. (The safe `as_slice` would check the strides for every row read.)
+        unsafe { std::slice::from_raw_parts(array.as_ptr(), self.rows * self.width) }
+    }
+
+    /// One row.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoSuchRow`] if `row` is out of range.
+    #[inline]
+    pub fn row(&self, row: usize) -> Result<&[T]> {
+        let rows = self.rows;
+        if row >= rows {
+            return Err(Error::NoSuchRow { row, rows });
+        }
+        Ok(self.existing_row(row))
+    }
+
+    /// A row that some earlier version had: tables never shrink.
+    #[inline]
+    pub(super) fn existing_row(&self, row: usize) -> &[T] {
+        &self.as_slice()[row * self.width..][..self.width]
+    }
+
+    pub(super) fn id(&self) -> TensorId {
+        self.tensor.id()
+    }
+
+    /// The elements, if nobody else holds them and they start their allocation.
+    fn into_buffer(self) -> Option<Vec<T>> {
+        let (mut buffer, offset) = self.tensor.into_unique()?.into_raw_vec_and_offset();
+        buffer.truncate(self.rows * self.width);
+        (offset == Some(0)).then_some(buffer)
+    }
+}
+
+impl<T: Float> From<TableSnapshot<T>> for Tensor {
+    fn from(snapshot: TableSnapshot<T>) -> Self {
+        snapshot.tensor
+    }
+}
+
+impl<T> fmt::Debug for TableSnapshot<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TableSnapshot").field(&self.tensor).finish()
+    }
+}
+
+/// A superseded version, kept for its buffer.
+pub(super) struct Spare<T> {
+    pub(super) version: TableSnapshot<T>,
+    pub(super) successor: TensorId,
+    /// The rows that the successor changed, ascending. It may also have appended some.
+    pub(super) changed: Vec<usize>,
+}
+
+/// The next version, while it is being written.
+pub(super) struct Draft<T> {
+    /// The elements of the current version, except in the `stale` rows.
+    pub(super) buffer: Vec<T>,
+    /// Ascending.
+    pub(super) stale: Vec<usize>,
+    /// Whether the whole table had to be copied.
+    pub(super) copied: bool,
+}
+
+impl<T: Float> Draft<T> {
+    /// Starts a successor of `current`, with room for `extra` more elements.
+    pub(super) fn new(
+        current: &TableSnapshot<T>,
+        spare: Option<Spare<T>>,
+        extra: usize,
+    ) -> Result<Self> {
+        let reusable = spare
+            .filter(|spare| spare.successor == current.id())
+            .and_then(|spare| Some((spare.version.into_buffer()?, spare.changed)));
+        let copied = reusable.is_none();
+        let (mut buffer, stale) = reusable.unwrap_or_default();
+
+        let missing = &current.as_slice()[buffer.len()..];
+        let room = missing.len().saturating_add(extra);
+        let no_room = |cause| Error::invalid("size of the table", format!("{cause}"));
+        buffer.try_reserve(room).map_err(no_room)?;
+        buffer.extend_from_slice(missing);
+        Ok(Self {
+            buffer,
+            stale,
+            copied,
+        })
+    }
+
+    /// The finished version, for a caller that has written every stale row.
+    pub(super) fn finish(buffer: Vec<T>, rows: usize, width: usize) -> TableSnapshot<T> {
+        let array = Array2::from_shape_vec((rows, width), buffer);
+        TableSnapshot::new(array.expect("a draft has the elements of its shape"))
+    }
+}
