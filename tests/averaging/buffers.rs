@@ -1,0 +1,86 @@
+//! A version's buffer is reused when nobody holds it, and only then.
+
+use tensorhold::ndarray::{Array2, array};
+use tensorhold::{Error, Result, Round, Tensor};
+
+use crate::support::{Dice, Table, add, assert_refused, commit_add, counters, elements};
+
+/// Adds 1 to `row` in a round, and returns how many tables that copied whole.
+fn copied_by_round(table: &Table, row: usize) -> usize {
+    let outcome = Round::new(1).unwrap().run([table], |_, [writer]| {
+        add(writer, row, 1.0);
+        Ok(())
+    });
+    outcome.unwrap().stats.copied_tables
+}
+
+#[test]
+fn collapses_take_turns_with_two_buffers() -> Result<()> {
+    let array = Array2::zeros((8, 1));
+    let mut addresses = vec![array.as_ptr()];
+    let table = Table::new(array);
+    for row in 0..8 {
+        commit_add(&table, 0, row, 1.0);
+        table.collapse()?;
+        addresses.push(table.snapshot().as_slice().as_ptr());
+    }
+    assert_ne!(addresses[0], addresses[1]);
+    assert_eq!(addresses[2..], addresses[..7]);
+    assert_eq!(elements(&table), [1.0; 8]);
+    Ok(())
+}
+
+#[test]
+fn a_round_copies_the_table_only_while_the_version_before_last_is_held() -> Result<()> {
+    let table = counters(3, 1);
+    assert_eq!([0, 1, 2].map(|row| copied_by_round(&table, row)), [1, 0, 0]);
+    let held = Tensor::from(table.snapshot());
+    assert_eq!([0, 1, 2].map(|row| copied_by_round(&table, row)), [0, 1, 0]);
+    assert_eq!(held.view::<f32>()?.as_slice(), Some(&[1.0; 3][..]));
+    assert_eq!(elements(&table), [2.0; 3]);
+    Ok(())
+}
+
+#[test]
+fn a_reused_buffer_gets_a_new_tensor_id() {
+    let table = counters(1, 1);
+    let first = Tensor::from(table.snapshot()).id();
+    assert_eq!([0, 0].map(|row| copied_by_round(&table, row)), [1, 0]);
+    assert_ne!(Tensor::from(table.snapshot()).id(), first);
+}
+
+#[test]
+fn no_row_is_stale_and_no_held_snapshot_changes() -> Result<()> {
+    let (table, mut dice) = (counters(6, 1), Dice(3));
+    let (mut expected, mut held) = (elements(&table), Vec::new());
+    for _ in 0..500 {
+        let row = dice.below(expected.len());
+        match dice.below(12) {
+            0..4 => {
+                commit_add(&table, 0, row, 1.0);
+                table.collapse()?;
+                expected[row] += 1.0;
+            }
+            4..8 => {
+                copied_by_round(&table, row);
+                expected[row] += 1.0;
+            }
+            8 => {
+                table.grow(array![[2.0]].view())?;
+                expected.push(2.0);
+            }
+            9 => {
+                commit_add(&table, 0, 0, 1.0);
+                (1..3).for_each(|key| commit_add(&table, key, row, f32::MAX));
+                assert_refused!(table.collapse(), Error::NotFinite { .. });
+                table.discard_pending();
+            }
+            _ => held.push((table.snapshot(), expected.clone())),
+        }
+        assert_eq!(elements(&table), expected);
+    }
+    for (snapshot, expected) in held {
+        assert_eq!(snapshot.as_slice(), expected);
+    }
+    Ok(())
+}
