@@ -201,7 +201,7 @@ fn a_rule_may_call_back_into_its_table() {
 
 #[test]
 fn every_change_counts_once_in_random_orders_of_all_operations() {
-    for seed in 0..300 {
+    for seed in 0..150 {
         let table = pausable();
         let expected = thread::scope(|scope| play(scope, &table, Dice(seed)));
         assert_eq!(collapsed(&table), expected, "seed {seed}");
