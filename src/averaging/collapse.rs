@@ -1,6 +1,7 @@
 //! The two operations that publish a version outside a round: collapse and growth.
 //! The protocol is argued in [`state`](super::state).
 
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 
 use ndarray::ArrayView2;
@@ -28,6 +29,10 @@ impl<T: Float> AveragingProxy<T> {
     ///
     /// [`Error::NotFinite`] or [`Error::NormLimit`] if a new row would be so. Its copies and all
     /// others stay pending, until mended or [discarded](Self::discard_pending).
+    ///
+    /// # Panics
+    ///
+    /// Passes on a panic of a custom rule. The copies stay pending, as after an error.
     #[doc(alias = "collapseWrites")]
     pub fn collapse(&self) -> Result<bool> {
         let mut published = false;
@@ -59,7 +64,7 @@ impl<T: Float> AveragingProxy<T> {
     /// Computes and publishes what `state` has sealed. False if another thread got there first,
     /// or changed the input.
     fn publish_sealed(&self, state: Arc<State<T>>) -> Result<bool> {
-        let (generation, current) = (state.generation, state.version.clone());
+        let (seal, current) = (Seal::new(self, &state), state.version.clone());
         let slabs: Vec<_> = (state.sealed.iter())
             .map(|(key, copies)| (key, copies.settled(&current).flatten()))
             .collect();
@@ -71,17 +76,11 @@ impl<T: Float> AveragingProxy<T> {
         let borrowed: Vec<_> = slabs.iter().map(|(_, slab)| &**slab).collect();
         let collapsed = checked.and_then(|()| self.compute(&current, &borrowed, false));
 
-        let decided = self.try_transition(|state| {
-            if state.generation != generation {
-                return Err(());
-            }
-            match &collapsed {
-                Ok(collapsed) => state.publish(collapsed.version.clone()),
-                Err(_) => state.unseal(),
-            }
-            Ok(())
+        let decided = seal.end(|state| match &collapsed {
+            Ok(collapsed) => state.publish(collapsed.version.clone()),
+            Err(_) => state.unseal(),
         });
-        if decided.is_err() {
+        if !decided {
             return Ok(false);
         }
         let collapsed = collapsed?;
@@ -187,5 +186,38 @@ impl<T: Float> AveragingProxy<T> {
             successor: successor.id(),
             changed,
         });
+    }
+}
+
+/// The seal that a collapse is working on. Dropping it unseals, so that a rule that panics does not
+/// leave its input fixed, for every later collapse to meet again.
+struct Seal<'table, T: Float> {
+    table: &'table AveragingProxy<T>,
+    generation: u64,
+}
+
+impl<'table, T: Float> Seal<'table, T> {
+    fn new(table: &'table AveragingProxy<T>, state: &State<T>) -> Self {
+        let generation = state.generation;
+        Self { table, generation }
+    }
+
+    /// Ends the seal by `ending`. False if the input has changed, and then nothing is done.
+    fn end(self, ending: impl Fn(&mut State<T>)) -> bool {
+        ManuallyDrop::new(self).if_standing(ending)
+    }
+
+    fn if_standing(&self, change: impl Fn(&mut State<T>)) -> bool {
+        let changed = self.table.try_transition(|state| {
+            let stands = state.generation == self.generation;
+            stands.then(|| change(state)).ok_or(())
+        });
+        changed.is_ok()
+    }
+}
+
+impl<T: Float> Drop for Seal<'_, T> {
+    fn drop(&mut self) {
+        self.if_standing(State::unseal);
     }
 }

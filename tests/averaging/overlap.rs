@@ -172,6 +172,17 @@ fn a_refused_collapse_leaves_one_copy_for_each_row_and_key() -> Result<()> {
 }
 
 #[test]
+fn a_rule_that_panics_leaves_its_copies_open_to_mending() -> Result<()> {
+    mid_collapse(|table, collapse| {
+        assert!(collapse.end(|_| panic!("in the rule")).is_err());
+        commit_row(table, 0, 0, &[4.0]);
+        assert_eq!(table.pending_copies(), 2);
+        assert_eq!(collapsed(table), [6.0, 0.0]);
+        Ok(())
+    })
+}
+
+#[test]
 fn a_copy_that_overflows_on_the_new_version_is_refused_and_can_be_mended() -> Result<()> {
     mid_collapse(|table, collapse| {
         commit_row(table, 2, 0, &[f32::MAX]);
