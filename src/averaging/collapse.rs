@@ -17,7 +17,7 @@ use crate::sync::Arc;
 impl<T: Float> AveragingProxy<T> {
     /// Combines each row's committed copies in key order, consumes them, and publishes one new
     /// version. Returns whether this call published one: false if nothing was pending, or if a
-    /// racing collapse published it all.
+    /// racing collapse published it first.
     ///
     /// On return, every commit that ended before the call is in the table. A commit that overlaps
     /// the call is either in it too, or stays pending as if made after it.
@@ -35,30 +35,29 @@ impl<T: Float> AveragingProxy<T> {
     /// Passes on a panic of a custom rule. The copies stay pending, as after an error.
     #[doc(alias = "collapseWrites")]
     pub fn collapse(&self) -> Result<bool> {
+        let mut state = self.state.load();
+        // Stopping here, rather than at a collapse of our own, keeps a thread that is always
+        // overtaken from chasing later commits for ever.
+        let goal = state.collapses_when_drained();
         let mut published = false;
-        // A seal that was there before this call may lack commits that this call must include.
-        let mut seal_is_recent = false;
-        loop {
-            let mut state = self.state.load();
-            if state.copies() == 0 {
-                return Ok(published);
+        while state.copies() > 0 && state.collapses < goal {
+            if let Some(sealed) = self.sealed(state) {
+                published |= self.publish_sealed(sealed)?;
             }
-            if !state.is_sealed() {
-                seal_is_recent = true;
-                let mut sealed = State::clone(&state);
-                sealed.seal();
-                if !self.state.replace(&state, sealed.clone()) {
-                    continue;
-                }
-                state = Arc::new(sealed);
-            }
-            if self.publish_sealed(state)? {
-                if seal_is_recent {
-                    return Ok(true);
-                }
-                (published, seal_is_recent) = (true, true);
-            }
+            state = self.state.load();
         }
+        Ok(published)
+    }
+
+    /// `state` with a seal, which is installed if it has none. `None` if that lost a race.
+    fn sealed(&self, state: Arc<State<T>>) -> Option<Arc<State<T>>> {
+        if state.is_sealed() {
+            return Some(state);
+        }
+        let mut sealed = State::clone(&state);
+        sealed.seal();
+        let installed = self.state.replace(&state, sealed.clone());
+        installed.then(|| Arc::new(sealed))
     }
 
     /// Computes and publishes what `state` has sealed. False if another thread got there first,

@@ -73,6 +73,8 @@ pub(super) struct State<T> {
     /// Counts the changes to the three fields above, other than commits. While it stands, a
     /// collapse's input stands, and so does the sight of a writer that holds its key.
     pub(super) generation: u64,
+    /// Counts the versions that collapses and rounds have published.
+    pub(super) collapses: u64,
     /// The keys that writers hold.
     pub(super) open: Trie<u64, ()>,
     pub(super) in_round: bool,
@@ -85,6 +87,7 @@ impl<T: Float> State<T> {
             sealed: CopySet::new(),
             pending: CopySet::new(),
             generation: 0,
+            collapses: 0,
             open: Trie::new(),
             in_round: false,
         }
@@ -97,6 +100,11 @@ impl<T: Float> State<T> {
     /// The number of copies that no collapse has consumed.
     pub(super) fn copies(&self) -> usize {
         self.sealed.len() + self.pending.len()
+    }
+
+    /// A count of `collapses` at which every copy in this state has been published or discarded.
+    pub(super) fn collapses_when_drained(&self) -> u64 {
+        self.collapses + u64::from(self.is_sealed()) + u64::from(self.pending.len() > 0)
     }
 
     pub(super) fn check_no_round(&self) -> Result<()> {
@@ -114,6 +122,7 @@ impl<T: Float> State<T> {
 
     pub(super) fn publish(&mut self, version: TableSnapshot<T>) {
         self.sealed = CopySet::new();
+        self.collapses += 1;
         self.replace_version(version);
     }
 

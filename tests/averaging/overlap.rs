@@ -159,6 +159,18 @@ fn a_second_collapse_overtakes_a_stalled_one() -> Result<()> {
 }
 
 #[test]
+fn an_overtaken_collapse_does_not_chase_later_commits() -> Result<()> {
+    mid_collapse(|table, stalled| {
+        assert!(table.collapse()?);
+        commit_add(table, 0, 0, 4.0);
+        assert!(!stalled.finish()?);
+        assert_eq!(table.pending_copies(), 1);
+        assert_eq!(collapsed(table), [7.0, 0.0]);
+        Ok(())
+    })
+}
+
+#[test]
 fn a_refused_collapse_leaves_one_copy_for_each_row_and_key() -> Result<()> {
     mid_collapse(|table, collapse| {
         commit_add(table, 0, 0, 4.0);
