@@ -28,7 +28,8 @@ impl<T: Float> AveragingProxy<T> {
     /// # Errors
     ///
     /// [`Error::NotFinite`] or [`Error::NormLimit`] if a new row would be so. Its copies and all
-    /// others stay pending, until mended or [discarded](Self::discard_pending).
+    /// others stay pending, until mended or [discarded](Self::discard_pending). A call that met
+    /// another collapse in progress may have published that one's version first.
     ///
     /// # Panics
     ///
