@@ -66,3 +66,8 @@ pub use error::{Error, Result};
 pub use holder::{ConcurrentHolder, Holder, Reader, Snapshot, SupplierHolder};
 pub use tensor::{DType, Element, Tensor, TensorId};
 pub use {half, ndarray};
+
+/// Runs the code in the README as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -1,1 +1,191 @@
 //! The trie against an ordered map, and the root protocol step by step.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use proptest::prelude::*;
+
+use super::key::Query;
+use super::node::{BITS, Node, View, digit};
+use super::{Edits, Entry, Map, Trie};
+
+/// A key that chooses its hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Rigged {
+    hash: u64,
+    twin: u8,
+}
+
+impl Query<Rigged> for Rigged {
+    fn route(&self) -> u64 {
+        self.hash
+    }
+
+    fn matches(&self, key: &Rigged) -> bool {
+        self == key
+    }
+}
+
+/// Keys that collide fully, or part at the top, the middle or the bottom of the hash.
+fn key() -> impl Strategy<Value = Rigged> {
+    (0..3_u64, 0..3_u64, 0..18_u64, 0..3_u8).prop_map(|(top, middle, bottom, twin)| Rigged {
+        hash: top << 62 | middle << 31 | bottom,
+        twin,
+    })
+}
+
+/// Checks that no node below `node` is spare or misplaced, and returns the hashes there.
+fn hashes_below<K, V>(node: &Node<K, V>) -> Vec<u64> {
+    let branch = match node.view() {
+        View::Branch(branch) => branch,
+        View::Entries(entries) => return entries.iter().map(Entry::hash).collect(),
+    };
+    assert!(branch.children.iter().flatten().count() >= 2);
+    let mut all = Vec::new();
+    for (index, child) in branch.children.iter().enumerate() {
+        for hash in child.iter().flat_map(hashes_below) {
+            assert_eq!(digit(hash, branch.shift), index);
+            assert_eq!((hash ^ branch.prefix) >> branch.shift >> BITS, 0);
+            all.push(hash);
+        }
+    }
+    all
+}
+
+fn assert_same(trie: &Trie<Rigged, u32>, model: &BTreeMap<Rigged, u32>) {
+    let entries: Vec<_> = trie.iter().map(|e| (*e.key(), *e.value())).collect();
+    assert!(entries.is_sorted_by_key(|(key, _)| key.hash));
+    assert_eq!(entries.len(), model.len());
+    assert_eq!(&BTreeMap::from_iter(entries), model);
+    assert_eq!(trie.len(), model.len());
+    assert_eq!(trie.root.iter().flat_map(hashes_below).count(), model.len());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn edits_agree_with_an_ordered_map_and_leave_snapshots_alone(
+        steps in prop::collection::vec(
+            (prop::collection::vec(key(), 0..24), prop::collection::vec((key(), any::<u32>()), 0..8), any::<bool>()),
+            0..24,
+        ),
+    ) {
+        let (map, mut model, mut history) = (Map::new(Trie::new(), ()), BTreeMap::new(), Vec::new());
+        for (removed, stored, at_once) in steps {
+            map.update(|trie, ()| {
+                let entries = stored.iter().map(|&(key, value)| Entry::new(key, value));
+                if at_once {
+                    trie.apply(&Edits::new(removed.iter().map(|&key| Entry::new(key, 0)), entries));
+                } else {
+                    removed.iter().for_each(|key| drop(trie.remove(key)));
+                    entries.for_each(|entry| trie.put(entry));
+                }
+            });
+            model.retain(|key, _| !removed.contains(key));
+            model.extend(stored.iter().copied());
+
+            for key in removed.iter().chain(model.keys()) {
+                prop_assert_eq!(map.get(key).map(|entry| *entry.value()), model.get(key).copied());
+                prop_assert_eq!(map.snapshot().get(key).copied(), model.get(key).copied());
+            }
+            prop_assert_eq!(map.len(), model.len());
+            history.push((map.snapshot(), model.clone()));
+        }
+        for (snapshot, model) in &history {
+            assert_same(snapshot, model);
+        }
+    }
+}
+
+#[test]
+fn a_replaced_value_is_dropped_at_once_although_a_thread_is_pinned() {
+    let (map, value) = (Map::new(Trie::new(), ()), Arc::new(()));
+    map.update(|trie, ()| trie.insert(1_u64, value.clone()));
+    map.update(|trie, ()| trie.insert(2_u64, Arc::new(())));
+
+    let _parked_reader = crate::sync::pin();
+    let held = map.get(&1);
+    map.update(|trie, ()| trie.insert(1, Arc::new(())));
+    assert_eq!(Arc::strong_count(&value), 2);
+    drop(held);
+    assert_eq!(Arc::strong_count(&value), 1);
+}
+
+#[test]
+fn an_update_that_loses_the_race_runs_again_on_the_winners_state() {
+    let map = Map::new(Trie::new(), 0);
+    let mut seen = Vec::new();
+    map.update(|trie, total| {
+        if seen.is_empty() {
+            map.update(|trie, total| (trie.insert(1_u64, ()), *total += 10));
+        }
+        seen.push((trie.len(), *total));
+        trie.insert(2, ());
+    });
+    assert_eq!((seen, map.len()), (vec![(0, 0), (1, 10)], 2));
+}
+
+#[test]
+fn an_update_that_changes_nothing_installs_nothing() {
+    let map = Map::<u64, (), u8>::new(Trie::new(), 0);
+    let version = map.version();
+    map.update(|trie, _| trie.remove(&1));
+    let refused = map.try_update(|trie, _| {
+        trie.insert(1, ());
+        Err::<(), _>("refused")
+    });
+    assert_eq!(refused, Err("refused"));
+    assert!(map.is_current(&version));
+    map.update(|_, total| *total += 1);
+    assert!(!map.is_current(&version));
+}
+
+#[test]
+fn a_writer_that_meets_a_stalled_batch_completes_it_first_and_readers_ignore_it() {
+    let map = Arc::new(Map::new(Trie::new(), ()));
+    let (rival, runs) = (Arc::downgrade(&map), Arc::new(AtomicUsize::new(0)));
+    let counted_runs = runs.clone();
+    let met = map.batch(move |trie| {
+        if counted_runs.fetch_add(1, Relaxed) == 0 {
+            // The owner stalls here, having announced the batch.
+            let rival = Weak::upgrade(&rival).unwrap();
+            assert_eq!(rival.len(), 0);
+            rival.update(|trie, ()| {
+                assert_eq!(trie.len(), 2);
+                trie.insert(1_u64, "rival");
+            });
+        }
+        trie.insert(1, "batch");
+        trie.insert(2, "batch");
+    });
+    assert_eq!((met.len(), runs.load(Relaxed)), (0, 2));
+    assert_eq!(
+        [1, 2].map(|key| *map.get(&key).unwrap().value()),
+        ["rival", "batch"]
+    );
+}
+
+#[test]
+fn a_drop_that_panics_takes_no_other_value_with_it() {
+    struct Value(bool, #[expect(dead_code)] Arc<()>);
+
+    impl Drop for Value {
+        fn drop(&mut self) {
+            assert!(!self.0, "this drop panics");
+        }
+    }
+
+    let alive = Arc::new(());
+    let entries = (0..100_u64).map(|key| Entry::new(key, Value(key == 20, alive.clone())));
+    let map = Map::new(entries.collect(), ());
+    let clear = AssertUnwindSafe(|| map.update(|trie, ()| *trie = Trie::new()));
+    assert!(catch_unwind(clear).is_err());
+    assert_eq!((map.len(), Arc::strong_count(&alive)), (0, 1));
+}
