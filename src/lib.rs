@@ -64,6 +64,9 @@ pub use averaging::{
 pub use device::{Device, DeviceLocal, Host, Replication};
 pub use error::{Error, Result};
 pub use holder::{ConcurrentHolder, Holder, Reader, Snapshot, SupplierHolder};
+#[cfg(loom)]
+#[doc(hidden)]
+pub use sync::model;
 pub use tensor::{DType, Element, Tensor, TensorId};
 pub use {half, ndarray};
 

@@ -1,1 +1,0 @@
-//! The primitives of a loom build.

@@ -1,0 +1,135 @@
+//! Loom's atomics, with two ways to load and a check that their memory has not been freed.
+
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering;
+
+use super::execution::{Loads, current, step, unwinding};
+use super::heap::assert_not_freed;
+
+/// No count and no pointer has this value.
+const NEVER: usize = usize::MAX;
+
+pub(crate) struct AtomicUsize {
+    modelled: loom::sync::atomic::AtomicUsize,
+    /// The last value written, for destructors that run while a failed model unwinds.
+    newest: Mutex<usize>,
+}
+
+impl AtomicUsize {
+    #[track_caller]
+    pub(crate) fn new(value: usize) -> Self {
+        Self {
+            modelled: loom::sync::atomic::AtomicUsize::new(value),
+            newest: Mutex::new(value),
+        }
+    }
+
+    /// One step, which returns the value it found. `operation` is the step as loom takes it, and
+    /// `written` says what it leaves in place of a given value.
+    fn access(
+        &self,
+        operation: impl FnOnce(&loom::sync::atomic::AtomicUsize) -> usize,
+        written: impl FnOnce(usize) -> Option<usize>,
+    ) -> usize {
+        step();
+        let modelled = (!unwinding()).then(|| operation(&self.modelled));
+        // Afterwards, because other threads run at the start of loom's operation.
+        assert_not_freed(self);
+        let mut newest = self.newest.lock().expect("nothing panics under the lock");
+        let found = modelled.unwrap_or(*newest);
+        *newest = written(found).unwrap_or(*newest);
+        found
+    }
+
+    pub(crate) fn load(&self, order: Ordering) -> usize {
+        match current().loads {
+            Loads::Plain => self.access(|atomic| atomic.load(order), |_| None),
+            Loads::Exchange => (self.compare_exchange(NEVER, NEVER, order, order))
+                .expect_err("no atomic holds `NEVER`"),
+        }
+    }
+
+    pub(crate) fn swap(&self, new: usize, order: Ordering) -> usize {
+        self.access(|atomic| atomic.swap(new, order), |_| Some(new))
+    }
+
+    pub(crate) fn fetch_add(&self, amount: usize, order: Ordering) -> usize {
+        let sum = |found: usize| Some(found.wrapping_add(amount));
+        self.access(|atomic| atomic.fetch_add(amount, order), sum)
+    }
+
+    pub(crate) fn fetch_sub(&self, amount: usize, order: Ordering) -> usize {
+        self.fetch_add(amount.wrapping_neg(), order)
+    }
+
+    pub(crate) fn compare_exchange(
+        &self,
+        old: usize,
+        new: usize,
+        success: Ordering,
+        failure: Ordering,
+    ) -> Result<usize, usize> {
+        let found = self.access(
+            |atomic| match atomic.compare_exchange(old, new, success, failure) {
+                Ok(found) | Err(found) => found,
+            },
+            |found| (found == old).then_some(new),
+        );
+        if found == old { Ok(found) } else { Err(found) }
+    }
+
+    /// A load and then exchanges, each a step of its own, as on real hardware.
+    pub(crate) fn fetch_update(
+        &self,
+        success: Ordering,
+        failure: Ordering,
+        mut next: impl FnMut(usize) -> Option<usize>,
+    ) -> Result<usize, usize> {
+        let mut seen = self.load(failure);
+        loop {
+            match self.compare_exchange(seen, next(seen).ok_or(seen)?, success, failure) {
+                Ok(old) => return Ok(old),
+                Err(found) => seen = found,
+            }
+        }
+    }
+}
+
+pub(crate) struct AtomicPtr<T> {
+    address: AtomicUsize,
+    /// Gives this the variance and auto traits of the real one.
+    like: PhantomData<std::sync::atomic::AtomicPtr<T>>,
+}
+
+impl<T> AtomicPtr<T> {
+    #[track_caller]
+    pub(crate) fn new(pointer: *mut T) -> Self {
+        Self {
+            address: AtomicUsize::new(pointer.expose_provenance()),
+            like: PhantomData,
+        }
+    }
+
+    pub(crate) fn load(&self, order: Ordering) -> *mut T {
+        ptr::with_exposed_provenance_mut(self.address.load(order))
+    }
+
+    pub(crate) fn swap(&self, new: *mut T, order: Ordering) -> *mut T {
+        ptr::with_exposed_provenance_mut(self.address.swap(new.expose_provenance(), order))
+    }
+
+    pub(crate) fn compare_exchange(
+        &self,
+        old: *mut T,
+        new: *mut T,
+        success: Ordering,
+        failure: Ordering,
+    ) -> Result<*mut T, *mut T> {
+        (self.address)
+            .compare_exchange(old.addr(), new.expose_provenance(), success, failure)
+            .map(ptr::with_exposed_provenance_mut)
+            .map_err(ptr::with_exposed_provenance_mut)
+    }
+}

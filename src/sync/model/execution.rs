@@ -1,0 +1,141 @@
+//! The state of one execution.
+//!
+//! Loom runs all of a model's threads on one real thread, and switches between them only inside
+//! its own operations. This state is therefore plain cells in a real thread-local: loom does not
+//! see it, so it adds neither ordering nor interleavings. No cell stays borrowed across a step.
+
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
+
+use super::heap::Heap;
+use super::reclaim::Reclamation;
+
+/// How atomic loads are modelled. Each way finds faults that the other misses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loads {
+    /// As they are, so that they may be stale. Loom remembers only the last access to an atomic,
+    /// so a thread's own load can hide a rival's, and interleavings are skipped.
+    Plain,
+    /// As a compare-exchange that fails, which conflicts with every access but is never stale.
+    Exchange,
+}
+
+/// What decides when retired memory is freed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reclaimer {
+    /// The real crossbeam-epoch. A model is too short to fill its bags, so it frees at the end.
+    Epoch,
+    /// Frees a block as soon as no earlier pin is left: the worst that an epoch may do.
+    Prompt,
+}
+
+/// One way to run a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mode {
+    /// What frees memory.
+    pub reclaimer: Reclaimer,
+    /// How loads are modelled.
+    pub loads: Loads,
+}
+
+type StepHook = Rc<dyn Fn(usize)>;
+
+pub(super) struct Execution {
+    pub(super) loads: Loads,
+    pub(super) heap: Rc<Heap>,
+    pub(super) reclamation: Reclamation,
+    threads: usize,
+    last_id: Cell<u64>,
+    hook: RefCell<Option<StepHook>>,
+    unwound: Cell<bool>,
+}
+
+std::thread_local! {
+    /// A failed execution is leaked, since its loom objects cannot be dropped outside loom.
+    static CURRENT: RefCell<Option<ManuallyDrop<Rc<Execution>>>> = const { RefCell::new(None) };
+}
+
+loom::thread_local! {
+    static THREAD: Cell<Option<usize>> = Cell::new(None);
+}
+
+/// Runs `body` as thread 0 of one execution of a loom model with `threads` threads in all.
+///
+/// # Panics
+///
+/// If `body` leaks a block. It must join its threads and drop every value of this crate.
+pub fn execute<R>(mode: Mode, threads: usize, body: impl FnOnce() -> R) -> R {
+    let heap = Rc::new(Heap::default());
+    let execution = Rc::new(Execution {
+        loads: mode.loads,
+        heap: heap.clone(),
+        reclamation: Reclamation::new(mode.reclaimer, threads),
+        threads,
+        last_id: Cell::new(0),
+        hook: RefCell::new(None),
+        unwound: Cell::new(false),
+    });
+    CURRENT.set(Some(ManuallyDrop::new(execution)));
+    enter_thread(0);
+
+    let outcome = body();
+
+    assert!(!current().unwound.get(), "a model must not catch a panic");
+    // The epoch's collector goes with the execution, and frees what it still holds.
+    drop(CURRENT.take().map(ManuallyDrop::into_inner));
+    heap.assert_no_leak();
+    outcome
+}
+
+/// Gives a newly spawned thread its number, which no other thread of the execution has.
+///
+/// # Panics
+///
+/// If the execution was started with too few threads.
+pub fn enter_thread(number: usize) {
+    let threads = current().threads;
+    assert!(number < threads, "the model declares {threads} threads");
+    THREAD.with(|thread| thread.set(Some(number)));
+}
+
+/// For the rest of this execution, calls `hook` with a thread's number before each of its
+/// synchronisation steps. The hook may block on loom's primitives, which freezes the thread there.
+pub fn set_step_hook(hook: impl Fn(usize) + 'static) {
+    current().hook.replace(Some(Rc::new(hook)));
+}
+
+pub(super) fn current() -> Rc<Execution> {
+    let execution = CURRENT.with_borrow(|current| current.as_deref().cloned());
+    execution.expect("a loom build runs only inside `model::execute`")
+}
+
+pub(super) fn thread() -> usize {
+    let number = THREAD.with(Cell::get);
+    number.expect("a model's threads call `model::enter_thread` first")
+}
+
+/// Whether the model has failed, and destructors are running.
+pub(super) fn unwinding() -> bool {
+    let unwinding = std::thread::panicking();
+    if unwinding {
+        current().unwound.set(true);
+    }
+    unwinding
+}
+
+/// Comes before every operation on an atomic, an `Arc` or an `ArcCell`, and before every pin,
+/// unpin and retirement.
+pub(super) fn step() {
+    let hook = current().hook.borrow().clone();
+    if let Some(hook) = hook.filter(|_| !unwinding()) {
+        hook(thread());
+    }
+}
+
+/// Counts from 1 in each execution, so that an execution can be replayed.
+pub(crate) fn unique_id() -> u64 {
+    let last_id = &current().last_id;
+    last_id.update(|id| id + 1);
+    last_id.get()
+}

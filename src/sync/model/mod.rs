@@ -1,0 +1,38 @@
+//! The primitives of a loom build, and the controls that `loom_tests` drives them with.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `execution` | the state of one execution, its [`Mode`], and the hook before every step |
+//! | `atomic` | atomics, with two ways to load |
+//! | `arc` | `Arc`, and the stand-in for arc-swap |
+//! | `heap` | leaks, double frees, accesses after free, and races on plain memory |
+//! | `reclaim` | pins and retirement, by two reclaimers |
+//!
+//! # Failing cleanly
+//!
+//! A panic fails the model, and a second one in a destructor would abort the process. So while a
+//! thread unwinds nothing is checked, nothing is freed, and atomics bypass loom.
+
+mod arc;
+mod atomic;
+mod execution;
+mod heap;
+mod reclaim;
+
+pub(crate) use arc::{Arc, ArcCell};
+pub(crate) use atomic::{AtomicPtr, AtomicUsize};
+pub(crate) use execution::unique_id;
+pub use execution::{Loads, Mode, Reclaimer, enter_thread, execute, set_step_hook};
+pub(crate) use heap::{Witness, allocate};
+pub(crate) use reclaim::{Pin, pin, retire};
+
+/// Does nothing: [`execute`] sets up a collector for each execution.
+pub(crate) fn initialize() {}
+
+/// Loom's `thread_local!`, which does not itself take the `const` form.
+macro_rules! model_thread_local {
+    ($(#[$attribute:meta])* static $name:ident: $type:ty = const { $value:expr };) => {
+        loom::thread_local!($(#[$attribute])* static $name: $type = $value);
+    };
+}
+pub(crate) use model_thread_local as thread_local;
