@@ -1,6 +1,7 @@
 //! The harness fails what it should.
 
-use tensorhold::{ConcurrentHolder, Holder};
+use tensorhold::ndarray::Array2;
+use tensorhold::{AveragingProxy, ConcurrentHolder, Holder};
 use tensorhold_loom_tests::{Model, Threads};
 
 use crate::{holder_with, set_w, value};
@@ -36,5 +37,17 @@ fn a_panic_unwinds_through_the_holder_without_an_abort() {
         let holder = holder_with(&[]);
         holder.get_on(0, "w").unwrap();
         drop(holder.update("w", |_| panic!("the closure failed")));
+    });
+}
+
+#[test]
+#[should_panic = "the rival failed"]
+fn a_panic_unwinds_the_other_thread_without_an_abort() {
+    Model::unbounded(2).check([()], |threads| {
+        let table = AveragingProxy::new(Array2::<f32>::zeros((1, 1)));
+        let _open_while_the_rival_fails = table.writer(0).unwrap();
+        threads
+            .race(&holder_with(&[]), set_w, |_| panic!("the rival failed"))
+            .1
     });
 }

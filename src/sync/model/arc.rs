@@ -2,46 +2,66 @@
 
 use std::mem;
 use std::ops::Deref;
+use std::sync::Mutex;
 
-use loom::sync::{Mutex, MutexGuard};
+use super::execution::{step, unless_unwinding, unwinding};
 
-use super::execution::step;
-
+/// Loom's `Arc` decides the interleavings and the ordering. A real one, whose count changes in the
+/// same step, holds the value, and still works when the model has failed.
 pub(crate) struct Arc<T> {
-    /// First, so that the step comes before the count is released.
-    release: StepOnDrop,
-    modelled: loom::sync::Arc<T>,
+    /// First, so that the value is dropped after the step.
+    count: Count,
+    value: std::sync::Arc<T>,
 }
 
-struct StepOnDrop;
+/// Empty once it has been given up, or if it was made after the model failed.
+struct Count(Option<loom::sync::Arc<()>>);
 
-impl Drop for StepOnDrop {
+impl Drop for Count {
     fn drop(&mut self) {
+        // Wrapped first, since a thread that the hook freezes may be unwound from there.
+        let Some(count) = self.0.take().map(mem::ManuallyDrop::new) else {
+            return;
+        };
         step();
+        if !unwinding() {
+            drop(mem::ManuallyDrop::into_inner(count));
+        }
     }
 }
 
 impl<T> Arc<T> {
-    #[track_caller]
     pub(crate) fn new(value: T) -> Self {
-        Self::wrap(loom::sync::Arc::new(value))
+        let count = Count(unless_unwinding(|| loom::sync::Arc::new(())));
+        let value = std::sync::Arc::new(value);
+        Self { count, value }
     }
 
-    fn wrap(modelled: loom::sync::Arc<T>) -> Self {
-        let release = StepOnDrop;
-        Self { release, modelled }
+    pub(crate) fn try_unwrap(mut this: Self) -> Result<T, Self> {
+        step();
+        let count = unless_unwinding(|| this.count.0.take()).flatten();
+        match count.map(loom::sync::Arc::try_unwrap) {
+            Some(Ok(())) => Ok(std::sync::Arc::into_inner(this.value).expect("the counts agree")),
+            Some(Err(count)) => {
+                this.count.0 = Some(count);
+                Err(this)
+            }
+            None => Err(this),
+        }
     }
 
-    pub(crate) fn try_unwrap(this: Self) -> Result<T, Self> {
-        drop(this.release);
-        loom::sync::Arc::try_unwrap(this.modelled).map_err(Self::wrap)
+    /// A clone that is part of the caller's step.
+    fn share(&self) -> Self {
+        let count = Count(unless_unwinding(|| self.count.0.clone()).flatten());
+        let value = self.value.clone();
+        Self { count, value }
     }
 }
 
 impl<T> Clone for Arc<T> {
     fn clone(&self) -> Self {
         step();
-        Self::wrap(self.modelled.clone())
+        self.share()
     }
 }
 
@@ -49,7 +69,7 @@ impl<T> Deref for Arc<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        &self.modelled
+        &self.value
     }
 }
 
@@ -57,20 +77,27 @@ impl<T> Deref for Arc<T> {
 ///
 /// Each operation is one step. Under the lock there is no hook, no drop and no caller's code, so
 /// a frozen thread never holds it. It orders more than arc-swap does: loads also order each other.
-pub(crate) struct ArcCell<T>(Mutex<Arc<T>>);
+pub(crate) struct ArcCell<T> {
+    turn: loom::sync::Mutex<()>,
+    held: Mutex<Arc<T>>,
+}
 
 impl<T> ArcCell<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self(Mutex::new(Arc::new(value)))
+        Self {
+            turn: loom::sync::Mutex::new(()),
+            held: Mutex::new(Arc::new(value)),
+        }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Arc<T>> {
+    fn access<R>(&self, operation: impl FnOnce(&mut Arc<T>) -> R) -> R {
         step();
-        self.0.lock().expect("nothing panics under the lock")
+        let _turn = unless_unwinding(|| self.turn.lock());
+        operation(&mut self.held.lock().expect("nothing panics under the lock"))
     }
 
     pub(crate) fn load(&self) -> Arc<T> {
-        Arc::wrap(self.lock().modelled.clone())
+        self.access(|held| held.share())
     }
 
     pub(crate) fn read<R>(&self, look: impl FnOnce(&T) -> R) -> R {
@@ -78,17 +105,19 @@ impl<T> ArcCell<T> {
     }
 
     pub(crate) fn swap(&self, new: T) -> Arc<T> {
-        mem::replace(&mut self.lock(), Arc::new(new))
+        let new = Arc::new(new);
+        self.access(|held| mem::replace(held, new))
     }
 
     pub(crate) fn replace(&self, current: &Arc<T>, new: T) -> bool {
+        // The new value, or the one it displaced, is dropped outside the lock.
         let mut spare = Arc::new(new);
-        let mut held = self.lock();
-        let unchanged = loom::sync::Arc::ptr_eq(&held.modelled, &current.modelled);
-        if unchanged {
-            mem::swap(&mut *held, &mut spare);
-        }
-        drop(held); // Before `spare`, whose value may be dropped with it.
-        unchanged
+        self.access(|held| {
+            let unchanged = std::sync::Arc::ptr_eq(&held.value, &current.value);
+            if unchanged {
+                mem::swap(held, &mut spare);
+            }
+            unchanged
+        })
     }
 }

@@ -5,23 +5,22 @@ use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
-use super::execution::{Loads, current, step, unwinding};
+use super::execution::{Loads, current, step, unless_unwinding};
 use super::heap::assert_not_freed;
 
 /// No count and no pointer has this value.
 const NEVER: usize = usize::MAX;
 
 pub(crate) struct AtomicUsize {
-    modelled: loom::sync::atomic::AtomicUsize,
+    modelled: Option<loom::sync::atomic::AtomicUsize>,
     /// The last value written, for destructors that run while a failed model unwinds.
     newest: Mutex<usize>,
 }
 
 impl AtomicUsize {
-    #[track_caller]
     pub(crate) fn new(value: usize) -> Self {
         Self {
-            modelled: loom::sync::atomic::AtomicUsize::new(value),
+            modelled: unless_unwinding(|| loom::sync::atomic::AtomicUsize::new(value)),
             newest: Mutex::new(value),
         }
     }
@@ -34,7 +33,7 @@ impl AtomicUsize {
         written: impl FnOnce(usize) -> Option<usize>,
     ) -> usize {
         step();
-        let modelled = (!unwinding()).then(|| operation(&self.modelled));
+        let modelled = unless_unwinding(|| self.modelled.as_ref().map(operation)).flatten();
         // Afterwards, because other threads run at the start of loom's operation.
         assert_not_freed(self);
         let mut newest = self.newest.lock().expect("nothing panics under the lock");
@@ -104,7 +103,6 @@ pub(crate) struct AtomicPtr<T> {
 }
 
 impl<T> AtomicPtr<T> {
-    #[track_caller]
     pub(crate) fn new(pointer: *mut T) -> Self {
         Self {
             address: AtomicUsize::new(pointer.expose_provenance()),

@@ -124,6 +124,11 @@ pub(super) fn unwinding() -> bool {
     unwinding
 }
 
+/// Makes a call into loom, unless the model has failed.
+pub(super) fn unless_unwinding<R>(call: impl FnOnce() -> R) -> Option<R> {
+    (!unwinding()).then(call)
+}
+
 /// Comes before every operation on an atomic, an `Arc` or an `ArcCell`, and before every pin,
 /// unpin and retirement.
 pub(super) fn step() {

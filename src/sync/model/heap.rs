@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ptr::{self, NonNull};
 
-use super::execution::{current, unwinding};
+use super::execution::{current, unless_unwinding, unwinding};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -90,29 +90,28 @@ pub(super) fn assert_not_freed<T>(field: &T) {
 
 /// Stands for plain memory: loom fails the model if a write to it races with another access.
 /// Making one counts as a write.
-pub(crate) struct Witness(loom::cell::UnsafeCell<()>);
+pub(crate) struct Witness(Option<loom::cell::UnsafeCell<()>>);
 
 // SAFETY: the cell holds no data, and its pointer is never followed.
 unsafe impl Sync for Witness {}
 
 impl Witness {
-    #[track_caller]
     pub(crate) fn new() -> Self {
-        Self(loom::cell::UnsafeCell::new(()))
+        Self(unless_unwinding(|| loom::cell::UnsafeCell::new(())))
     }
 
     #[track_caller]
     pub(crate) fn read(&self) {
-        if !unwinding() {
-            self.0.with(|_| ());
+        if let Some(cell) = self.0.as_ref().filter(|_| !unwinding()) {
+            cell.with(|_| ());
             assert_not_freed(self);
         }
     }
 
     #[track_caller]
     pub(crate) fn write(&self) {
-        if !unwinding() {
-            self.0.with_mut(|_| ());
+        if let Some(cell) = self.0.as_ref().filter(|_| !unwinding()) {
+            cell.with_mut(|_| ());
             assert_not_freed(self);
         }
     }

@@ -10,8 +10,9 @@
 //!
 //! # Failing cleanly
 //!
-//! A panic fails the model, and a second one in a destructor would abort the process. So while a
-//! thread unwinds nothing is checked, nothing is freed, and atomics bypass loom.
+//! A panic fails the model. Loom then unwinds the other threads too, after its own state is gone,
+//! and a second panic in a destructor would abort the process. So while threads unwind nothing is
+//! checked, no block is freed, and every primitive bypasses loom.
 
 mod arc;
 mod atomic;

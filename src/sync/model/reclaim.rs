@@ -1,6 +1,7 @@
 //! Pins and retirement, by the real epoch or by a reclaimer that frees as early as one may.
 
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
@@ -86,29 +87,29 @@ impl Participant {
 
 pub(crate) struct Pin {
     /// Absent under the prompt reclaimer.
-    _guard: Option<Guard>,
+    guard: Option<ManuallyDrop<Guard>>,
 }
 
 pub(crate) fn pin() -> Pin {
     step();
-    let _guard = match &current().reclamation {
+    let guard = match &current().reclamation {
         _ if unwinding() => None,
-        Reclamation::Epoch(handles) => Some(handles[thread()].pin()),
+        Reclamation::Epoch(handles) => Some(ManuallyDrop::new(handles[thread()].pin())),
         Reclamation::Prompt(participants) => {
             participants[thread()].pin();
             None
         }
     };
-    Pin { _guard }
+    Pin { guard }
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
         step();
-        if let Reclamation::Prompt(participants) = &current().reclamation
-            && !unwinding()
-        {
-            participants[thread()].unpin();
+        match &current().reclamation {
+            _ if unwinding() => {}
+            Reclamation::Epoch(_) => drop(self.guard.take().map(ManuallyDrop::into_inner)),
+            Reclamation::Prompt(participants) => participants[thread()].unpin(),
         }
     }
 }
