@@ -1,0 +1,175 @@
+//! The whole program, from a command line to its report and output file.
+
+use std::fs;
+use std::path::PathBuf;
+
+use clap::Parser;
+use indicatif::ProgressBar;
+use tempfile::TempDir;
+
+use crate::corpus::BUILT_IN;
+use crate::random::Random;
+use crate::settings::Settings;
+
+fn parse(flags: &str) -> Result<Settings, clap::Error> {
+    Settings::try_parse_from(["word2vec"].into_iter().chain(flags.split_whitespace()))
+}
+
+pub fn settings(flags: &str) -> Settings {
+    parse(flags).unwrap()
+}
+
+/// A folder holding a corpus, and the place for the output.
+struct Job {
+    folder: TempDir,
+    output: PathBuf,
+}
+
+impl Job {
+    fn new(text: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("corpus.txt"), text).unwrap();
+        let output = folder.path().join("vectors.txt");
+        Self { folder, output }
+    }
+
+    fn small() -> Self {
+        Self::new(&BUILT_IN[..12_000])
+    }
+
+    /// The report, or the error as the user would see it.
+    fn run(&self, flags: &str) -> Result<String, String> {
+        let mut settings = settings(flags);
+        settings.corpus = Some(self.folder.path().join("corpus.txt"));
+        settings.output = Some(self.output.clone());
+        let mut report = Vec::new();
+        crate::run(&settings, &ProgressBar::hidden(), &mut report)
+            .map_err(|error| format!("{error:#}"))?;
+        Ok(String::from_utf8(report).unwrap())
+    }
+}
+
+fn field<'a>(report: &'a str, name: &str) -> &'a str {
+    let mut fields = report
+        .lines()
+        .filter_map(|line| line.trim().split_once(": "));
+    fields.find(|&(found, _)| found == name).unwrap().1
+}
+
+#[test]
+fn the_digest_follows_the_settings_and_never_the_threads() {
+    let job = Job::small();
+    let digest = |flags: &str| {
+        let report = job
+            .run(&format!("--dim 12 --epochs 1 --round-words 100 {flags}"))
+            .unwrap();
+        field(&report, "digest").to_owned()
+    };
+    let shared = digest("--threads 1");
+    for threads in [1, 2, 2, 7] {
+        assert_eq!(digest(&format!("--threads {threads}")), shared);
+    }
+    let per_pair = digest("--sampling per-pair --threads 1");
+    assert_eq!(digest("--sampling per-pair --threads 7"), per_pair);
+    assert_ne!(per_pair, shared);
+    for change in ["--seed 2", "--workers 3", "--rule mean"] {
+        assert_ne!(digest(change), shared, "{change}");
+    }
+}
+
+#[test]
+fn words_of_one_topic_become_neighbours_even_on_one_huge_line() {
+    let mut random = Random::for_initial_vectors(1);
+    let word =
+        |position: usize| format!("{}{} ", ["sea", "farm"][position / 50 % 2], random.below(7));
+    let job = Job::new(&(0..3000).map(word).collect::<String>());
+    for sampling in ["shared", "per-pair"] {
+        let flags = "--dim 16 --epochs 1 --workers 2 --window 3 --sample 0 --query SEA0,farm0";
+        let report = job.run(&format!("{flags} --sampling {sampling}")).unwrap();
+        assert_eq!(field(&report, "sea0").matches("sea").count(), 6, "{report}");
+        assert_eq!(
+            field(&report, "farm0").matches("farm").count(),
+            6,
+            "{report}"
+        );
+        assert_ne!(field(&report, "queries answered while training"), "0");
+    }
+}
+
+#[test]
+fn the_output_is_in_word2vec_text_format() {
+    let job = Job::new("Sea, sea, SEA! Café café ship");
+    fs::write(&job.output, "an older and longer file\n".repeat(100)).unwrap();
+    job.run("--dim 3 --min-count 1").unwrap();
+    let text = fs::read_to_string(&job.output).unwrap();
+    let lines: Vec<Vec<&str>> = text.lines().map(|line| line.split(' ').collect()).collect();
+    assert_eq!(lines.len(), 4);
+    assert_eq!(lines[0], ["3", "3"]);
+    for (line, word) in lines[1..].iter().zip(["sea", "café", "ship"]) {
+        assert_eq!((line[0], line.len()), (word, 4));
+        assert!(
+            line[1..]
+                .iter()
+                .all(|number| number.parse::<f32>().unwrap().is_normal())
+        );
+    }
+}
+
+#[test]
+fn a_bad_output_path_is_refused_before_the_corpus_is_read() {
+    let mut job = Job::new("");
+    for (path, reason) in [
+        ("missing/vectors.txt", "cannot write the vectors"),
+        (".", "cannot write the vectors"),
+        ("./corpus.txt", "would overwrite the corpus"),
+    ] {
+        job.output = job.folder.path().join(path);
+        let error = job.run("").unwrap_err();
+        assert!(error.contains(reason), "{error}");
+    }
+}
+
+#[test]
+fn a_failed_run_gives_advice_and_leaves_the_output_alone() {
+    let job = Job::small();
+    for (flags, advice) in [
+        ("--dim 16 --lr 10 --rule sum --sample 0", "lower --lr"),
+        ("--dim 4096 --max-memory 0.001", "--max-memory"),
+        ("--query zeppelin", "`zeppelin` is not in the corpus"),
+    ] {
+        let error = job.run(flags).unwrap_err();
+        assert!(error.contains(advice), "{error}");
+        assert!(!job.output.exists());
+    }
+    fs::write(&job.output, "earlier vectors").unwrap();
+    assert!(
+        job.run("--min-count 100000")
+            .unwrap_err()
+            .contains("corpus.txt")
+    );
+    assert_eq!(fs::read_to_string(&job.output).unwrap(), "earlier vectors");
+}
+
+#[test]
+fn senseless_settings_are_refused_with_their_range() {
+    for flags in [
+        "--workers 0",
+        "--workers 1000000",
+        "--threads 0",
+        "--epochs 0",
+        "--dim 0",
+        "--dim 99999999999999999999",
+        "--lr 0",
+        "--lr -0.1",
+        "--lr nan",
+        "--lr inf",
+        "--window 0",
+        "--negative 0",
+        "--sample 2",
+        "--min-count 0",
+        "--round-words 1",
+    ] {
+        let error = parse(flags).unwrap_err().to_string();
+        assert!(error.contains("expected a number from"), "{flags}: {error}");
+    }
+}
