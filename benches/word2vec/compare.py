@@ -77,7 +77,9 @@ def evaluate(job: Job, seconds: float, vectors: Any) -> Result:
     )
 
 
-def run_tensorhold(job: Job, workers: int, sampling: str, seed: int) -> Result:
+def run_tensorhold(
+    job: Job, workers: int, sampling: str, strata: int, seed: int
+) -> Result:
     """Run the example at its default learning rate, and load its output with gensim."""
     output = SCRATCH / "vectors.txt"
     flags = {
@@ -87,6 +89,7 @@ def run_tensorhold(job: Job, workers: int, sampling: str, seed: int) -> Result:
         "threads": job.threads,
         "workers": workers,
         "sampling": sampling,
+        "strata": strata,
         "seed": seed,
         "dim": DIM,
         "window": WINDOW,
@@ -184,8 +187,9 @@ def main() -> None:
 
     ours = partial(run_tensorhold, job, arguments.workers)
     trainers: dict[str, Callable[[int], Result]] = {
-        "tensorhold, shared negatives": partial(ours, "shared"),
-        "tensorhold, negatives per pair": partial(ours, "per-pair"),
+        "tensorhold, shared negatives": partial(ours, "shared", 8),
+        "tensorhold, shared negatives, one stratum": partial(ours, "shared", 1),
+        "tensorhold, negatives per pair": partial(ours, "per-pair", 8),
         "gensim": partial(run_gensim, job, arguments.gensim_lr),
     }
     results: dict[str, list[Result]] = {name: [] for name in trainers}

@@ -64,6 +64,11 @@ pub struct Settings {
     #[arg(long, value_enum, default_value_t = Sampling::Shared)]
     pub sampling: Sampling,
 
+    /// Groups of rare words, at most one per worker; a worker draws negatives from one in a round.
+    /// 1 is slower, and gives somewhat better vectors
+    #[arg(long, default_value_t = 8, value_parser = within(1..=64_usize))]
+    pub strata: usize,
+
     /// Thin out words that make up more than about this share of the text; 0 keeps all
     #[arg(long, default_value_t = 1e-3, value_parser = within(0.0..=1.0_f64))]
     pub sample: f64,

@@ -64,7 +64,7 @@ impl<'a> Trainer<'a> {
             settings,
             corpus,
             schedule,
-            negatives: NegativeSampler::new(counts),
+            negatives: NegativeSampler::new(counts, settings.strata.min(settings.workers)),
             subsampler: Subsampler::new(counts, settings.sample),
             round: Round::new(settings.workers)?.with_threads(threads)?,
             input: table(vectors)?,
@@ -92,7 +92,7 @@ impl<'a> Trainer<'a> {
             .run([&self.input, &self.output], |index, writers| {
                 let worker = Worker {
                     settings: self.settings,
-                    negatives: &self.negatives,
+                    negatives: self.negatives.stratum(number, index),
                     subsampler: &self.subsampler,
                     random: Random::for_worker(self.settings.seed, number, index),
                     rate: self.schedule.rate(number),

@@ -5,7 +5,7 @@ use tensorhold::Writer;
 
 use crate::kernel::{Kernel, Step, padded_width};
 use crate::random::Random;
-use crate::sampler::{NegativeSampler, Subsampler};
+use crate::sampler::{Stratum, Subsampler};
 use crate::settings::{Sampling, Settings};
 
 /// Centre words planned at once. Bounds the plan's memory however long a line is.
@@ -15,7 +15,7 @@ const LOOKAHEAD: usize = 2;
 
 pub struct Worker<'a> {
     pub settings: &'a Settings,
-    pub negatives: &'a NegativeSampler,
+    pub negatives: &'a Stratum,
     pub subsampler: &'a Subsampler,
     pub random: Random,
     pub rate: f32,
