@@ -134,6 +134,30 @@ pub enum Error {
         limit: usize,
     },
 
+    /// No variable has a key.
+    #[error("there is no variable {key}")]
+    #[non_exhaustive]
+    NoSuchVariable {
+        /// The address or name that was asked for.
+        key: String,
+    },
+
+    /// A proxy was asked to remove a variable that only its backing has.
+    #[error("cannot remove variable {key}: it belongs to the proxy's backing")]
+    #[non_exhaustive]
+    NotLocal {
+        /// The address or name that was given.
+        key: String,
+    },
+
+    /// A position in a list holds nothing.
+    #[error("position {position} of the list is unwritten")]
+    #[non_exhaustive]
+    Unwritten {
+        /// The position that was needed.
+        position: usize,
+    },
+
     /// An argument makes no sense, or is past a stated limit.
     #[error("invalid {what}: {reason}")]
     #[non_exhaustive]

@@ -1,7 +1,8 @@
 //! A lock-free parameter store for high-contention trainers.
 //!
-//! Many threads read and publish named tensors, and train rows of one shared table. No reader ever
-//! blocks or sees half an update, and the same seed gives the same bits on any number of threads.
+//! Many threads read and publish named tensors, train rows of one shared table, and track when
+//! arrays can be freed. No reader ever blocks or sees half an update, and the same seed gives the
+//! same bits on any number of threads.
 //!
 //! One idea runs through the crate: **a published value never changes.** A writer builds the next
 //! version aside and installs it with one compare-and-swap. A reader keeps the version it took.
@@ -12,6 +13,9 @@
 //! | compute a tensor when it is read | [`SupplierHolder`] |
 //! | keep a copy on each device | [`Device`], with a holder or a [`DeviceLocal`] |
 //! | train rows of a table | [`AveragingProxy`], with a [`Round`] or free-running [`Writer`]s |
+//! | give each request its own layer over shared weights | [`VariableProxy`] over a [`VariableSpace`] |
+//! | learn when a tensor's last consumer is done | [`DependencyMap`] |
+//! | reuse the memory of freed tensors | [`BufferPool`] |
 //!
 //! # Train while serving
 //!
@@ -58,16 +62,25 @@ mod holder;
 
 mod averaging;
 
+mod dependency;
+
+mod variable;
+
 pub use averaging::{
     AveragingProxy, Combine, Float, Round, RoundOutcome, RoundStats, Rows, TableSnapshot, Writer,
 };
+pub use dependency::{DependencyMap, Group, Removed};
 pub use device::{Device, DeviceLocal, Host, Replication};
 pub use error::{Error, Result};
 pub use holder::{ConcurrentHolder, Holder, Reader, Snapshot, SupplierHolder};
 #[cfg(loom)]
 #[doc(hidden)]
 pub use sync::model;
-pub use tensor::{DType, Element, Tensor, TensorId};
+pub use tensor::{BufferPool, DType, Element, PoolStats, Tensor, TensorId};
+pub use variable::{
+    FlowPath, FrameState, NodeState, Stash, TensorList, Usage, Variable, VariableKey,
+    VariableProxy, VariableSpace, Variables,
+};
 pub use {half, ndarray};
 
 /// Runs the code in the README as a test.

@@ -7,7 +7,7 @@ use foldhash::fast::FoldHasher;
 
 /// Whether this build trades speed for reach: replayable hashes that often collide, and narrow
 /// nodes that soon split.
-pub(super) const EXPLORING: bool = cfg!(any(loom, fuzzing));
+pub(crate) const EXPLORING: bool = cfg!(any(loom, fuzzing));
 
 /// Something that finds a key of type `K`.
 pub(crate) trait Query<K> {

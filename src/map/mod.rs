@@ -21,7 +21,7 @@ mod root;
 mod tests;
 mod trie;
 
-pub(crate) use key::Name;
+pub(crate) use key::{EXPLORING, Name, Query, hash_of};
 pub(crate) use merge::Edits;
 pub(crate) use node::Entry;
 pub(crate) use root::{Map, Version};

@@ -51,6 +51,16 @@ impl<K, V, T> Version<K, V, T> {
     pub(crate) fn trie(&self) -> &Trie<K, V> {
         &self.0.trie
     }
+
+    pub(crate) fn totals(&self) -> &T {
+        &self.0.totals
+    }
+}
+
+impl<K, V, T> Clone for Version<K, V, T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
 }
 
 /// A lock-free map, with `totals` that change at the same instant as its entries.
@@ -60,7 +70,7 @@ pub(crate) struct Map<K, V, T = ()> {
     owns: PhantomData<Counted<Contents<K, V, T>>>,
 }
 
-impl<K, V, T: Copy + PartialEq> Map<K, V, T> {
+impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
     pub(crate) fn new(trie: Trie<K, V>, totals: T) -> Self {
         let version = Counted::new(Contents {
             trie,
@@ -149,9 +159,9 @@ impl<K, V, T: Copy + PartialEq> Map<K, V, T> {
     ) -> Result<R, E> {
         loop {
             let base = self.writable_version();
-            let (mut trie, mut totals) = (base.0.trie.clone(), base.0.totals);
+            let (mut trie, mut totals) = (base.trie().clone(), base.totals().clone());
             let outcome = change(&mut trie, &mut totals)?;
-            let unchanged = trie.is(base.trie()) && totals == base.0.totals;
+            let unchanged = trie.is(base.trie()) && totals == *base.totals();
             if unchanged || self.install(&base, trie, totals, None).is_some() {
                 return Ok(outcome);
             }
@@ -175,7 +185,9 @@ impl<K, V, T: Copy + PartialEq> Map<K, V, T> {
         loop {
             let base = self.writable_version();
             let (trie, batch) = (base.trie().clone(), Box::new(change.clone()));
-            if let Some(announcement) = self.install(&base, trie, base.0.totals, Some(batch)) {
+            if let Some(announcement) =
+                self.install(&base, trie, base.totals().clone(), Some(batch))
+            {
                 self.complete(&announcement);
                 return base.trie().clone();
             }
@@ -200,7 +212,7 @@ impl<K, V, T: Copy + PartialEq> Map<K, V, T> {
         let mut trie = version.trie().clone();
         batch(&mut trie);
         // Failure means that another thread has installed the same result.
-        self.install(version, trie, version.0.totals, None);
+        self.install(version, trie, version.totals().clone(), None);
         true
     }
 
@@ -228,6 +240,20 @@ impl<K, V, T: Copy + PartialEq> Map<K, V, T> {
         // we still have the count that was meant for the pointer.
         drop(unsafe { Counted::<Contents<K, V, T>>::from_raw(spare_count) });
         swap.is_ok().then_some(Version(next))
+    }
+}
+
+/// An independent map with the current state, in O(1).
+impl<K, V, T: Clone + PartialEq> Clone for Map<K, V, T> {
+    fn clone(&self) -> Self {
+        let version = self.version();
+        Self::new(version.trie().clone(), version.totals().clone())
+    }
+}
+
+impl<K, V, T: Clone + PartialEq + Default> Default for Map<K, V, T> {
+    fn default() -> Self {
+        Self::new(Trie::new(), T::default())
     }
 }
 

@@ -46,6 +46,17 @@ impl<K, V> Trie<K, V> {
         }
     }
 
+    /// The entry with the lowest route.
+    pub(crate) fn first(&self) -> Option<&Entry<K, V>> {
+        let mut node = self.root.as_ref()?;
+        loop {
+            match node.view() {
+                View::Branch(branch) => node = branch.children.iter().flatten().next()?,
+                View::Entries(entries) => return entries.first(),
+            }
+        }
+    }
+
     /// Whether both are handles on one version.
     pub(super) fn is(&self, other: &Self) -> bool {
         match (&self.root, &other.root) {
@@ -79,6 +90,21 @@ impl<K: Key, V> Trie<K, V> {
         let mut len = self.len;
         let root = merge(self.root.as_ref(), edits, &mut len);
         *self = Self { root, len };
+    }
+}
+
+impl<K: Key, K2, V> Trie<K, Trie<K2, V>> {
+    /// Edits the inner trie at `key`, which exists exactly while it has entries.
+    pub(crate) fn edit<R>(&mut self, key: K, change: impl FnOnce(&mut Trie<K2, V>) -> R) -> R {
+        let old = self.get(&key);
+        let mut inner = old.cloned().unwrap_or_else(Trie::new);
+        let outcome = change(&mut inner);
+        if inner.is_empty() {
+            self.remove(&key);
+        } else if !old.is_some_and(|old| old.is(&inner)) {
+            self.insert(key, inner);
+        }
+        outcome
     }
 }
 

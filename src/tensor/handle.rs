@@ -86,7 +86,16 @@ impl Tensor {
 
     /// The array, if it holds `T`s and this is the only handle on it.
     pub(crate) fn into_unique<T: Element>(self) -> Option<ArrayD<T>> {
-        T::unwrap(Arc::try_unwrap(self.0).ok()?.storage)
+        T::unwrap(self.into_storage()?)
+    }
+
+    pub(super) fn storage(&self) -> &Storage {
+        &self.0.storage
+    }
+
+    /// The storage, if this is the only handle on it.
+    pub(super) fn into_storage(self) -> Option<Storage> {
+        Some(Arc::try_unwrap(self.0).ok()?.storage)
     }
 }
 

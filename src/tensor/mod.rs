@@ -1,7 +1,10 @@
-//! Immutable, shared arrays.
+//! Immutable, shared arrays, and the pool that recycles their memory.
 
 mod element;
 mod handle;
+mod pool;
+mod stacking;
 
 pub use element::{DType, Element};
 pub use handle::{Tensor, TensorId};
+pub use pool::{BufferPool, PoolStats};

@@ -1,0 +1,7 @@
+//! Which consumers still need which tensors.
+
+mod group;
+mod triples;
+
+pub use group::Group;
+pub use triples::{DependencyMap, Removed};

@@ -1,0 +1,283 @@
+//! The set of (tensor, group, element) triples.
+//!
+//! # Protocol
+//!
+//! The triples are three nested tries: by tensor, then by group, then by element. An inner trie
+//! exists exactly while it has entries. The outermost is split over several [`Map`]s by tensor id,
+//! so that writers to different tensors seldom meet.
+//!
+//! All that is known about one tensor thus hangs from one root, and each step of an operation is
+//! one load or one swap of that root. The swap that takes away a tensor's last triple also takes
+//! away its entry, and only one swap can do that: its caller is the one who sees the tensor freed.
+
+use std::fmt;
+use std::hash::Hash;
+
+use foldhash::{HashMap, HashSet};
+
+use super::Group;
+use crate::map::{EXPLORING, Edits, Entry, Map, Query, Trie, hash_of};
+use crate::sync;
+use crate::tensor::TensorId;
+
+struct Element<E>(E);
+
+impl<E: Eq + Hash> Query<Element<E>> for Element<E> {
+    fn route(&self) -> u64 {
+        hash_of(&self.0)
+    }
+
+    fn matches(&self, key: &Element<E>) -> bool {
+        self.0 == key.0
+    }
+}
+
+/// An element and the serial number of the call that added it, shared by all that call's triples.
+type Added<E> = Entry<Element<E>, u64>;
+type ByElement<E> = Trie<Element<E>, u64>;
+type ByGroup<E> = Trie<u64, ByElement<E>>;
+
+/// A root on cache lines of its own.
+#[repr(align(128))]
+struct Shard<E>(Map<u64, ByGroup<E>>);
+
+const SHARDS: u64 = if EXPLORING { 2 } else { 64 };
+
+/// Tracks which consumers still need which tensors, and tells one caller when a tensor is free.
+///
+/// It is a set of triples (tensor, [`Group`], element), where an element is any value that names a
+/// consumer. Methods come in two families. Those named `…_group` match a group's own triples, and
+/// their cost does not depend on other groups. Those named `…_members` match every triple on the
+/// group's tensors, whichever group added it.
+///
+/// Every method is lock-free and **linearizable per tensor**: each triple is removed by one caller,
+/// and one caller sees a tensor freed. A call is *not* atomic across a group's members, which it
+/// visits in ascending order. So **add every consumer before starting any**: otherwise a quick
+/// consumer can free a tensor that a later one was about to claim.
+///
+/// Lists of elements have no duplicates, and are in the order in which the elements were added.
+///
+/// ```
+/// use tensorhold::{DependencyMap, Group, Tensor, ndarray::arr0};
+///
+/// let (a, b) = (Tensor::from(arr0(1)), Tensor::from(arr0(2)));
+/// let (add, negate) = (Group::new([&a, &b]), Group::new([&b]));
+/// let map = DependencyMap::new();
+/// map.add(&add, "add");
+/// map.add(&negate, "negate");
+/// assert_eq!(map.dependants_of_members(&negate), ["add", "negate"]);
+///
+/// assert_eq!(map.remove_group(&add).freed, [a.id()]);
+/// assert_eq!(map.remove_group(&negate).freed, [b.id()]);
+/// assert!(map.is_empty());
+/// ```
+#[doc(alias = "IDependencyMap")]
+pub struct DependencyMap<E> {
+    shards: Box<[Shard<E>]>,
+}
+
+/// What one call removed from a [`DependencyMap`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Removed<E> {
+    /// The elements of the removed triples.
+    pub elements: Vec<E>,
+    /// The members whose last triple this call removed, in ascending order.
+    pub freed: Vec<TensorId>,
+}
+
+impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
+    /// An empty map.
+    pub fn new() -> Self {
+        let shards = (0..SHARDS).map(|_| Shard(Map::default())).collect();
+        Self { shards }
+    }
+
+    /// Records that `element` needs each member of `group`.
+    ///
+    /// Returns false if that recorded nothing: the group has no members, or all its triples with
+    /// this element were there already.
+    pub fn add(&self, group: &Group, element: E) -> bool {
+        let added = Entry::new(Element(element), sync::unique_id());
+        let insert = |elements: &mut ByElement<E>| {
+            let absent = elements.entry(added.key()).is_none();
+            absent.then(|| elements.put(added.clone())).is_some()
+        };
+        let mut recorded = false;
+        for &member in group.members() {
+            recorded |= self.edit(member, |groups| groups.edit(group.id, insert));
+        }
+        recorded
+    }
+
+    /// The elements that this group added to its members.
+    #[doc(alias = "getDependantsForGroup")]
+    pub fn dependants_of_group(&self, group: &Group) -> Vec<E> {
+        distinct(self.added_by(group))
+    }
+
+    /// The elements that any group added to this group's members.
+    #[doc(alias = "getDependantsForEach")]
+    pub fn dependants_of_members(&self, group: &Group) -> Vec<E> {
+        let mut found = Vec::new();
+        for entry in self.entries(group) {
+            found.extend(all_added(entry.value()));
+        }
+        distinct(found)
+    }
+
+    /// Whether this group has a triple on any of its members.
+    #[doc(alias = "containsAnyForGroup")]
+    pub fn contains_group(&self, group: &Group) -> bool {
+        (self.entries(group)).any(|entry| entry.value().get(&group.id).is_some())
+    }
+
+    /// Whether any group has a triple on any of this group's members.
+    #[doc(alias = "containsAny")]
+    pub fn contains_members(&self, group: &Group) -> bool {
+        self.entries(group).next().is_some()
+    }
+
+    /// Removes this group's triples. Other groups keep theirs.
+    #[doc(alias = "removeGroupReturn")]
+    pub fn remove_group(&self, group: &Group) -> Removed<E> {
+        self.remove(group, |groups, found| {
+            if let Some(own) = groups.remove(&group.id) {
+                found.extend(own.value().iter().cloned());
+            }
+        })
+    }
+
+    /// Removes those of this group's triples whose element `accept` accepts.
+    ///
+    /// `accept` is asked once for each [`add`](Self::add) that has triples here. It is asked about
+    /// all that are here at the start before any is removed, so if it panics then, none is.
+    pub fn remove_group_if(&self, group: &Group, mut accept: impl FnMut(&E) -> bool) -> Removed<E> {
+        let mut answers = HashMap::default();
+        let mut accepted = |added: &Added<E>| {
+            *answers
+                .entry(*added.value())
+                .or_insert_with(|| accept(&added.key().0))
+        };
+        for added in in_order(self.added_by(group)) {
+            accepted(&added);
+        }
+        self.remove(group, |groups, found| {
+            groups.edit(group.id, |elements| {
+                let chosen = in_order(elements.iter().cloned().collect());
+                let chosen: Vec<_> = chosen.into_iter().filter(&mut accepted).collect();
+                elements.apply(&Edits::new(chosen.iter().cloned(), []));
+                found.extend(chosen);
+            });
+        })
+    }
+
+    /// Removes every triple on this group's members, other groups' too.
+    #[doc(alias = "removeForEach", alias = "removeForEachResult")]
+    pub fn remove_members(&self, group: &Group) -> Removed<E> {
+        self.remove(group, |groups, found| {
+            found.extend(all_added(groups));
+            *groups = Trie::new();
+        })
+    }
+
+    /// Whether there is no triple.
+    ///
+    /// `false` is always exact: there was a triple at some instant of the call. `true` is exact
+    /// unless an [`add`](Self::add) overlaps the call.
+    pub fn is_empty(&self) -> bool {
+        self.shards.iter().all(|shard| shard.0.len() == 0)
+    }
+
+    /// Removes every triple, and reports no tensor as freed. Those of an overlapping
+    /// [`add`](Self::add) may stay.
+    pub fn clear(&self) {
+        for shard in &self.shards {
+            shard.0.update(|tensors, ()| *tensors = Trie::new());
+        }
+    }
+
+    /// The map that has `tensor`, and its key there.
+    fn locate(&self, TensorId(id): TensorId) -> (&Map<u64, ByGroup<E>>, u64) {
+        (&self.shards[(id % SHARDS) as usize].0, id / SHARDS)
+    }
+
+    /// The triples on each member that has some.
+    fn entries(&self, group: &Group) -> impl Iterator<Item = Entry<u64, ByGroup<E>>> {
+        group.members().iter().filter_map(|&member| {
+            let (map, key) = self.locate(member);
+            map.get(&key)
+        })
+    }
+
+    fn added_by(&self, group: &Group) -> Vec<Added<E>> {
+        let mut found = Vec::new();
+        for entry in self.entries(group) {
+            let own = entry.value().get(&group.id);
+            found.extend(own.into_iter().flat_map(Trie::iter).cloned());
+        }
+        found
+    }
+
+    /// Changes the triples on one tensor atomically.
+    fn edit<R>(&self, tensor: TensorId, mut change: impl FnMut(&mut ByGroup<E>) -> R) -> R {
+        let (map, key) = self.locate(tensor);
+        map.update(|tensors, ()| tensors.edit(key, &mut change))
+    }
+
+    /// Lets `take` move triples from each member to a list.
+    fn remove(
+        &self,
+        group: &Group,
+        mut take: impl FnMut(&mut ByGroup<E>, &mut Vec<Added<E>>),
+    ) -> Removed<E> {
+        let (mut found, mut freed) = (Vec::new(), Vec::new());
+        for &member in group.members() {
+            let before = found.len();
+            let took_last = self.edit(member, |groups| {
+                found.truncate(before); // Forget an attempt that lost its race.
+                take(groups, &mut found);
+                found.len() > before && groups.is_empty()
+            });
+            freed.extend(took_last.then_some(member));
+        }
+        let elements = distinct(found);
+        Removed { elements, freed }
+    }
+}
+
+fn all_added<E>(groups: &ByGroup<E>) -> impl Iterator<Item = Added<E>> {
+    groups.iter().flat_map(|own| own.value().iter()).cloned()
+}
+
+/// One entry for each call of `add`, oldest first.
+fn in_order<E>(mut found: Vec<Added<E>>) -> Vec<Added<E>> {
+    found.sort_unstable_by_key(|added| *added.value());
+    found.dedup_by_key(|added| *added.value());
+    found
+}
+
+fn distinct<E: Clone + Eq + Hash>(found: Vec<Added<E>>) -> Vec<E> {
+    let found = in_order(found);
+    let mut seen = HashSet::default();
+    let elements = found.iter().map(|added| &added.key().0);
+    (elements
+        .filter(|&element| found.len() == 1 || seen.insert(element))
+        .cloned())
+    .collect()
+}
+
+impl<E: Clone + Eq + Hash + Send + Sync + 'static> Default for DependencyMap<E> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<E> fmt::Debug for DependencyMap<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tensors: usize = self.shards.iter().map(|shard| shard.0.len()).sum();
+        f.debug_struct("DependencyMap")
+            .field("tensors", &tensors)
+            .finish()
+    }
+}
