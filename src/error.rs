@@ -58,10 +58,10 @@ pub enum Error {
     },
 
     /// Suppliers call each other in a cycle, or in a chain past the limit.
-    #[error("the supplier of `{name}` is part of a cycle, or of a chain of more than {limit}")]
+    #[error("cannot supply `{name}`: suppliers have nested more than {limit} deep, as in a cycle")]
     #[non_exhaustive]
     SupplierCycle {
-        /// The name at which the limit was reached.
+        /// The name that was refused.
         name: String,
         /// How deep suppliers may nest.
         limit: usize,

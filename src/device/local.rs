@@ -28,8 +28,9 @@ use crate::tensor::Tensor;
 /// ```
 #[doc(alias = "DeviceLocalNDArray")]
 pub struct DeviceLocal<D: Device = Host> {
-    devices: Devices<D>,
+    /// First, so that replicas are dropped before their devices.
     current: ArcCell<Replicated<D>>,
+    devices: Devices<D>,
 }
 
 impl<D: Device> DeviceLocal<D> {
@@ -45,7 +46,7 @@ impl<D: Device> DeviceLocal<D> {
     ) -> Result<Self> {
         let devices = Devices::new(devices, replication);
         let current = ArcCell::new(devices.prepare(None, tensor)?);
-        Ok(Self { devices, current })
+        Ok(Self { current, devices })
     }
 
     /// The number of devices.

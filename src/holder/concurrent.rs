@@ -220,7 +220,7 @@ impl<D: Device> Holder for ConcurrentHolder<D> {
     ) -> Result<Vec<Tensor>> {
         let mut in_order = names.to_vec();
         in_order.sort_unstable();
-        if let Some([name, _]) = in_order.array_windows().find(|[a, b]| a == b) {
+        if let Some([name, _]) = in_order.windows(2).find(|pair| pair[0] == pair[1]) {
             return Err(Error::invalid("names", format!("`{name}` comes twice")));
         }
         loop {

@@ -12,8 +12,8 @@ pub trait Sealed {}
 /// Every method is **linearizable**: it takes effect at one instant between its call and its
 /// return. Every method is **lock-free**, apart from the allocator and from code of yours that it
 /// calls: closures, suppliers, [`Device::upload`] and destructors. A method that returns an error
-/// has changed nothing. A displaced tensor is freed as soon as no handle, [`Snapshot`] or
-/// [`Reader`](crate::Reader) has it.
+/// has changed nothing. A displaced tensor is freed as soon as no handle, [`Snapshot`],
+/// [`Reader`](crate::Reader) or call in progress has it.
 ///
 /// Methods that store a tensor fail with [`Error::Upload`] if an eager upload does, and, where they
 /// would replace a supplier, with [`Error::Supplied`]. Methods that read one pass on the error of
@@ -121,7 +121,8 @@ pub trait Holder: Sealed + Send + Sync {
     where
         Self: Sized;
 
-    /// [Resolves](Self::resolve) `other` and [restores](Self::restore) the result here. The
-    /// tensors are shared, not copied. With the holder itself as `other`, this does nothing.
+    /// [Resolves](Self::resolve) `other` and [restores](Self::restore) the result here, each at
+    /// its own instant. The tensors are shared, not copied. With the holder itself as `other`, this
+    /// does nothing.
     fn init_from(&self, other: &dyn Holder) -> Result<()>;
 }

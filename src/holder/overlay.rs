@@ -17,8 +17,8 @@ use crate::tensor::Tensor;
 ///
 /// A supplier runs on the reader's thread, holds up no other, and may use the holder, for which
 /// it should keep a [`Weak`](std::sync::Weak) reference. Suppliers may nest 128 deep on one
-/// thread. Past that, and so in any cycle, a get fails with
-/// [`Error::SupplierCycle`](crate::Error::SupplierCycle).
+/// thread. Past that, as in a cycle, every supplier on that thread fails with
+/// [`Error::SupplierCycle`](crate::Error::SupplierCycle) until the outermost has returned.
 ///
 /// ```
 /// use std::sync::Arc;

@@ -11,9 +11,8 @@ use crate::tensor::Tensor;
 
 /// The fastest way to read a [`ConcurrentHolder`](crate::ConcurrentHolder) again and again.
 ///
-/// Each call sees the newest version. While the holder is unchanged a call is one load and a
-/// look-up, and writes no shared memory, so readers do not slow each other down. After a write it
-/// is lock-free.
+/// Each call sees the newest version. While nobody writes, a call is one load and a look-up, and
+/// writes no shared memory, so readers do not slow each other down. Otherwise it is lock-free.
 ///
 /// A reader keeps the last version that it saw allocated, until its next call or its drop.
 ///
@@ -75,7 +74,7 @@ impl<'holder, D: Device> Reader<'holder, D> {
 
         let version = self.map.version();
         self.snapshot.bindings = version.trie().clone();
-        self.seen = Some(version);
+        self.seen = (!version.is_announcement()).then_some(version);
     }
 }
 

@@ -21,6 +21,10 @@
 //! ignore the batch. A writer that meets it applies it first, so the only successor that an
 //! announcement can have is the batch's result, and the batch takes effect when anyone installs
 //! that. Nobody waits for the owner.
+//!
+//! Loads and swaps of all roots are `SeqCst`, so that they fall in **one order**. With less, two
+//! threads that each write one map and then read the other could both miss the other's write, and
+//! operations on several maps would not be linearizable together. On x86-64 it costs nothing.
 
 #![allow(unsafe_code)]
 
@@ -52,6 +56,11 @@ impl<K, V, T> Version<K, V, T> {
         &self.0.trie
     }
 
+    /// Whether this version also keeps alive what a batch is about to store.
+    pub(crate) fn is_announcement(&self) -> bool {
+        self.0.announced.is_some()
+    }
+
     pub(crate) fn totals(&self) -> &T {
         &self.0.totals
     }
@@ -68,6 +77,8 @@ pub(crate) struct Map<K, V, T = ()> {
     /// Never null.
     current: AtomicPtr<Header>,
     owns: PhantomData<Counted<Contents<K, V, T>>>,
+    /// Whatever can be written through `&self` must not be covariant.
+    invariant: PhantomData<fn(K, V, T)>,
 }
 
 impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
@@ -80,15 +91,16 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
         Self {
             current: AtomicPtr::new(version.into_raw().as_ptr()),
             owns: PhantomData,
+            invariant: PhantomData,
         }
     }
 
     /// The current version, allocated for as long as the pin lasts but perhaps dropped.
     #[inline]
     fn protect(&self, _: &Pin) -> NonNull<Header> {
-        // ORDERING: Acquire pairs with the Release in `install`: whoever sees a version sees
-        // every node and value in it.
-        let current = self.current.load(Ordering::Acquire);
+        // ORDERING: SeqCst, for the one order of all roots. As an Acquire it pairs with `install`:
+        // whoever sees a version sees every node and value in it.
+        let current = self.current.load(Ordering::SeqCst);
         // SAFETY: only pointers to blocks are ever stored.
         unsafe { NonNull::new_unchecked(current) }
     }
@@ -146,9 +158,8 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
     /// Whether no write has succeeded since `version`. This writes nothing.
     #[inline]
     pub(crate) fn is_current(&self, version: &Version<K, V, T>) -> bool {
-        // ORDERING: Relaxed, since the pointer is compared and not followed. Coherence alone
-        // shows every write that happened before this call.
-        self.current.load(Ordering::Relaxed) == version.0.as_raw().as_ptr()
+        // ORDERING: SeqCst, for the one order of all roots alone: the pointer is not followed.
+        self.current.load(Ordering::SeqCst) == version.0.as_raw().as_ptr()
     }
 
     /// Lets `change` edit the current state and installs the result, trying again on a newer
@@ -231,9 +242,9 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
         });
         // The pointer's count must exist before the swap, after which anyone may release it.
         let (old, new) = (base.0.as_raw(), next.clone().into_raw());
-        // ORDERING: Release pairs with the Acquire in `protect` and publishes the new nodes; the
-        // old ones reached us the same way. Relaxed on failure, since nothing is read.
-        let (success, failure) = (Ordering::Release, Ordering::Relaxed);
+        // ORDERING: SeqCst, for the one order of all roots. As a Release it pairs with `protect`
+        // and publishes the new nodes. Relaxed on failure, since nothing is read.
+        let (success, failure) = (Ordering::SeqCst, Ordering::Relaxed);
         let swap = (self.current).compare_exchange(old.as_ptr(), new.as_ptr(), success, failure);
         let spare_count = if swap.is_ok() { old } else { new };
         // SAFETY: a successful swap passed the pointer's count on `old` to us. After a failed one

@@ -2,19 +2,37 @@
 
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
+use crossbeam_epoch::{Collector, LocalHandle};
 
-pub(crate) use crossbeam_epoch::{Guard as Pin, pin};
+pub(crate) use crossbeam_epoch::Guard as Pin;
 pub(crate) use std::sync::Arc;
 pub(crate) use std::sync::atomic::{AtomicPtr, AtomicUsize};
 pub(crate) use std::thread_local;
 
-/// Sets up the process's epoch collector, which a racing thread could otherwise wait for in the
-/// middle of an operation. Constructors call this.
+/// A collector of our own. With crossbeam's default one, our pins would run other crates'
+/// destructors, and their pins would hold back our memory.
+static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);
+
+thread_local! {
+    static HANDLE: LocalHandle = COLLECTOR.register();
+}
+
+/// Sets up the collector, which a racing thread could otherwise wait for in the middle of an
+/// operation. Constructors call this.
+#[inline]
 pub(crate) fn initialize() {
-    crossbeam_epoch::default_collector();
+    LazyLock::force(&COLLECTOR);
+}
+
+/// Keeps all memory that is [retired](retire) from now on allocated, until the pin is dropped.
+#[inline]
+pub(crate) fn pin() -> Pin {
+    // An exiting thread may have lost its handle before its other locals drop their maps.
+    (HANDLE.try_with(LocalHandle::pin)).unwrap_or_else(|_| COLLECTOR.register().pin())
 }
 
 /// Returns a number that no other call in this process returns.

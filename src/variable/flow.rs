@@ -91,13 +91,13 @@ impl FlowPath {
     }
 
     /// Changes a node's state atomically, and returns the new state. `change` runs again if
-    /// another write came first.
+    /// another write changed this id first.
     pub fn update_node(&self, id: i64, mut change: impl FnMut(&mut NodeState)) -> NodeState {
         self.update(id, |states| change(&mut states.node)).node
     }
 
     /// Changes a frame's state atomically, and returns the new state. `change` runs again if
-    /// another write came first.
+    /// another write changed this id first.
     pub fn update_frame(&self, id: i64, mut change: impl FnMut(&mut FrameState)) -> FrameState {
         self.update(id, |states| change(&mut states.frame)).frame
     }

@@ -51,7 +51,6 @@ impl Stack {
         loop {
             let versions: Vec<_> = upper.iter().map(|layer| layer.version()).collect();
             let seen = read(bottom, &versions);
-            // The bottom root was loaded with Acquire, so these checks cannot move before it.
             if (upper.iter().zip(&versions)).all(|(layer, version)| layer.is_current(version)) {
                 return seen;
             }

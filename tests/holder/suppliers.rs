@@ -193,7 +193,7 @@ fn a_cycle_is_an_error_and_works_once_it_is_broken() -> Result<()> {
     holder.set_cached_supplier("b", calling_back(&holder, |holder| holder.get("a")));
     assert_eq!(
         message(holder.get("a")),
-        "the supplier of `a` is part of a cycle, or of a chain of more than 128"
+        "cannot supply `a`: suppliers have nested more than 128 deep, as in a cycle"
     );
 
     holder.set_supplier("a", || Ok(scalar(1)));
