@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use super::{Device, Replication};
 use crate::error::{Error, Result};
-use crate::sync::OnceSlot;
+use crate::sync::{ArcSlice, OnceSlot};
 use crate::tensor::Tensor;
 
 /// One version of a tensor. Clones share the replicas, present and future.
 pub(crate) struct Replicated<D: Device> {
     pub(crate) tensor: Tensor,
-    replicas: Arc<[OnceSlot<Arc<D::Replica>>]>,
+    replicas: ArcSlice<OnceSlot<Arc<D::Replica>>>,
 }
 
 impl<D: Device> Clone for Replicated<D> {

@@ -1,11 +1,10 @@
 //! What a name is bound to.
 
-use std::sync::Arc;
-
 use super::supplier::Supplier;
 use crate::device::{Device, Devices, Replicated};
 use crate::error::{Error, Result};
 use crate::map::{Entry, Name, Trie};
+use crate::sync::Arc;
 use crate::tensor::Tensor;
 
 pub(super) enum Binding<D: Device> {

@@ -10,6 +10,7 @@ use super::{ConcurrentHolder, Snapshot};
 use crate::device::{Device, Host};
 use crate::error::Result;
 use crate::map::Entry;
+use crate::sync;
 use crate::tensor::Tensor;
 
 /// A [`Holder`] in which a name is bound either to a tensor or to a *supplier*: a function that
@@ -85,7 +86,7 @@ impl<D: Device> SupplierHolder<D> {
     }
 
     fn bind(&self, name: &str, supplier: Supplier<D>) -> Option<Tensor> {
-        let entry = Entry::new(name.into(), Binding::Supplied(Arc::new(supplier)));
+        let entry = Entry::new(name.into(), Binding::Supplied(sync::Arc::new(supplier)));
         self.0.map.update(|bindings, ()| {
             let old = bindings.get(name).and_then(Binding::stored);
             let old = old.map(|version| version.tensor.clone());

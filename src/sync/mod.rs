@@ -17,8 +17,8 @@ use model as backend;
 use real as backend;
 
 pub(crate) use backend::{
-    Arc, ArcCell, AtomicPtr, AtomicUsize, Pin, Witness, allocate, initialize, pin, retire,
-    thread_local, unique_id,
+    Arc, ArcCell, ArcSlice, AtomicPtr, AtomicUsize, Pin, Witness, allocate, initialize, pin,
+    retire, thread_local, unique_id,
 };
 pub(crate) use slot::{OnceSlot, Slot};
 pub(crate) use std::sync::atomic::Ordering;

@@ -13,6 +13,8 @@ pub(crate) use std::sync::Arc;
 pub(crate) use std::sync::atomic::{AtomicPtr, AtomicUsize};
 pub(crate) use std::thread_local;
 
+pub(crate) type ArcSlice<T> = Arc<[T]>;
+
 /// A collector of our own. With crossbeam's default one, our pins would run other crates'
 /// destructors, and their pins would hold back our memory.
 static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);

@@ -11,7 +11,6 @@
 //! shelves empties its slot, and stale versions keep nothing but the empty slot.
 
 use std::fmt;
-use std::sync::Arc;
 
 use ndarray::{Array1, ArrayD};
 
@@ -19,7 +18,7 @@ use super::element::{Storage, with_array};
 use super::{DType, Element, Tensor};
 use crate::error::{Error, Result};
 use crate::map::{Entry, Map, Query, Trie, hash_of};
-use crate::sync::Slot;
+use crate::sync::{Arc, Slot};
 
 /// Keeps the memory of finished tensors for later arrays of the same type and size.
 ///

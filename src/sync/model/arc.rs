@@ -121,3 +121,12 @@ impl<T> ArcCell<T> {
         })
     }
 }
+
+/// Loom's `Arc` cannot hold a slice directly.
+pub(crate) type ArcSlice<T> = Arc<Box<[T]>>;
+
+impl<T> FromIterator<T> for ArcSlice<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Self::new(items.into_iter().collect())
+    }
+}

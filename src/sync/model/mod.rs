@@ -20,7 +20,7 @@ mod execution;
 mod heap;
 mod reclaim;
 
-pub(crate) use arc::{Arc, ArcCell};
+pub(crate) use arc::{Arc, ArcCell, ArcSlice};
 pub(crate) use atomic::{AtomicPtr, AtomicUsize};
 pub(crate) use execution::unique_id;
 pub use execution::{Loads, Mode, Reclaimer, enter_thread, execute, set_step_hook};
