@@ -141,10 +141,9 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
     /// Removes this group's triples. Other groups keep theirs.
     #[doc(alias = "removeGroupReturn")]
     pub fn remove_group(&self, group: &Group) -> Removed<E> {
-        self.remove(group, |groups, found| {
-            if let Some(own) = groups.remove(&group.id) {
-                found.extend(own.value().iter().cloned());
-            }
+        let take = |groups: &mut ByGroup<E>| groups.remove(&group.id);
+        self.remove(group, take, |own, found| {
+            found.extend(own.iter().flat_map(|own| own.value().iter()).cloned());
         })
     }
 
@@ -162,23 +161,22 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
         for added in in_order(self.added_by(group)) {
             accepted(&added);
         }
-        self.remove(group, |groups, found| {
+        let take = |groups: &mut ByGroup<E>| {
             groups.edit(group.id, |elements| {
                 let chosen = in_order(elements.iter().cloned().collect());
                 let chosen: Vec<_> = chosen.into_iter().filter(&mut accepted).collect();
                 elements.apply(&Edits::new(chosen.iter().cloned(), []));
-                found.extend(chosen);
-            });
-        })
+                chosen
+            })
+        };
+        self.remove(group, take, |chosen, found| found.extend(chosen))
     }
 
     /// Removes every triple on this group's members, other groups' too.
     #[doc(alias = "removeForEach", alias = "removeForEachResult")]
     pub fn remove_members(&self, group: &Group) -> Removed<E> {
-        self.remove(group, |groups, found| {
-            found.extend(all_added(groups));
-            *groups = Trie::new();
-        })
+        let take = |groups: &mut ByGroup<E>| std::mem::replace(groups, Trie::new());
+        self.remove(group, take, |all, found| found.extend(all_added(&all)))
     }
 
     /// Whether there is no triple.
@@ -225,20 +223,23 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
         map.update(|tensors, ()| tensors.edit(key, &mut change))
     }
 
-    /// Lets `take` move triples from each member to a list.
-    fn remove(
+    /// Lets `take` cut triples off each member, and `list` list them.
+    ///
+    /// Only `take` runs again after a lost race. Listing can be long, and before the swap it would
+    /// lose every race against a quick writer.
+    fn remove<T>(
         &self,
         group: &Group,
-        mut take: impl FnMut(&mut ByGroup<E>, &mut Vec<Added<E>>),
+        mut take: impl FnMut(&mut ByGroup<E>) -> T,
+        list: impl Fn(T, &mut Vec<Added<E>>),
     ) -> Removed<E> {
         let (mut found, mut freed) = (Vec::new(), Vec::new());
         for &member in group.members() {
-            let before = found.len();
-            let took_last = self.edit(member, |groups| {
-                found.truncate(before); // Forget an attempt that lost its race.
-                take(groups, &mut found);
-                found.len() > before && groups.is_empty()
+            let (taken, took_last) = self.edit(member, |groups| {
+                let had_some = !groups.is_empty();
+                (take(groups), had_some && groups.is_empty())
             });
+            list(taken, &mut found);
             freed.extend(took_last.then_some(member));
         }
         let elements = distinct(found);
