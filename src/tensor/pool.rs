@@ -129,19 +129,17 @@ impl BufferPool {
             .ok_or_else(too_large)?;
 
         let (dtype, len) = (T::DTYPE, shape.iter().product());
-        let idle = self.shelves.update(|shelves, Totals { stats, .. }| {
-            let idle = remove_oldest(shelves, stats, Shelf::Sized { dtype, len });
-            *(if idle.is_some() {
-                &mut stats.hits
-            } else {
-                &mut stats.misses
-            }) += 1;
-            idle
-        });
-        let reused = idle.and_then(|idle| T::unwrap(idle.buffer.take()?));
-        let mut buffer = reused.map_or_else(Vec::new, |array| array.into_raw_vec_and_offset().0);
-        buffer.clear();
-        buffer.try_reserve_exact(len).map_err(|_| too_large())?;
+        let shelf = Shelf::Sized { dtype, len };
+        let (mut idle, mut buffer) = (self.claim(shelf, false), Vec::new());
+        if idle.is_none() {
+            // Allocate before counting the miss, so that a failure changes nothing.
+            buffer.try_reserve_exact(len).map_err(|_| too_large())?;
+            idle = self.claim(shelf, true);
+        }
+        if let Some(reused) = idle.and_then(T::unwrap) {
+            (buffer, _) = reused.into_raw_vec_and_offset();
+            buffer.clear();
+        }
         buffer.resize(len, T::default());
         ArrayD::from_shape_vec(shape, buffer).map_err(|_| too_large())
     }
@@ -201,6 +199,17 @@ impl BufferPool {
         for entry in all.iter().flat_map(Trie::iter) {
             drop(entry.value().buffer.take());
         }
+    }
+
+    /// Takes the oldest buffer on `shelf` and counts a hit, or else a miss if `count_miss`.
+    fn claim(&self, shelf: Shelf, count_miss: bool) -> Option<Storage> {
+        let idle = self.shelves.update(|shelves, Totals { stats, .. }| {
+            let idle = remove_oldest(shelves, stats, shelf);
+            stats.hits += u64::from(idle.is_some());
+            stats.misses += u64::from(idle.is_none() && count_miss);
+            idle
+        });
+        idle?.buffer.take()
     }
 }
 

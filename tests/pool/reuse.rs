@@ -107,3 +107,12 @@ fn a_shape_too_large_to_address_is_an_error() {
         assert!(message(pool.take::<f32>(shape)).contains("too large"));
     }
 }
+
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn a_take_that_cannot_allocate_changes_nothing() {
+    let pool = BufferPool::default();
+    let before = pool.stats();
+    assert!(message(pool.take::<u8>(&[1 << 62])).contains("too large"));
+    assert_eq!(pool.stats(), before);
+}
