@@ -1,0 +1,3 @@
+//! What the benchmarks share. Their results are in `docs/performance.md`.
+
+pub mod timing;
