@@ -160,9 +160,9 @@ fn find(
 pub(super) struct Frozen(Vec<LayerVersion>);
 
 impl Frozen {
-    /// What the lowest `depth` layers, at least one, show at `address`.
-    fn at(&self, depth: usize, address: Address) -> Option<Variable> {
-        find(&self.0[1..depth], address.into(), |key| {
+    /// What the layers show at `address`.
+    fn at(&self, address: Address) -> Option<Variable> {
+        find(&self.0[1..], address.into(), |key| {
             Some(self.0[0].trie().get(&key)?.variable.clone())
         })
     }
@@ -174,21 +174,21 @@ impl Frozen {
         let layers = self.0.iter().map(|version| {
             let records = layer::in_order(version.trie()).into_iter();
             let new = records.filter(|record| listed.insert(record.address));
-            new.filter_map(|record| self.at(self.0.len(), record.address))
-                .collect()
+            new.filter_map(|record| self.at(record.address)).collect()
         });
         layers.collect()
     }
 
     /// The visible variables' usage. The cost follows the upper layers alone.
     pub(super) fn usage(&self) -> Usage {
-        let mut usage = self.0[0].totals().usage;
-        for (depth, version) in self.0.iter().enumerate().skip(1) {
-            for record in layer::each(version.trie()) {
-                usage.add(&record.variable);
-                if let Some(hidden) = self.at(depth, record.address) {
-                    usage.subtract(&hidden);
-                }
+        let (bottom, upper) = (&self.0[0], &self.0[1..]);
+        let (mut usage, mut counted) = (bottom.totals().usage, HashSet::new());
+        // From the top down, the first record at each address is the visible one.
+        let records = (upper.iter().rev()).flat_map(|version| layer::each(version.trie()));
+        for record in records.filter(|record| counted.insert(record.address)) {
+            usage.add(&record.variable);
+            if let Some(hidden) = bottom.trie().get(&VariableKey::from(record.address)) {
+                usage.subtract(&hidden.variable);
             }
         }
         usage
