@@ -67,19 +67,29 @@ impl Stack {
 
     /// Puts `variable` where its name is, or failing that at its own address or a fresh one.
     pub(super) fn replace(&self, variable: Variable) -> Result<Option<Variable>> {
-        let fresh = variable
-            .name()
-            .map(|_| (i64::MIN + sync::unique_id() as i64, 0));
-        let otherwise = variable.address.or(fresh).ok_or_else(no_address)?;
-        // Our swap fails if our layer changes after this look-up, so two racing calls with one new
-        // name end up at one address.
+        if variable.name.is_none() && variable.address.is_none() {
+            return Err(no_address());
+        }
+        // Our swap fails if our layer changes after these look-ups, so two racing calls with one
+        // new name end up at one address.
         Ok(self.own().update(|records, totals| {
             let bearer = variable.name().and_then(|name| self.get(name.into()));
-            let address = bearer
+            let known = bearer
                 .and_then(|bearer| bearer.address)
-                .unwrap_or(otherwise);
+                .or(variable.address);
+            let address = known.unwrap_or_else(|| self.unused_address());
             layer::put(records, totals, address, variable.clone())
         }))
+    }
+
+    /// An external address that has never been handed out, and that no caller has chosen either.
+    fn unused_address(&self) -> Address {
+        loop {
+            let address = (i64::MIN + sync::unique_id() as i64, 0);
+            if self.get(address.into()).is_none() {
+                return address;
+            }
+        }
     }
 
     pub(super) fn put(&self, address: Address, variable: Variable) -> Option<Variable> {

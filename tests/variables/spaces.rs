@@ -248,3 +248,15 @@ fn a_space_from_a_snapshot_shares_that_version_in_the_order_of_names() -> Result
     assert_eq!(shared, Some(snapshot.get("w01")?.id()));
     Ok(())
 }
+
+#[test]
+fn a_new_name_never_takes_an_address_in_use() -> Result<()> {
+    let (space, tensor) = (VariableSpace::new(), scalar(1));
+    space.put("first", tensor.clone())?;
+    let (first, _) = space.get("first")?.address().unwrap();
+    for id in first + 1..first + 1000 {
+        space.put(id, Variable::default())?;
+    }
+    assert_eq!((space.put("second", tensor)?, space.len()), (None, 1001));
+    Ok(())
+}
