@@ -91,15 +91,15 @@ impl FlowPath {
     }
 
     /// Changes a node's state atomically, and returns the new state. `change` runs again if
-    /// another write changed this id first.
-    pub fn update_node(&self, id: i64, mut change: impl FnMut(&mut NodeState)) -> NodeState {
-        self.update(id, |states| change(&mut states.node)).node
+    /// another write changed this node first.
+    pub fn update_node(&self, id: i64, change: impl FnMut(&mut NodeState)) -> NodeState {
+        self.update(id, |states| &mut states.node, change)
     }
 
     /// Changes a frame's state atomically, and returns the new state. `change` runs again if
-    /// another write changed this id first.
-    pub fn update_frame(&self, id: i64, mut change: impl FnMut(&mut FrameState)) -> FrameState {
-        self.update(id, |states| change(&mut states.frame)).frame
+    /// another write changed this frame first.
+    pub fn update_frame(&self, id: i64, change: impl FnMut(&mut FrameState)) -> FrameState {
+        self.update(id, |states| &mut states.frame, change)
     }
 
     /// Returns a frame to the default state.
@@ -112,20 +112,27 @@ impl FlowPath {
         entry.map(|entry| *entry.value()).unwrap_or_default()
     }
 
-    fn update(&self, id: i64, mut change: impl FnMut(&mut States)) -> States {
+    /// Changes one `part` of the states at `id`, whatever happens to the other.
+    fn update<S: Copy + PartialEq>(
+        &self,
+        id: i64,
+        part: fn(&mut States) -> &mut S,
+        mut change: impl FnMut(&mut S),
+    ) -> S {
         let key = id.cast_unsigned();
         loop {
-            // `change` runs outside the swap's loop, so that writes to other ids, its own among
+            // `change` runs outside the swap's loop, so that writes to other states, its own among
             // them, do not make it run again.
-            let old = self.states(id);
+            let old = *part(&mut self.states(id));
             let mut new = old;
             change(&mut new);
             let stored = self.0.update(|all, ()| {
-                let unchanged = all.get(&key).copied().unwrap_or_default() == old;
-                if unchanged && new == States::default() {
+                let mut states = all.get(&key).copied().unwrap_or_default();
+                let unchanged = std::mem::replace(part(&mut states), new) == old;
+                if unchanged && states == States::default() {
                     all.remove(&key);
                 } else if unchanged {
-                    all.insert(key, new);
+                    all.insert(key, states);
                 }
                 unchanged
             });

@@ -61,3 +61,14 @@ fn forgetting_a_frame_leaves_the_node_with_its_number() {
     assert_eq!(flow.frame(7), FrameState::default());
     assert!(!flow.node(7).active);
 }
+
+#[test]
+fn changing_a_node_may_change_the_frame_with_its_number() {
+    let flow = FlowPath::new();
+    flow.update_node(7, |node| {
+        node.executed = true;
+        let frame = flow.update_frame(7, |frame| frame.cycles += 1);
+        assert_eq!(frame.cycles, 1, "the closure ran again");
+    });
+    assert_eq!((flow.node(7).executed, flow.frame(7).cycles), (true, 1));
+}
