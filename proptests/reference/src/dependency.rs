@@ -1,12 +1,13 @@
 //! A dependency map is a set of (tensor, group, element) triples. An operation takes one step for
 //! each member of its group.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Weak};
 
 use arbitrary::Arbitrary;
-use tensorhold::{DependencyMap, Group, Removed, TensorId};
+use tensorhold::{DependencyMap, Group, Removed, Tensor, TensorId};
 
 use crate::{Answer, Pick, Reference, Subject, ToAnswer, few, tensor};
 
@@ -147,12 +148,19 @@ impl Reference for Model {
     }
 }
 
+thread_local! {
+    /// Runs whenever this thread hashes an element, as `add` does between its load and its swap.
+    /// Yielding there makes real threads meet.
+    pub static BEFORE_HASHING: Cell<fn()> = const { Cell::new(|| ()) };
+}
+
 /// An element that is counted and that collides with its neighbours.
 #[derive(Clone, PartialEq, Eq)]
 struct Colliding(Element, Arc<()>);
 
 impl Hash for Colliding {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
+        BEFORE_HASHING.get()();
         hasher.write_u8(self.0.0 / 3);
     }
 }
@@ -189,15 +197,16 @@ impl Subject for Real {
     type Model = Model;
 
     fn new(setup: &Setup) -> Self {
-        let ids = (0..Member::all().count() * SPACING).map(|_| tensor(Member::default()).id());
-        let ids: Vec<_> = ids
+        let made = (0..Member::all().count() * SPACING).map(|_| tensor(Member::default()));
+        let tensors: Vec<_> = made
             .collect::<Vec<_>>()
             .into_iter()
             .step_by(SPACING)
             .collect();
-        let group = |Members(members): &_| Group::from_ids(members.iter().map(|m| ids[m.index()]));
+        let ids = tensors.iter().map(Tensor::id).collect();
+        let group = |Members(members): &_| Group::new(members.iter().map(|m| &tensors[m.index()]));
         Self {
-            map: DependencyMap::new(),
+            map: DependencyMap::default(),
             groups: setup.each_ref().map(group),
             ids,
             census: Arc::new(()),

@@ -1,0 +1,57 @@
+//! Three real threads on one dependency map. What they see, and what is left, must come from some
+//! interleaving of the reference model's steps, one for each member of a group.
+
+#![no_main]
+
+use std::sync::Barrier;
+use std::thread;
+
+use arbitrary::Unstructured;
+use tensorhold_fuzz::operations;
+use tensorhold_reference::dependency::{BEFORE_HASHING, Model, Op, Real, Setup};
+use tensorhold_reference::{Answer, Outcome, Reference, Subject, allowed_outcomes};
+
+fn race(real: &Real, programs: &[Vec<Op>]) -> Vec<Vec<Answer>> {
+    let start = Barrier::new(programs.len());
+    let run = |program: &Vec<Op>| {
+        BEFORE_HASHING.set(thread::yield_now);
+        start.wait();
+        program.iter().map(|op| real.apply(op)).collect()
+    };
+    thread::scope(|scope| {
+        let threads: Vec<_> = programs
+            .iter()
+            .map(|program| scope.spawn(|| run(program)))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect()
+    })
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mut bytes = Unstructured::new(bytes);
+    let Ok((setup, (a, b, c))) = bytes.arbitrary::<(Setup, ([Op; 2], [Op; 2], Op))>() else {
+        return;
+    };
+    // Operations on the whole map promise nothing exact while an `add` overlaps them.
+    let programs = [&a[..], &b, &[c]]
+        .map(|ops| Vec::from_iter(ops.iter().filter(|op| op.group().is_some()).cloned()));
+
+    let (real, mut model) = (Real::new(&setup), Model::new(&setup));
+    for op in operations(&mut bytes) {
+        assert_eq!(real.apply(&op), model.apply(&op), "{op:?}");
+    }
+    let queries = Model::inspection();
+    let seen = Outcome {
+        answers: race(&real, &programs),
+        afterwards: queries.iter().map(|op| real.apply(op)).collect(),
+    };
+    let allowed = allowed_outcomes(&model, &programs, &queries);
+    assert!(
+        allowed.contains(&seen),
+        "{programs:?} from {model:?} gave {seen:?}"
+    );
+    real.finish();
+});
