@@ -159,6 +159,7 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
     #[inline]
     pub(crate) fn is_current(&self, version: &Version<K, V, T>) -> bool {
         // ORDERING: SeqCst, for the one order of all roots alone: the pointer is not followed.
+        // UNMODELLED: loom treats SeqCst accesses as AcqRel, so it has no such order to break.
         self.current.load(Ordering::SeqCst) == version.0.as_raw().as_ptr()
     }
 

@@ -1,0 +1,157 @@
+#!/usr/bin/env python3
+"""Plants faults in a copy of the crate, one at a time, and requires a loom model to fail for each.
+
+There are two kinds: each ordering stronger than Relaxed, weakened in turn, and the protocol faults
+in faults.toml. An ordering may escape only if a comment `// UNMODELLED: reason` stands in the
+comment above it. Arguments keep only the faults whose names contain one of them.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+COPY = ROOT / "target" / "planted"
+
+WEAKER = {
+    "Acquire": ["Relaxed"],
+    "Release": ["Relaxed"],
+    "AcqRel": ["Acquire", "Release"],
+    "SeqCst": ["Relaxed"],
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    file: str
+    faulty_source: str
+    # Filters on the models' names, tried in order.
+    models: list[str]
+    excuse: str | None = None
+
+
+def excuse_above(source: str, position: int) -> str | None:
+    """The reason in the comment directly above the line at `position`, if it gives one."""
+    comment: list[str] = []
+    for line in reversed(source[:position].splitlines()[:-1]):
+        if not line.strip().startswith("//"):
+            break
+        comment.insert(0, line.strip().removeprefix("//").strip())
+    return " ".join(comment).partition("UNMODELLED: ")[2] or None
+
+
+def weakened_orderings(models: dict[str, list[str]]) -> Iterator[Fault]:
+    for path in sorted(ROOT.glob("src/**/*.rs")):
+        file, source = path.relative_to(ROOT).as_posix(), path.read_text()
+        if file.startswith("src/sync/model/"):
+            continue
+        for found in re.finditer(rf"(?<=Ordering::)({'|'.join(WEAKER)})\b", source):
+            before, after = source[: found.start()], source[found.end() :]
+            line = before.count("\n") + 1
+            for weaker in WEAKER[found[0]]:
+                yield Fault(
+                    f"{file}:{line} {found[0]} to {weaker}",
+                    file,
+                    before + weaker + after,
+                    models.get(file, [""]),
+                    excuse_above(source, found.start()),
+                )
+
+
+def all_faults() -> list[Fault]:
+    listed = tomllib.loads((HERE / "faults.toml").read_text())
+    faults = list(weakened_orderings(listed["orderings"]))
+    for fault in listed["fault"]:
+        source = (ROOT / fault["file"]).read_text()
+        if source.count(fault["right"]) != 1:
+            sys.exit(f"{fault['name']}: {fault['file']} must have its `right` text exactly once")
+        faulty = source.replace(fault["right"], fault["wrong"])
+        faults.append(Fault(fault["name"], fault["file"], faulty, fault["models"]))
+    return faults
+
+
+def copy_crate() -> None:
+    """Lays the sources afresh, and keeps what was built from the dependencies."""
+    shutil.rmtree(COPY / "crate", ignore_errors=True)
+    ignored = shutil.ignore_patterns("target", ".git", "corpus")
+    shutil.copytree(ROOT, COPY / "crate", ignore=ignored, copy_function=shutil.copy)
+
+
+def build() -> Path:
+    """Builds the models. A fault that does not compile proves nothing, so that ends the run."""
+    flags = "--cfg loom --cfg crossbeam_loom"
+    built = subprocess.run(
+        ["cargo", "test", "-q", "--locked", "--no-run", "--test=models", "--message-format=json"],
+        cwd=COPY / "crate" / "loom_tests",
+        env=os.environ | {"RUSTFLAGS": flags, "CARGO_TARGET_DIR": str(COPY / "build")},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    messages = [json.loads(line) for line in built.stdout.splitlines()]
+    if built.returncode != 0:
+        rendered = [message["message"]["rendered"] for message in messages if "message" in message]
+        sys.exit("".join(rendered) + built.stderr)
+    return next(Path(message["executable"]) for message in messages if message.get("executable"))
+
+
+def passes(binary: Path, model: str) -> bool:
+    command = [str(binary), "--exact", model]
+    environment = os.environ | {"RUST_BACKTRACE": "0"}
+    ran = subprocess.run(command, env=environment, capture_output=True, check=False)
+    return ran.returncode == 0
+
+
+def first_failure(binary: Path, filters: list[str]) -> str | None:
+    for pattern in filters:
+        listing = subprocess.check_output([binary, "--list", "--format=terse", pattern], text=True)
+        models = [line.removesuffix(": test") for line in listing.splitlines()]
+        if not models:
+            sys.exit(f"no model's name contains `{pattern}`")
+        for model in models:
+            if not passes(binary, model):
+                return model
+    return None
+
+
+def main() -> None:
+    wanted = sys.argv[1:] or [""]
+    faults = [fault for fault in all_faults() if any(word in fault.name for word in wanted)]
+    if not faults:
+        sys.exit(f"no fault's name contains any of {wanted}")
+    copy_crate()
+    sound = shutil.copy(build(), COPY / "sound")
+
+    escaped = excused = 0
+    for fault in faults:
+        path = COPY / "crate" / fault.file
+        source = path.read_text()
+        path.write_text(fault.faulty_source)
+        catcher = first_failure(build(), fault.models)
+        path.write_text(source)
+
+        if catcher and not passes(Path(sound), catcher):
+            sys.exit(f"{catcher} fails even without a fault")
+        if catcher:
+            print(f"caught   {fault.name}: {catcher}", flush=True)
+        elif fault.excuse:
+            excused += 1
+            print(f"excused  {fault.name}: {fault.excuse}", flush=True)
+        else:
+            escaped += 1
+            print(f"ESCAPED  {fault.name}", flush=True)
+    print(f"{len(faults) - escaped - excused} caught, {excused} excused, {escaped} escaped")
+    sys.exit(escaped > 0)
+
+
+if __name__ == "__main__":
+    main()
