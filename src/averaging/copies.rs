@@ -1,13 +1,11 @@
 //! Copies of rows, packed in one reusable slab.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
-use foldhash::fast::RandomState;
 
 use super::Float;
+use super::index::Index;
 use crate::error::Result;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -20,10 +18,7 @@ pub(super) struct Copies<T> {
     width: usize,
     /// The elements from one slot to the next. Padding stays zero.
     stride: usize,
-    /// The row in each slot.
-    rows: Vec<usize>,
-    /// The slot of each row.
-    slots: HashMap<usize, usize, RandomState>,
+    index: Index,
     slab: Vec<CacheLine>,
     element: PhantomData<T>,
 }
@@ -36,8 +31,7 @@ impl<T: Float> Copies<T> {
         Self {
             width,
             stride: width.next_multiple_of(alignment),
-            rows: Vec::new(),
-            slots: HashMap::default(),
+            index: Index::default(),
             slab: Vec::new(),
             element: PhantomData,
         }
@@ -48,16 +42,16 @@ impl<T: Float> Copies<T> {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.rows.len()
+        self.rows().len()
     }
 
     /// The row in each slot.
     pub(super) fn rows(&self) -> &[usize] {
-        &self.rows
+        self.index.rows()
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (usize, &[T])> {
-        (self.rows.iter().enumerate()).map(|(slot, &row)| (row, self.at(slot)))
+        (self.rows().iter().enumerate()).map(|(slot, &row)| (row, self.at(slot)))
     }
 
     /// Every copy, with its padding.
@@ -68,7 +62,7 @@ impl<T: Float> Copies<T> {
 
     #[inline]
     pub(super) fn get(&self, row: usize) -> Option<&[T]> {
-        self.slots.get(&row).map(|&slot| self.at(slot))
+        self.index.get(row).map(|slot| self.at(slot))
     }
 
     #[inline]
@@ -86,7 +80,7 @@ impl<T: Float> Copies<T> {
         &mut self,
         slots: impl Iterator<Item = usize>,
     ) -> impl Iterator<Item = (usize, &mut [T])> {
-        let (rows, width, stride) = (&self.rows, self.width, self.stride);
+        let (rows, width, stride) = (self.index.rows(), self.width, self.stride);
         let (mut rest, mut passed) = (bytemuck::cast_slice_mut(&mut self.slab), 0);
         slots.map(move |slot| {
             let copy;
@@ -104,22 +98,25 @@ impl<T: Float> Copies<T> {
         row: usize,
         source: impl FnOnce() -> Result<&'a [T]>,
     ) -> Result<usize> {
-        match self.slots.get(&row) {
-            Some(&slot) => Ok(slot),
-            None => Ok(self.insert(row, source()?)),
+        match self.index.get(row) {
+            Some(slot) => Ok(slot),
+            None => Ok(self.push(row, source()?)),
         }
     }
 
     /// Sets the copy of `row`, and returns its slot.
     pub(super) fn insert(&mut self, row: usize, values: &[T]) -> usize {
-        let slot = match self.slots.entry(row) {
-            Entry::Occupied(entry) => *entry.get(),
-            Entry::Vacant(entry) => {
-                self.rows.push(row);
-                *entry.insert(self.rows.len() - 1)
-            }
+        let Some(slot) = self.index.get(row) else {
+            return self.push(row, values);
         };
-        let lines = self.lines();
+        self.at_mut(slot).copy_from_slice(values);
+        slot
+    }
+
+    /// Adds a copy of a row that has none, and returns its slot.
+    fn push(&mut self, row: usize, values: &[T]) -> usize {
+        let slot = self.index.push(row);
+        let lines = (self.len() * self.stride * size_of::<T>()).div_ceil(size_of::<CacheLine>());
         if lines > self.slab.len() {
             self.slab.resize(lines, CacheLine::zeroed());
         }
@@ -129,21 +126,14 @@ impl<T: Float> Copies<T> {
 
     /// Forgets the copies, and keeps the memory unless it is far more than they needed.
     pub(super) fn clear(&mut self) {
-        if self.slots.capacity() > 16 * self.len().max(64) {
+        if self.index.capacity() > 16 * self.len().max(64) {
             *self = Self::new(self.width);
         }
-        self.rows.clear();
-        self.slots.clear();
+        self.truncate(0);
     }
 
     /// Leaves only the first `len` copies.
     pub(super) fn truncate(&mut self, len: usize) {
-        for row in self.rows.drain(len..) {
-            self.slots.remove(&row);
-        }
-    }
-
-    fn lines(&self) -> usize {
-        (self.len() * self.stride * size_of::<T>()).div_ceil(size_of::<CacheLine>())
+        self.index.truncate(len);
     }
 }

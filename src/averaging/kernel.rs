@@ -87,7 +87,7 @@ pub(super) fn well_scaled<T: Float>(squares: T) -> bool {
     (T::min_positive_value() / T::epsilon()..=T::max_value() * T::epsilon()).contains(&squares)
 }
 
-/// The Euclidean norm of finite values, of any magnitude.
+/// The Euclidean norm, for values of any magnitude. It is not finite if one of them is not.
 #[inline(always)]
 pub(super) fn norm<T: Float>(values: &[T]) -> f64 {
     let squares = dot(values, values);

@@ -27,21 +27,22 @@ impl Limits {
         key: Option<u64>,
         values: &[T],
     ) -> Result<()> {
-        if !all_finite(values) {
-            return Err(Error::NotFinite { row, key });
-        }
-        if let Some(limit) = self.norm
-            && let norm = norm(values)
-            && norm > limit
-        {
-            return Err(Error::NormLimit {
+        let Some(limit) = self.norm else {
+            return all_finite(values)
+                .then_some(())
+                .ok_or(Error::NotFinite { row, key });
+        };
+        // A finite norm vouches for every element, which saves a pass over a good row.
+        match norm(values) {
+            norm if !norm.is_finite() && !all_finite(values) => Err(Error::NotFinite { row, key }),
+            norm if norm > limit => Err(Error::NormLimit {
                 row,
                 key,
                 norm,
                 limit,
-            });
+            }),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Checks a writer's copies, and reports the lowest bad row.

@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`float`], [`kernel`], [`rule`] | the arithmetic on one row |
-//! | [`copies`], [`committed`] | a writer's copies, before and after its commit |
+//! | [`index`], [`copies`], [`committed`] | a writer's copies, before and after its commit |
 //! | [`version`] | a published table, and the reuse of its buffer |
 //! | [`state`] | what threads share, and **the protocol** |
 //! | [`plan`] | combining all copies into the next version |
@@ -14,6 +14,7 @@ mod collapse;
 mod committed;
 mod copies;
 mod float;
+mod index;
 mod kernel;
 mod limits;
 mod plan;
