@@ -14,12 +14,12 @@ impl Tensor {
         })
     }
 
-    /// A stack of no items of this tensor's type and shape.
-    pub(crate) fn empty_stack(&self) -> Self {
-        fn empty<T: Element>(item: &ArrayD<T>) -> Tensor {
-            ArrayD::<T>::default([&[0], item.shape()].concat()).into()
+    /// A stack of no items of this tensor's type. `shape` is some or all of this tensor's axes.
+    pub(crate) fn empty_stack(&self, shape: &[usize]) -> Self {
+        fn empty<T: Element>(_: &ArrayD<T>, shape: &[usize]) -> Tensor {
+            ArrayD::<T>::default([&[0], shape].concat()).into()
         }
-        with_array!(self.storage(), |array| empty(array))
+        with_array!(self.storage(), |array| empty(array, shape))
     }
 
     /// This stack with `items` appended. Each is one item of its type and shape, or a stack.
@@ -59,7 +59,7 @@ mod tests {
     #[test]
     fn a_stack_holds_no_spare_memory() {
         let item = Tensor::from(Array1::<f32>::zeros(100));
-        let stack = item.empty_stack().with_items(&[&item; 9]).unwrap();
+        let stack = item.empty_stack(&[100]).with_items(&[&item; 9]).unwrap();
         let array = stack.into_unique::<f32>().unwrap();
         assert_eq!(array.into_raw_vec_and_offset().0.capacity(), 900);
     }

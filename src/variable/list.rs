@@ -37,16 +37,17 @@ struct Totals {
 }
 
 impl Totals {
-    fn admit(&mut self, item: &Tensor) -> Result<()> {
-        let form = self.form.get_or_insert_with(|| item.empty_stack());
-        let (dtype, shape) = (form.dtype(), &form.shape()[1..]);
-        let fits = item.shape() == shape || item.shape().get(1..) == Some(shape);
-        if item.dtype() != dtype || !fits {
-            let (got_type, got_shape) = (item.dtype(), item.shape());
+    /// Checks that items of `got_shape` and of `source`'s type fit. The first call fixes what does.
+    fn admit(&mut self, source: &Tensor, got_shape: &[usize]) -> Result<()> {
+        let form = self
+            .form
+            .get_or_insert_with(|| source.empty_stack(got_shape));
+        let (dtype, shape, got_type) = (form.dtype(), &form.shape()[1..], source.dtype());
+        let fits = got_shape == shape || got_shape.get(1..) == Some(shape);
+        if got_type != dtype || !fits {
             let reason = format!("expected {dtype} {shape:?}, got {got_type} {got_shape:?}");
             return Err(Error::invalid("item for the list", reason));
         }
-        self.bytes += item.nbytes();
         Ok(())
     }
 
@@ -78,7 +79,8 @@ impl TensorList {
         let entry = Entry::new(position as u64, item);
         self.0.try_update(|items, totals| {
             let old = items.get(entry.key()).cloned();
-            totals.admit(entry.value())?;
+            totals.admit(entry.value(), entry.value().shape())?;
+            totals.bytes += entry.value().nbytes();
             totals.bytes -= old.as_ref().map_or(0, Tensor::nbytes);
             items.put(entry.clone());
             Ok(old)
@@ -141,6 +143,7 @@ impl TensorList {
     }
 
     /// Copies slice `j` along `axis` of `tensor` to position `j`, for all `j` at one instant.
+    /// This counts as a write of the slices' type and shape, even if the axis is empty.
     ///
     /// # Errors
     ///
@@ -152,14 +155,16 @@ impl TensorList {
             let reason = format!("{shape:?} has no axis {axis} of at most {MAX_SLICES} slices");
             return Err(Error::invalid("axis to unstack", reason));
         }
+        let slice_shape = [&shape[..axis], &shape[axis + 1..]].concat();
         let slices = (0..).zip(tensor.slices(axis));
         let edits = Edits::new(
             [],
             slices.map(|(position, slice)| Entry::new(position, slice)),
         );
         self.0.try_update(|items, totals| {
+            totals.admit(tensor, &slice_shape)?;
+            totals.bytes += tensor.nbytes();
             for entry in edits.entries() {
-                totals.admit(entry.value())?;
                 totals.bytes -= items.get(entry.key()).map_or(0, Tensor::nbytes);
             }
             items.apply(&edits);

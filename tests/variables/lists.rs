@@ -9,12 +9,7 @@ use crate::fixtures::{is_last_handle, square};
 /// Checks that unstacking along each axis and stacking again moves that axis to the front.
 fn assert_round_trips<T: Element>(array: ArrayD<T>) -> Result<()> {
     let tensor = Tensor::from(array);
-    for (axis, &len) in tensor
-        .shape()
-        .iter()
-        .enumerate()
-        .filter(|&(_, &len)| len > 0)
-    {
+    for (axis, &len) in tensor.shape().iter().enumerate() {
         let list = TensorList::new();
         list.unstack(&tensor, axis)?;
         assert_eq!((list.len(), list.nbytes()), (len, tensor.nbytes()));
@@ -128,5 +123,18 @@ fn a_cloned_list_keeps_type_shape_and_counter_and_is_independent() -> Result<()>
     assert_eq!(clone.stack()?, array![1_i64, 2].into());
     assert_ne!(clone, list);
     assert_eq!((list.len(), list.next_position()), (1, 1));
+    Ok(())
+}
+
+#[test]
+fn unstacking_an_empty_axis_fixes_and_checks_type_and_shape() -> Result<()> {
+    let (list, no_rows) = (
+        TensorList::new(),
+        Tensor::from(Array2::<i32>::zeros((0, 3))),
+    );
+    assert_eq!(list.stack()?, Array::<f32, _>::zeros(0).into());
+    list.unstack(&no_rows, 0)?;
+    assert_eq!(list.stack()?, no_rows);
+    assert!(list.unstack(&square(0, 0.0), 0).is_err());
     Ok(())
 }

@@ -62,11 +62,14 @@ pub struct Model {
 }
 
 impl Model {
+    fn admit(&mut self, item: &[usize]) -> Refusable<()> {
+        let shape = self.shape.get_or_insert_with(|| item.to_vec());
+        let fits = item.ends_with(shape) && item.len() <= shape.len() + 1;
+        fits.then_some(()).ok_or("Invalid")
+    }
+
     fn write(&mut self, position: usize, item: ArrayD<u8>) -> Refusable<Option<ArrayD<u8>>> {
-        let shape = self.shape.get_or_insert_with(|| item.shape().to_vec());
-        if !item.shape().ends_with(shape) || item.ndim() > shape.len() + 1 {
-            return Err("Invalid");
-        }
+        self.admit(item.shape())?;
         Ok(self.items.insert(position, item))
     }
 
@@ -74,9 +77,10 @@ impl Model {
         if axis >= array.ndim() {
             return Err("Invalid");
         }
-        // All slices have one shape, so only the first can be refused.
-        let mut slices = array.axis_iter(Axis(axis)).enumerate();
-        slices.try_for_each(|(position, slice)| self.write(position, slice.to_owned()).map(drop))
+        self.admit(&[&array.shape()[..axis], &array.shape()[axis + 1..]].concat())?;
+        let slices = array.axis_iter(Axis(axis)).map(|slice| slice.to_owned());
+        self.items.extend(slices.enumerate());
+        Ok(())
     }
 
     fn join(&self, positions: impl Iterator<Item = usize>) -> Refusable<Answer> {
