@@ -83,7 +83,22 @@ pub use variable::{
 };
 pub use {half, ndarray};
 
-/// Runs the code in the README as a test.
+/// Runs the code in the README and the manual as tests.
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal,)*) => {$(
+            #[doc = include_str!($path)]
+            struct $name;
+        )*};
+    }
+
+    pages! {
+        Readme: "../README.md",
+        Averaging: "../docs/averaging.md",
+        BufferPool: "../docs/buffer-pool.md",
+        DependencyMap: "../docs/dependency-map.md",
+        Holders: "../docs/holders.md",
+        Variables: "../docs/variables.md",
+    }
+}

@@ -47,8 +47,8 @@ const SHARDS: u64 = if EXPLORING { 2 } else { 64 };
 ///
 /// It is a set of triples (tensor, [`Group`], element), where an element is any value that names a
 /// consumer. Methods come in two families. Those named `…_group` match a group's own triples, and
-/// their cost does not depend on other groups. Those named `…_members` match every triple on the
-/// group's tensors, whichever group added it.
+/// other groups add only a logarithm to their cost. Those named `…_members` match every triple on
+/// the group's tensors, whichever group added it.
 ///
 /// Every method is lock-free and **linearizable per tensor**: each triple is removed by one caller,
 /// and one caller sees a tensor freed. A call is *not* atomic across a group's members, which it

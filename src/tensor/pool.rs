@@ -148,7 +148,8 @@ impl BufferPool {
     ///
     /// It is kept only if this is the last handle on the tensor. Text, empty tensors, slices of a
     /// larger allocation and tensors above the whole budget are never kept. Otherwise the handle is
-    /// just dropped, so offering a tensor is always safe.
+    /// just dropped, so offering a tensor is always safe. If two threads offer the last two handles
+    /// at the same moment, both may be refused.
     #[doc(alias = "release")]
     pub fn give(&self, tensor: Tensor) -> bool {
         let (dtype, len) = (tensor.dtype(), tensor.shape().iter().product());
