@@ -11,94 +11,119 @@ use crate::Threads;
 /// Loom's limit on the steps of one execution. A model that reaches it is probably spinning.
 const MAX_STEPS: usize = 10_000;
 
-/// How far to explore a race.
+/// The most preemptions in one execution, or `None` for every interleaving.
+pub(crate) type Bound = Option<usize>;
+
+/// One search of a model's interleavings.
 #[derive(Clone, Copy, Debug)]
-pub struct Model {
-    threads: usize,
-    bound: Option<usize>,
+pub(crate) struct Search {
+    pub(crate) mode: Mode,
+    pub(crate) threads: usize,
+    pub(crate) bound: Bound,
+    /// The search is given up at this many executions.
+    pub(crate) budget: usize,
 }
 
-impl Model {
-    /// Every interleaving of `threads` threads, counting the one that runs the model's body.
-    pub fn unbounded(threads: usize) -> Self {
-        let bound = None;
-        Self { threads, bound }
-    }
-
-    /// The interleavings that have at most `preemptions` preemptions.
-    pub fn bounded(threads: usize, preemptions: usize) -> Self {
-        let bound = Some(preemptions);
-        Self { threads, bound }
-    }
-
-    /// Explores `body` in every mode, and prints a line under the name of the running test.
-    ///
-    /// # Panics
-    ///
-    /// If an execution fails or has an outcome that is not `allowed`, or if some mode never
-    /// reaches one that is.
-    pub fn check<O>(
-        self,
-        allowed: impl IntoIterator<Item = O>,
-        body: impl Fn(&Threads) -> O + Send + Sync + 'static,
-    ) where
-        O: Ord + Debug + Send + 'static,
-    {
-        let allowed = BTreeSet::from_iter(allowed);
-        let body = Arc::new(body);
-        let mut counts = Vec::new();
-        for reclaimer in [Reclaimer::Prompt, Reclaimer::Epoch] {
-            for loads in [Loads::Exchange, Loads::Plain] {
-                let (mode, body) = (Mode { reclaimer, loads }, body.clone());
-                let (seen, executions) = self.explore(mode, move |threads| body(threads));
-                let forbidden: Vec<_> = seen.difference(&allowed).collect();
-                assert!(forbidden.is_empty(), "{mode:?} gave {forbidden:?}");
-                let missed: Vec<_> = allowed.difference(&seen).collect();
-                assert!(missed.is_empty(), "{mode:?} never gave {missed:?}");
-                counts.push((mode, executions));
-            }
-        }
-        self.report(allowed.len(), &counts);
-    }
-
-    /// The outcomes of `body` in one mode, and the number of its executions.
+impl Search {
+    /// The outcomes of `body` and the number of its executions, unless the budget ran out.
     pub(crate) fn explore<O: Ord + Send + 'static>(
         self,
-        mode: Mode,
         body: impl Fn(&Threads) -> O + Send + Sync + 'static,
-    ) -> (BTreeSet<O>, usize) {
-        // Loom reads these from the environment, which must not cut a search short.
+    ) -> Option<(BTreeSet<O>, usize)> {
+        // Loom reads all of these from the environment, which must not cut a search short.
         let mut loom = loom::model::Builder::new();
-        (loom.max_duration, loom.max_permutations) = (None, None);
         (loom.preemption_bound, loom.max_branches) = (self.bound, MAX_STEPS);
+        (loom.max_duration, loom.max_permutations) = (None, Some(self.budget.saturating_add(1)));
+        loom.checkpoint_interval = 1;
 
         let tally = Arc::new(Mutex::new((BTreeSet::new(), 0)));
         let shared = tally.clone();
         loom.check(move || {
-            let outcome = model::execute(mode, self.threads, || {
-                let threads = Threads::new();
-                let outcome = body(&threads);
-                assert_eq!(threads.count(), self.threads, "threads run and declared");
-                outcome
-            });
+            let outcome = model::execute(self.mode, self.threads, || body(&Threads::new()));
             let (seen, executions) = &mut *shared.lock().unwrap();
             seen.insert(outcome);
             *executions += 1;
         });
-        std::mem::take(&mut *tally.lock().unwrap())
+        let (seen, executions) = std::mem::take(&mut *tally.lock().unwrap());
+        (executions < self.budget).then_some((seen, executions))
+    }
+}
+
+/// A named check. Its name starts with its component, as in `holder::set_against_get`.
+pub struct Model {
+    pub(crate) name: String,
+    pub(crate) threads: usize,
+    pub(crate) always_unbounded: bool,
+    /// Part of the message with which it must fail, if it is a check of the harness.
+    pub(crate) expected_failure: Option<&'static str>,
+    /// Panics if the model fails. Counts the executions, unless the budget ran out.
+    search: Box<dyn Fn(Search) -> Option<usize> + Send + Sync>,
+}
+
+impl Model {
+    /// A race of `threads` threads, counting the one that runs `body`. It fails if an execution
+    /// fails or has an outcome that is not `allowed`, or if some mode never reaches one that is.
+    pub fn new<O: Ord + Debug + Send + Sync + 'static>(
+        name: &str,
+        threads: usize,
+        allowed: impl IntoIterator<Item = O>,
+        body: impl Fn(&Threads) -> O + Send + Sync + 'static,
+    ) -> Self {
+        let shared = Arc::new((BTreeSet::from_iter(allowed), body));
+        Self::from_search(name, threads, move |search| {
+            let (mode, ours) = (search.mode, shared.clone());
+            let (seen, executions) = search.explore(move |spawner| {
+                let (allowed, body) = &*ours;
+                let outcome = body(spawner);
+                assert_eq!(spawner.count(), threads, "threads run and declared");
+                assert!(allowed.contains(&outcome), "{mode:?} gave {outcome:?}");
+                outcome
+            })?;
+            let missed: Vec<_> = shared.0.difference(&seen).collect();
+            assert!(missed.is_empty(), "{mode:?} never gave {missed:?}");
+            Some(executions)
+        })
     }
 
-    fn report(self, outcomes: usize, counts: &[(Mode, usize)]) {
-        let test = std::thread::current();
-        let (name, threads) = (test.name().unwrap_or("model"), self.threads);
-        let bound = self.bound.map_or("none".into(), |bound| bound.to_string());
-        let total: usize = counts.iter().map(|(_, executions)| executions).sum();
-        let by_mode: Vec<_> = (counts.iter())
-            .map(|(Mode { reclaimer, loads }, count)| format!("{reclaimer:?}/{loads:?} {count}"))
-            .collect();
-        println!(
-            "{name}: threads {threads}, bound {bound}, outcomes {outcomes}, executions {total} ({})",
-            by_mode.join(", ")
-        );
+    pub(crate) fn from_search(
+        name: &str,
+        threads: usize,
+        search: impl Fn(Search) -> Option<usize> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            threads,
+            always_unbounded: false,
+            expected_failure: None,
+            search: Box::new(search),
+        }
+    }
+
+    /// Runs with no preemption bound in every tier, whatever that costs.
+    pub fn always_unbounded(mut self) -> Self {
+        self.always_unbounded = true;
+        self
+    }
+
+    /// Passes only by failing with a message that contains `message`.
+    pub fn must_fail(mut self, message: &'static str) -> Self {
+        self.expected_failure = Some(message);
+        self
+    }
+
+    /// Explores every mode. Counts the executions, unless they came to `budget`.
+    pub(crate) fn check(&self, bound: Bound, budget: usize) -> Option<usize> {
+        let mut executions = 0;
+        for reclaimer in [Reclaimer::Prompt, Reclaimer::Epoch] {
+            for loads in [Loads::Exchange, Loads::Plain] {
+                executions += (self.search)(Search {
+                    mode: Mode { reclaimer, loads },
+                    threads: self.threads,
+                    bound,
+                    budget: budget - executions,
+                })?;
+            }
+        }
+        Some(executions)
     }
 }

@@ -9,45 +9,59 @@ use std::rc::Rc;
 use tensorhold::model::{self, Loads, Mode, Reclaimer};
 use tensorhold::ndarray::arr0;
 use tensorhold::{ConcurrentHolder, Holder};
+use tensorhold_reference::holder::Name;
 
-use crate::Model;
+use crate::model::Search;
 
-/// A name with the same hash as `name`, so that the two share a bucket. Call it outside a model.
-pub fn colliding_name(name: &'static str) -> String {
-    let found = candidates().find(|other| collide(name, other));
-    found.expect("one name in 16 collides")
+/// Four of the holder's names.
+#[derive(Clone, Copy, Debug)]
+pub struct Names {
+    /// The name that the models race on.
+    pub target: Name,
+    /// Has the target's hash, so that the two share a bucket.
+    pub colliding: Name,
+    /// Have other hashes, so that they put the target below a branch.
+    pub neighbours: [Name; 2],
 }
 
-/// Names whose hashes differ from that of `name`, which they put below a branch. Call it outside a
-/// model.
-pub fn neighbouring_names<const N: usize>(name: &'static str) -> [String; N] {
-    let mut found = candidates().filter(|other| !collide(name, other));
-    std::array::from_fn(|_| found.next().expect("15 names in 16 do not collide"))
+impl Names {
+    /// Call it outside a model.
+    pub fn find() -> Self {
+        let mut pairs = Name::all().flat_map(|a| Name::all().map(move |b| (a, b)));
+        let found = pairs.find(|&(a, b)| a != b && collide(a, b));
+        let (target, colliding) = found.expect("two of the names collide");
+        let mut others = Name::all().filter(|&name| name != target && !collide(target, name));
+        Self {
+            target,
+            colliding,
+            neighbours: [(); 2].map(|()| others.next().expect("most names do not collide")),
+        }
+    }
 }
 
-fn candidates() -> impl Iterator<Item = String> {
-    (0..1000).map(|number| format!("n{number}"))
-}
-
-fn collide(name: &'static str, other: &str) -> bool {
-    let other = other.to_owned();
-    let mode = Mode {
-        reclaimer: Reclaimer::Prompt,
-        loads: Loads::Plain,
+fn collide(name: Name, other: Name) -> bool {
+    let search = Search {
+        mode: Mode {
+            reclaimer: Reclaimer::Prompt,
+            loads: Loads::Plain,
+        },
+        threads: 1,
+        bound: None,
+        budget: usize::MAX,
     };
-    let (answers, _) = Model::unbounded(1).explore(mode, move |_| {
+    let explored = search.explore(move |_| {
         let steps = Rc::new(Cell::new(0));
         let counter = steps.clone();
         model::set_step_hook(move |_| counter.update(|steps| steps + 1));
 
         let holder = ConcurrentHolder::new();
-        let [alone, together] = [name, &other].map(|added| {
-            holder.set(added, arr0(0).into()).unwrap();
+        let [alone, together] = [name, other].map(|added| {
+            holder.set(&added.name(), arr0(0).into()).unwrap();
             steps.set(0);
-            assert!(holder.contains(name));
+            assert!(holder.contains(&name.name()));
             steps.get()
         });
         together > alone
     });
-    answers.contains(&true)
+    explored.is_some_and(|(answers, _)| answers.contains(&true))
 }

@@ -1,20 +1,21 @@
 //! The threads of one execution.
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use loom::thread::JoinHandle;
 use tensorhold::model;
 
 /// Starts a model's threads. The model's body is thread 0, and must join the others.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Threads {
-    count: Cell<usize>,
+    count: Rc<Cell<usize>>,
 }
 
 impl Threads {
     pub(crate) fn new() -> Self {
-        let count = Cell::new(1);
+        let count = Rc::new(Cell::new(1));
         Self { count }
     }
 

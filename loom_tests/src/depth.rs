@@ -1,0 +1,79 @@
+//! Chooses each model's preemption bound.
+//!
+//! Costs are counted in executions rather than seconds, so that the bounds come out the same on
+//! any machine under any load.
+
+use crate::Model;
+use crate::model::Bound;
+use crate::record::Row;
+
+/// The quick tier uses a model's recorded bound if that takes at most this many executions.
+const QUICK_EXECUTIONS: usize = 20_000;
+
+/// How deep to go.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Tier {
+    /// The recorded bound where that is cheap, and otherwise the minimum.
+    Quick,
+    /// The recorded bound.
+    Full,
+    /// This bound, for every model that may have one.
+    Fixed(usize),
+    /// The deepest bound that takes fewer than this many executions, or else the minimum.
+    Tune(usize),
+}
+
+impl Model {
+    fn minimum_bound(&self) -> Bound {
+        (!self.always_unbounded).then_some(if self.threads > 2 { 2 } else { 3 })
+    }
+
+    /// Checks the model as deeply as `tier` and its `recorded` row say, and returns the new row.
+    pub(crate) fn run(&self, tier: Tier, recorded: Option<Row>) -> Row {
+        let given_up = recorded.map_or(0, |row| row.given_up);
+        let bound = match (tier, recorded) {
+            _ if self.always_unbounded => None,
+            (Tier::Tune(budget), _) => return self.tune(budget, recorded),
+            (Tier::Fixed(bound), _) => Some(bound),
+            (Tier::Full, Some(row)) => row.bound,
+            (Tier::Quick, Some(row)) if row.executions <= QUICK_EXECUTIONS => row.bound,
+            (Tier::Full | Tier::Quick, _) => self.minimum_bound(),
+        };
+        self.run_to_the_end(bound, given_up)
+    }
+
+    fn run_to_the_end(&self, bound: Bound, given_up: usize) -> Row {
+        let row = self.attempt(bound, usize::MAX, given_up);
+        row.expect("no search is that long")
+    }
+
+    fn attempt(&self, bound: Bound, budget: usize, given_up: usize) -> Option<Row> {
+        Some(Row {
+            threads: self.threads,
+            bound,
+            executions: self.check(bound, budget)?,
+            given_up,
+        })
+    }
+
+    /// Tries no bound, and failing that raises the bound for as long as its cost, extrapolated from
+    /// the last two, is within the budget. What `recorded` has already settled is not tried again.
+    fn tune(&self, budget: usize, recorded: Option<Row>) -> Row {
+        if let Some(row) = recorded.filter(|row| row.bound.is_none() || row.given_up >= budget) {
+            return row;
+        }
+        if let Some(row) = self.attempt(None, budget, 0) {
+            return row;
+        }
+        let start = recorded.map_or(self.minimum_bound(), |row| row.bound);
+        let mut last = self.run_to_the_end(start.map(|bound| bound - 1), budget);
+        let mut best = self.run_to_the_end(start, budget);
+        while best.executions.pow(2) / last.executions < budget {
+            match self.attempt(best.bound.map(|bound| bound + 1), budget, budget) {
+                Some(deeper) => last = std::mem::replace(&mut best, deeper),
+                None => break,
+            }
+        }
+        best
+    }
+}
