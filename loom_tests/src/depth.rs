@@ -57,10 +57,10 @@ impl Model {
     }
 
     /// Tries no bound, and failing that raises the bound for as long as its cost, extrapolated from
-    /// the last two, is within the budget. What `recorded` has already settled is not tried again.
+    /// the last two, is within the budget. A search that is `recorded` as given up is not repeated.
     fn tune(&self, budget: usize, recorded: Option<Row>) -> Row {
         if let Some(row) = recorded.filter(|row| row.bound.is_none() || row.given_up >= budget) {
-            return row;
+            return self.run_to_the_end(row.bound, row.given_up);
         }
         if let Some(row) = self.attempt(None, budget, 0) {
             return row;

@@ -11,6 +11,18 @@ use crate::Threads;
 /// Loom's limit on the steps of one execution. A model that reaches it is probably spinning.
 const MAX_STEPS: usize = 10_000;
 
+/// The first hides the fewest faults of ordering, so a failing model usually fails early.
+pub(crate) const MODES: [Mode; 4] = [
+    mode(Reclaimer::Prompt, Loads::Plain),
+    mode(Reclaimer::Epoch, Loads::Exchange),
+    mode(Reclaimer::Prompt, Loads::Exchange),
+    mode(Reclaimer::Epoch, Loads::Plain),
+];
+
+const fn mode(reclaimer: Reclaimer, loads: Loads) -> Mode {
+    Mode { reclaimer, loads }
+}
+
 /// The most preemptions in one execution, or `None` for every interleaving.
 pub(crate) type Bound = Option<usize>;
 
@@ -113,17 +125,14 @@ impl Model {
 
     /// Explores every mode. Counts the executions, unless they came to `budget`.
     pub(crate) fn check(&self, bound: Bound, budget: usize) -> Option<usize> {
-        let mut executions = 0;
-        for reclaimer in [Reclaimer::Prompt, Reclaimer::Epoch] {
-            for loads in [Loads::Exchange, Loads::Plain] {
-                executions += (self.search)(Search {
-                    mode: Mode { reclaimer, loads },
-                    threads: self.threads,
-                    bound,
-                    budget: budget - executions,
-                })?;
-            }
-        }
-        Some(executions)
+        MODES.iter().try_fold(0, |executions, &mode| {
+            let search = Search {
+                mode,
+                threads: self.threads,
+                bound,
+                budget: budget - executions,
+            };
+            Some(executions + (self.search)(search)?)
+        })
     }
 }

@@ -6,12 +6,12 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use tensorhold::model::{self, Loads, Mode, Reclaimer};
+use tensorhold::model;
 use tensorhold::ndarray::arr0;
 use tensorhold::{ConcurrentHolder, Holder};
 use tensorhold_reference::holder::Name;
 
-use crate::model::Search;
+use crate::model::{MODES, Search};
 
 /// Four of the holder's names.
 #[derive(Clone, Copy, Debug)]
@@ -41,10 +41,7 @@ impl Names {
 
 fn collide(name: Name, other: Name) -> bool {
     let search = Search {
-        mode: Mode {
-            reclaimer: Reclaimer::Prompt,
-            loads: Loads::Plain,
-        },
+        mode: MODES[0],
         threads: 1,
         bound: None,
         budget: usize::MAX,

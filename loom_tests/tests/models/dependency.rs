@@ -43,6 +43,7 @@ pub fn models() -> Vec<Model> {
     let mut models = one.matrix(&writes, &reads[..1]);
     models.extend([
         (empty.pair("update_against_read", &add, &DependantsOfMembers(A))).always_unbounded(),
+        one.pair("add_against_contains_group", &add, &ContainsGroup(B)),
         one.pair("remove_group_against_is_empty", &remove, &IsEmpty),
         one.pair("add_against_removal_of_the_last_group", &add, &remove),
         two.pair("two_removers_of_one_tensor", &remove, &RemoveGroup(B)),

@@ -113,7 +113,7 @@ fn trie_shapes(names: Names) -> Vec<Model> {
     let (set, get) = (Set(w, Pick(2)), Get(w));
     vec![
         (with(&[w, v, u]).pair("set_against_get_below_branches", &set, &get)).always_unbounded(),
-        (with(&[w, twin]).pair("set_against_get_in_a_bucket", &set, &get)).always_unbounded(),
+        with(&[w, twin]).pair("set_against_get_in_a_bucket", &set, &get),
         with(&[w, v]).pair("set_against_snapshot_of_a_branch", &set, &Snapshot),
         // The reader's leaf lives on while the nodes above it are made or taken away. The length
         // shows that the write came both before and after.

@@ -1,10 +1,13 @@
 //! Loom models of tensorhold, through its public API.
 
+mod buffer_reuse;
 mod dependency;
 mod device_local;
 mod harness;
 mod holder;
+mod last_reader;
 mod pool;
+mod stores;
 mod table;
 mod variables;
 
@@ -17,9 +20,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         holder::models(),
         device_local::models(),
         table::models(),
+        buffer_reuse::models(),
         dependency::models(),
         variables::models(),
+        stores::models(),
         pool::models(),
+        last_reader::models(),
     ];
     tensorhold_loom_tests::run(&Vec::from_iter(components.into_iter().flatten()))
 }

@@ -36,6 +36,7 @@ pub fn models() -> Vec<Model> {
         },
     );
 
+    // A commit against itself is two claims of one key.
     let mut models = pending.matrix(&writes, &reads[..2]);
     models.extend([
         (with_a_spare.pair("update_against_read", &Collapse, &Snapshot)).always_unbounded(),

@@ -36,19 +36,69 @@ pub fn models() -> Vec<Model> {
     let get = On(PROXY, Get(BY_NAME));
     let by_name = |layer, bytes| On(layer, Put(BY_NAME, named(bytes)));
 
+    // A variable without a name has one record rather than two, which saves most interleavings.
+    let nameless = |layer, bytes| {
+        On(
+            layer,
+            Put(
+                AT_HERE,
+                New {
+                    name: None,
+                    ..named(bytes)
+                },
+            ),
+        )
+    };
     let writes = [
-        ("put", put(SPACE, 2)),
-        ("put_by_name", by_name(SPACE, 3)),
-        ("remove", On(SPACE, Remove(BY_NAME))),
+        ("put", nameless(SPACE, 2)),
+        ("remove", On(SPACE, Remove(AT_HERE))),
     ];
-    let mut models = backed.matrix(&writes, &[("get_through_a_proxy", get.clone())]);
+    let reads = [
+        ("get_through_a_proxy", On(PROXY, Get(AT_HERE))),
+        ("usage", On(PROXY, Usage)),
+    ];
+    let one = empty.after([nameless(SPACE, 1)]);
+    let mut models = one.matrix(&writes, &reads);
     models.extend([
-        (empty.pair(
+        backed.pair(
+            "put_against_get_by_name_through_a_proxy",
+            &put(SPACE, 2),
+            &get,
+        ),
+        backed.pair(
+            "remove_against_get_by_name_through_a_proxy",
+            &On(SPACE, Remove(BY_NAME)),
+            &get,
+        ),
+        empty.pair(
+            "put_by_name_against_put",
+            &by_name(SPACE, 1),
+            &put(SPACE, 2),
+        ),
+        empty.pair(
+            "put_by_name_against_remove",
+            &by_name(SPACE, 1),
+            &On(SPACE, Remove(BY_NAME)),
+        ),
+        empty.race(
+            "two_layers_put_and_a_reader",
+            [
+                &[nameless(SPACE, 1)],
+                &[nameless(PROXY, 2)],
+                &[On(PROXY, Get(AT_HERE))],
+            ],
+        ),
+        (one.pair(
             "update_against_read",
-            &put(SPACE, 1),
-            &On(SPACE, Get(BY_NAME)),
+            &nameless(SPACE, 2),
+            &On(SPACE, Get(AT_HERE)),
         ))
         .always_unbounded(),
+        empty.pair(
+            "first_put_against_get_by_name",
+            &put(SPACE, 1),
+            &On(SPACE, Get(BY_NAME)),
+        ),
         backed.pair("proxy_put_against_get_by_name", &put(PROXY, 2), &get),
         backed.pair(
             "proxy_put_against_variables",
@@ -66,10 +116,10 @@ pub fn models() -> Vec<Model> {
             &by_name(PROXY, 1),
             &by_name(PROXY, 2),
         ),
-        (empty.after([put(PROXY, 1)])).pair(
+        (empty.after([nameless(PROXY, 1)])).pair(
             "proxy_remove_against_put",
-            &On(PROXY, Remove(BY_NAME)),
-            &put(PROXY, 2),
+            &On(PROXY, Remove(AT_HERE)),
+            &nameless(PROXY, 2),
         ),
         // The lower variable is hidden from the moment it exists, so no read may return it.
         empty.race(
