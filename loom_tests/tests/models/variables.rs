@@ -88,17 +88,17 @@ pub fn models() -> Vec<Model> {
                 &[On(PROXY, Get(AT_HERE))],
             ],
         ),
-        (one.pair(
-            "update_against_read",
+        one.pair(
+            "put_against_get",
             &nameless(SPACE, 2),
             &On(SPACE, Get(AT_HERE)),
-        ))
-        .always_unbounded(),
-        empty.pair(
-            "first_put_against_get_by_name",
+        ),
+        (empty.pair(
+            "update_against_read",
             &put(SPACE, 1),
             &On(SPACE, Get(BY_NAME)),
-        ),
+        ))
+        .always_unbounded(),
         backed.pair("proxy_put_against_get_by_name", &put(PROXY, 2), &get),
         backed.pair(
             "proxy_put_against_variables",
