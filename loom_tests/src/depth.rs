@@ -62,19 +62,16 @@ impl Model {
         if let Some(row) = recorded.filter(|row| row.bound.is_none() || row.given_up >= budget) {
             return self.run_to_the_end(row.bound, row.given_up);
         }
-        if !self.always_bounded
-            && let Some(row) = self.attempt(None, budget, 0)
-        {
+        if let Some(row) = self.attempt(None, budget, 0) {
             return row;
         }
-        let given_up = if self.always_bounded { 0 } else { budget };
         let start = recorded.map_or(self.minimum_bound(), |row| row.bound);
-        let mut last = self.run_to_the_end(start.map(|bound| bound - 1), given_up);
-        let mut best = self.run_to_the_end(start, given_up);
-        while best.executions.pow(2) / last.executions < budget {
-            match self.attempt(best.bound.map(|bound| bound + 1), budget, given_up) {
-                Some(deeper) => last = std::mem::replace(&mut best, deeper),
-                None => break,
+        let mut best = self.run_to_the_end(start, budget);
+        while let Some(deeper) = self.attempt(best.bound.map(|bound| bound + 1), budget, budget) {
+            let next_cost = deeper.executions.pow(2) / best.executions;
+            best = deeper;
+            if next_cost >= budget {
+                break;
             }
         }
         best

@@ -66,7 +66,6 @@ pub struct Model {
     pub(crate) name: String,
     pub(crate) threads: usize,
     pub(crate) always_unbounded: bool,
-    pub(crate) always_bounded: bool,
     /// Part of the message with which it must fail, if it is a check of the harness.
     pub(crate) expected_failure: Option<&'static str>,
     /// Panics if the model fails. Counts the executions, unless the budget ran out.
@@ -107,7 +106,6 @@ impl Model {
             name: name.into(),
             threads,
             always_unbounded: false,
-            always_bounded: false,
             expected_failure: None,
             search: Box::new(search),
         }
@@ -116,13 +114,6 @@ impl Model {
     /// Runs with no preemption bound in every tier, whatever that costs.
     pub fn always_unbounded(mut self) -> Self {
         self.always_unbounded = true;
-        self
-    }
-
-    /// Never runs without a bound. With one loom backtracks at more points, and on three threads it
-    /// can need those to reach every outcome.
-    pub fn always_bounded(mut self) -> Self {
-        self.always_bounded = true;
         self
     }
 

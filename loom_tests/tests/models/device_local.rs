@@ -25,8 +25,7 @@ pub fn models() -> Vec<Model> {
         lazy.race(
             "update_against_two_lazy_uploads",
             [&[Increment], &[GetOn(Pick(0))], &[GetOn(Pick(0))]],
-        )
-        .always_bounded(),
+        ),
         Model::new(
             "device_local::two_lazy_uploads",
             2,

@@ -126,9 +126,13 @@ pub fn models() -> Vec<Model> {
             "put_above_then_below_against_get",
             [&[put(PROXY, 1), put(SPACE, 2)], &[On(PROXY, Get(BY_NAME))]],
         ),
-        empty.race(
-            "put_above_then_between_against_get",
-            [&[put(TOP, 1), put(PROXY, 2)], &[On(TOP, Get(BY_NAME))]],
+        // One layer or the other has the variable at every instant, so no read may miss it.
+        empty.after([nameless(TOP, 1)]).race(
+            "put_between_then_remove_above_against_get",
+            [
+                &[nameless(PROXY, 2), On(TOP, Remove(AT_HERE))],
+                &[On(TOP, Get(AT_HERE))],
+            ],
         ),
     ]);
 
