@@ -3,29 +3,31 @@
 
 #![no_main]
 
-use std::sync::Barrier;
+use std::sync::{Barrier, LazyLock};
 use std::thread;
 
 use arbitrary::Unstructured;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use tensorhold_fuzz::operations;
 use tensorhold_reference::dependency::{BEFORE_HASHING, Model, Op, Real, Setup};
 use tensorhold_reference::{Answer, Outcome, Reference, Subject, allowed_outcomes};
 
-fn race(real: &Real, programs: &[Vec<Op>]) -> Vec<Vec<Answer>> {
+/// Starting a thread under the sanitizer costs far more than a run does.
+static THREADS: LazyLock<ThreadPool> = LazyLock::new(|| {
+    let builder = ThreadPoolBuilder::new().num_threads(3);
+    builder
+        .start_handler(|_| BEFORE_HASHING.set(thread::yield_now))
+        .build()
+        .unwrap()
+});
+
+fn race(real: &Real, programs: &[Vec<Op>; 3]) -> Vec<Vec<Answer>> {
     let start = Barrier::new(programs.len());
-    let run = |program: &Vec<Op>| {
-        BEFORE_HASHING.set(thread::yield_now);
+    THREADS.broadcast(|thread| {
         start.wait();
-        program.iter().map(|op| real.apply(op)).collect()
-    };
-    thread::scope(|scope| {
-        let threads: Vec<_> = programs
+        programs[thread.index()]
             .iter()
-            .map(|program| scope.spawn(|| run(program)))
-            .collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap())
+            .map(|op| real.apply(op))
             .collect()
     })
 }
