@@ -77,7 +77,10 @@ impl<D: Device> DeviceLocal<D> {
     #[doc(alias = "broadcast")]
     pub fn set(&self, tensor: Tensor) -> Result<Tensor> {
         let version = self.devices.prepare(None, tensor)?;
-        Ok(self.current.swap(version).tensor.clone())
+        let old = self.current.swap(version);
+        let tensor = old.tensor.clone();
+        drop(old); // Now, so that a panic here does not leak `tensor`.
+        Ok(tensor)
     }
 
     /// Atomically replaces the tensor with `step` of it, and returns the new one. `step` runs
@@ -92,6 +95,7 @@ impl<D: Device> DeviceLocal<D> {
             let new = step(&old.tensor)?;
             let version = self.devices.prepare(None, new.clone())?;
             if self.current.replace(&old, version) {
+                drop(old); // Now, so that a panic here does not leak `new`.
                 return Ok(new);
             }
         }

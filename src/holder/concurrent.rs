@@ -208,6 +208,7 @@ impl<D: Device> Holder for ConcurrentHolder<D> {
                 unchanged(bindings, &seen).then(|| bindings.put(entry.clone()))
             });
             if stored.is_some() {
+                drop((stored, seen, entry)); // Now, so that a panic here does not leak `new`.
                 return Ok(new);
             }
         }
@@ -261,7 +262,10 @@ impl<D: Device> Holder for ConcurrentHolder<D> {
 
     fn remove(&self, name: &str) -> Result<Option<Tensor>> {
         let removed = self.map.update(|bindings, ()| bindings.remove(name));
-        Ok(removed.and_then(|entry| Some(entry.value().stored()?.tensor.clone())))
+        let tensor =
+            (removed.as_ref()).and_then(|entry| Some(entry.value().stored()?.tensor.clone()));
+        drop(removed); // Now, so that a panic here does not leak `tensor`.
+        Ok(tensor)
     }
 
     fn resolve(&self) -> Result<Snapshot> {

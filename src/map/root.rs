@@ -175,6 +175,8 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
             let outcome = change(&mut trie, &mut totals)?;
             let unchanged = trie.is(base.trie()) && totals == *base.totals();
             if unchanged || self.install(&base, trie, totals, None).is_some() {
+                // If a destructor panics during a `return`, Rust leaks the value being returned.
+                drop(base);
                 return Ok(outcome);
             }
         }
