@@ -100,5 +100,6 @@ mod manual {
         DependencyMap: "../docs/dependency-map.md",
         Holders: "../docs/holders.md",
         Variables: "../docs/variables.md",
+        MustNotCompile: "../tests/must_not_compile.md",
     }
 }

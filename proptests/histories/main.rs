@@ -6,7 +6,7 @@
 //! HISTORIES=100000 cargo test --test histories -- --nocapture
 //! ```
 
-#[path = "../common/interrupt.rs"]
+#[path = "../../tests/common/interrupt.rs"]
 mod interrupt;
 
 mod campaign;
