@@ -33,6 +33,15 @@ pub(super) struct Header {
 }
 
 impl Header {
+    #[inline]
+    fn new() -> Self {
+        Self {
+            count: AtomicUsize::new(1),
+            bytes: Witness::new(),
+            contents: Witness::new(),
+        }
+    }
+
     /// Adds a count for a caller that already has one.
     #[inline]
     pub(super) fn retain(&self) {
@@ -87,12 +96,7 @@ unsafe impl<T: Send + Sync> Sync for Counted<T> {}
 impl<T> Counted<T> {
     #[inline]
     pub(super) fn new(value: T) -> Self {
-        let header = Header {
-            count: AtomicUsize::new(1),
-            bytes: Witness::new(),
-            contents: Witness::new(),
-        };
-        let value = ManuallyDrop::new(value);
+        let (header, value) = (Header::new(), ManuallyDrop::new(value));
         Self {
             block: sync::allocate(Block { header, value }),
             owns: PhantomData,
@@ -190,5 +194,18 @@ impl<T> Drop for Counted<T> {
             // SAFETY: ours was the last count.
             unsafe { Self::destroy(self.as_raw()) };
         }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_of_zero_is_final() {
+        let header = Header::new();
+        assert!(header.try_retain());
+        assert_eq!([header.release(), header.release()], [false, true]);
+        assert!(!header.try_retain());
     }
 }

@@ -115,3 +115,32 @@ impl<T: Send> Slot<T> {
         unsafe { Owner::unboxed(old) }
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn a_slot_hands_over_its_last_value_and_drops_the_others() {
+        let (slot, values) = (Slot::empty(), [1, 2, 3].map(Arc::new));
+        slot.put(values[0].clone());
+        slot.put(values[1].clone());
+        assert_eq!((slot.take(), slot.take()), (Some(Arc::new(2)), None));
+        slot.put(values[2].clone());
+        drop(slot);
+        assert_eq!(values.each_ref().map(Arc::strong_count), [1; 3]);
+    }
+
+    #[test]
+    fn the_loser_of_a_race_to_fill_gets_the_winners_value_and_drops_its_own() {
+        let (slot, loser) = (OnceSlot::empty(), Arc::new("loser"));
+        assert_eq!(slot.get_or_try_fill(|| Err("failed")), Err("failed"));
+        let kept = slot.get_or_try_fill(|| {
+            slot.get_or_try_fill(|| Ok::<_, ()>(Arc::new("winner")))?;
+            Ok::<_, ()>(loser.clone())
+        });
+        assert_eq!((**kept.unwrap(), Arc::strong_count(&loser)), ("winner", 1));
+    }
+}
