@@ -62,7 +62,7 @@ def weakened_orderings(models: dict[str, list[str]]) -> Iterator[Fault]:
                     f"{file}:{line} {found[0]} to {weaker}",
                     file,
                     before + weaker + after,
-                    models.get(file, [""]),
+                    models.get(file, []),
                     excuse_above(source, found.start()),
                 )
 
@@ -104,23 +104,14 @@ def build() -> Path:
     return next(Path(message["executable"]) for message in messages if message.get("executable"))
 
 
-def passes(binary: Path, model: str) -> bool:
-    command = [str(binary), "--exact", model]
-    environment = os.environ | {"RUST_BACKTRACE": "0"}
-    ran = subprocess.run(command, env=environment, capture_output=True, check=False)
-    return ran.returncode == 0
-
-
 def first_failure(binary: Path, filters: list[str]) -> str | None:
-    for pattern in filters:
-        listing = subprocess.check_output([binary, "--list", "--format=terse", pattern], text=True)
-        models = [line.removesuffix(": test") for line in listing.splitlines()]
-        if not models:
-            sys.exit(f"no model's name contains `{pattern}`")
-        for model in models:
-            if not passes(binary, model):
-                return model
-    return None
+    """The name of the first model that fails."""
+    command = [str(binary), "--fail-fast", "--jobs", "1", *filters]
+    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    failed = re.search(r"^FAILED (\S+):", ran.stdout, re.MULTILINE)
+    if ran.returncode != 0 and not failed:
+        sys.exit(f"the models ended without a verdict: {ran.stderr}")
+    return failed[1] if failed else None
 
 
 def main() -> None:
@@ -139,7 +130,7 @@ def main() -> None:
         catcher = first_failure(build(), fault.models)
         path.write_text(source)
 
-        if catcher and not passes(Path(sound), catcher):
+        if catcher and first_failure(Path(sound), [catcher]):
             sys.exit(f"{catcher} fails even without a fault")
         if catcher:
             print(f"caught   {fault.name}: {catcher}", flush=True)

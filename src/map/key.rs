@@ -78,3 +78,28 @@ impl Query<Name> for Name {
         self == key
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn names_spread_over_the_top_of_the_hash_and_route_as_their_borrowed_form() {
+        let names: Vec<Name> = (0..1000)
+            .map(|i| format!("layers.{i}.weight").into())
+            .collect();
+        let top_digits: BTreeSet<_> = names.iter().map(|name| name.route() >> 60).collect();
+        assert_eq!(top_digits.len(), 16);
+        assert!(names.iter().all(|name| name.route() == str::route(name)));
+    }
+
+    #[test]
+    fn a_query_matches_its_own_key_alone() {
+        let (a, b) = (Name::from("a"), Name::from("b"));
+        assert!(Query::matches("a", &a) && !Query::matches("a", &b));
+        assert!(Query::matches(&a, &a) && !Query::matches(&a, &b));
+        assert!(7.matches(&7) && !7.matches(&8));
+    }
+}

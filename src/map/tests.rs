@@ -156,6 +156,7 @@ fn a_writer_that_meets_a_stalled_batch_completes_it_first_and_readers_ignore_it(
         if counted_runs.fetch_add(1, Relaxed) == 0 {
             // The owner stalls here, having announced the batch.
             let rival = Weak::upgrade(&rival).unwrap();
+            assert!(rival.version().is_announcement());
             assert_eq!(rival.len(), 0);
             rival.update(|trie, ()| {
                 assert_eq!(trie.len(), 2);
@@ -166,6 +167,7 @@ fn a_writer_that_meets_a_stalled_batch_completes_it_first_and_readers_ignore_it(
         trie.insert(2, "batch");
     });
     assert_eq!((met.len(), runs.load(Relaxed)), (0, 2));
+    assert!(!map.version().is_announcement());
     assert_eq!(
         [1, 2].map(|key| *map.get(&key).unwrap().value()),
         ["rival", "batch"]
@@ -188,4 +190,42 @@ fn a_drop_that_panics_takes_no_other_value_with_it() {
     let clear = AssertUnwindSafe(|| map.update(|trie, ()| *trie = Trie::new()));
     assert!(catch_unwind(clear).is_err());
     assert_eq!((map.len(), Arc::strong_count(&alive)), (0, 1));
+}
+
+#[test]
+fn numbers_come_in_order_and_the_first_is_the_lowest() {
+    let numbers = [u64::MAX, 3, 1 << 40, 17, 16];
+    let mut trie: Trie<_, _> = numbers.map(|key| Entry::new(key, ())).into_iter().collect();
+    for lowest in [3, 16, 17, 1 << 40, u64::MAX] {
+        assert!(!trie.is_empty());
+        assert_eq!(trie.first().map(Entry::key), Some(&lowest));
+        assert!(trie.iter().map(Entry::key).is_sorted());
+        trie.remove(&lowest);
+    }
+    assert!(trie.is_empty() && trie.first().is_none());
+}
+
+#[test]
+fn an_entry_is_itself_in_every_version_and_is_not_its_equal() {
+    let (entry, equal) = (Entry::new(1_u64, ()), Entry::new(1, ()));
+    let (edits, mut trie) = (Edits::new([], [entry.clone()]), Trie::new());
+    assert!(edits.entries().map(|listed| listed.is(&entry)).eq([true]));
+    trie.apply(&edits);
+    trie.insert(2, ());
+    assert!(trie.entry(&1).unwrap().is(&entry) && !entry.is(&equal));
+}
+
+#[test]
+fn an_inner_trie_exists_while_it_has_entries_and_is_not_copied_unless_changed() {
+    let mut outer = Trie::<u64, Trie<u64, ()>>::new();
+    outer.edit(1, |inner| inner.insert(5, ()));
+    outer.edit(1, |inner| inner.insert(6, ()));
+    let before = outer.clone();
+    assert_eq!(
+        [1, 2].map(|key| outer.edit(key, |inner| inner.len())),
+        [2, 0]
+    );
+    assert!(outer.is(&before));
+    outer.edit(1, |inner| *inner = Trie::new());
+    assert!(outer.is_empty() && !outer.is(&before));
 }
