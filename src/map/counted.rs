@@ -62,6 +62,8 @@ impl Header {
         // ORDERING: Relaxed on success, since the value came with the pointer that led here.
         // Acquire on reading zero pairs with `release`: the caller's next load of the root then
         // sees the swap that unlinked this block, so its retry is not spent on the same version.
+        // UNMODELLED: only progress rests on that. Loom soon shows a looping thread the newest
+        // root whatever the ordering, and a few wasted retries change no outcome.
         let (success, zero) = (Ordering::Relaxed, Ordering::Acquire);
         self.count.fetch_update(success, zero, next).is_ok()
     }

@@ -116,6 +116,10 @@ fn a_replaced_value_is_dropped_at_once_although_a_thread_is_pinned() {
     assert_eq!(Arc::strong_count(&value), 2);
     drop(held);
     assert_eq!(Arc::strong_count(&value), 1);
+
+    map.update(|trie, ()| trie.insert(3, value.clone()));
+    drop(map);
+    assert_eq!(Arc::strong_count(&value), 1);
 }
 
 #[test]
