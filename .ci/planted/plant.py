@@ -105,13 +105,12 @@ def build() -> Path:
 
 
 def first_failure(binary: Path, filters: list[str]) -> str | None:
-    """The name of the first model that fails."""
+    """The name of the first model that fails, by its own checks or by crashing."""
+    models = subprocess.check_output([str(binary), "--list", *filters], text=True).split()
     command = [str(binary), "--fail-fast", "--jobs", "1", *filters]
     ran = subprocess.run(command, capture_output=True, text=True, check=False)
-    failed = re.search(r"^FAILED (\S+):", ran.stdout, re.MULTILINE)
-    if ran.returncode != 0 and not failed:
-        sys.exit(f"the models ended without a verdict: {ran.stderr}")
-    return failed[1] if failed else None
+    passed = re.findall(r"^ok (\S+):", ran.stdout, re.MULTILINE)
+    return next((model for model in models if model not in passed), None)
 
 
 def main() -> None:
