@@ -77,9 +77,7 @@ def evaluate(job: Job, seconds: float, vectors: Any) -> Result:
     )
 
 
-def run_tensorhold(
-    job: Job, workers: int, sampling: str, strata: int, seed: int
-) -> Result:
+def run_tensorhold(job: Job, workers: int, sampling: str, strata: int, seed: int) -> Result:
     """Run the example at its default learning rate, and load its output with gensim."""
     output = SCRATCH / "vectors.txt"
     flags = {
