@@ -102,3 +102,31 @@ impl<T: Float> Committed<T> {
         flatten(&self.copies.0)
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_small_commits_leave_few_layers_and_do_not_copy_a_large_one() {
+        let slab = |rows: std::ops::Range<usize>| {
+            let mut slab = Copies::new(1);
+            for row in rows {
+                slab.insert(row, &[row as f32]);
+            }
+            Arc::new(slab)
+        };
+        let (mut layers, large) = (Layers::default(), slab(0..1000));
+        layers.push(large.clone());
+        for row in 1000..1200 {
+            layers.push(slab(row..row + 1));
+            assert!(
+                layers
+                    .0
+                    .is_sorted_by(|older, newer| older.len() > 2 * newer.len())
+            );
+        }
+        assert!(Arc::ptr_eq(&layers.0[0], &large));
+        assert!((0..1200).all(|row| layers.get(row) == Some(&[row as f32][..])));
+    }
+}

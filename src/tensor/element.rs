@@ -29,7 +29,7 @@ macro_rules! element_types {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {
-            $(#[doc = concat!("[`", stringify!($type), "`](type@", stringify!($type), ")")] $variant,)*
+            $(#[doc = concat!("Elements of type `", stringify!($type), "`.")] $variant,)*
         }
 
         impl DType {

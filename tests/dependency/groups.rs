@@ -82,3 +82,10 @@ fn neither_a_group_nor_the_map_holds_a_tensor() {
     assert!(BufferPool::default().give(tensor));
     assert!(map.contains_group(&group));
 }
+
+#[test]
+fn a_map_describes_how_many_tensors_it_tracks() {
+    let map = DependencyMap::new();
+    map.add(&Group::new([&scalar(1), &scalar(2)]), "add");
+    assert_eq!(format!("{map:?}"), "DependencyMap { tensors: 2 }");
+}

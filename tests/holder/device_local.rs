@@ -148,3 +148,15 @@ fn a_failed_eager_upload_keeps_the_old_value() -> Result<()> {
     assert_eq!((*local.get_on(0)?, *local.get_on(1)?), (1, 1));
     Ok(())
 }
+
+#[test]
+fn it_counts_its_devices_and_describes_itself_without_elements() -> Result<()> {
+    let local = on_hosts(Replication::Lazy, array![1.5_f32, 2.5])?;
+    assert_eq!(local.device_count(), DEVICES);
+    let described = format!("{local:?}");
+    assert!(
+        described.ends_with("f32, [2]), devices: 3 }"),
+        "{described}"
+    );
+    Ok(())
+}

@@ -116,3 +116,11 @@ fn a_take_that_cannot_allocate_changes_nothing() {
     assert!(message(pool.take::<u8>(&[1 << 62])).contains("too large"));
     assert_eq!(pool.stats(), before);
 }
+
+#[test]
+fn a_pool_describes_its_budget_and_contents() {
+    let pool = BufferPool::new(100);
+    assert!(pool.give(Array2::<u8>::zeros((2, 3)).into()));
+    let described = format!("{pool:?}");
+    assert!(described.contains("budget: 100") && described.contains("bytes: 6"));
+}
