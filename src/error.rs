@@ -1,5 +1,8 @@
 //! The crate's one error type.
 
+use std::io;
+use std::path::PathBuf;
+
 /// The result of an operation that can be refused.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -156,6 +159,44 @@ pub enum Error {
     Unwritten {
         /// The position that was needed.
         position: usize,
+    },
+
+    /// The system could not read or write a file.
+    #[error("cannot {action} `{}`: {cause}", .path.display())]
+    #[non_exhaustive]
+    Io {
+        /// What was being done: "load" or "save".
+        action: &'static str,
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+
+    /// A file is not a checkpoint that we can take, or a format cannot hold what was to be saved.
+    #[error("cannot {action} `{}`: {reason}", .path.display())]
+    #[non_exhaustive]
+    Checkpoint {
+        /// What was being done: "load" or "save".
+        action: &'static str,
+        /// The file.
+        path: PathBuf,
+        /// The cause, in words.
+        reason: String,
+    },
+
+    /// A checkpoint is past one of the limits in `checkpoint::Options`.
+    #[error("`{}` needs `{option}` to be at least {needed}, and it is {limit}", .path.display())]
+    #[non_exhaustive]
+    CheckpointLimit {
+        /// The file.
+        path: PathBuf,
+        /// The method that sets the limit.
+        option: &'static str,
+        /// The bytes or tensors that the checkpoint has.
+        needed: u64,
+        /// The limit that applied.
+        limit: u64,
     },
 
     /// An argument makes no sense, or is past a stated limit.

@@ -16,6 +16,7 @@
 //! | give each request its own layer over shared weights | [`VariableProxy`] over a [`VariableSpace`] |
 //! | learn when a tensor's last consumer is done | [`DependencyMap`] |
 //! | reuse the memory of freed tensors | [`BufferPool`] |
+//! | save and load safetensors, `.npy` and `.npz` | the module `checkpoint` |
 //!
 //! # Train while serving
 //!
@@ -65,6 +66,9 @@ mod averaging;
 mod dependency;
 
 mod variable;
+
+#[cfg(feature = "checkpoint")]
+pub mod checkpoint;
 
 pub use averaging::{
     AveragingProxy, Combine, Float, Round, RoundOutcome, RoundStats, Rows, TableSnapshot, Writer,

@@ -103,6 +103,10 @@ impl<D: Device> ConcurrentHolder<D> {
         Ok(Edits::new([], entries?))
     }
 
+    pub(super) fn replace_all(&self, with: &Bindings<D>) {
+        self.map.update(|bindings, ()| *bindings = with.clone());
+    }
+
     /// Applies `edits` as one batch, unless `obstacle` finds something in the bindings it meets.
     fn apply_unless<O>(
         &self,
@@ -283,7 +287,7 @@ impl<D: Device> Holder for ConcurrentHolder<D> {
         let tensors = snapshot.iter().map(|(name, tensor)| (name, tensor.clone()));
         let mut restored = Trie::new();
         restored.apply(&self.prepare_all(tensors)?);
-        self.map.update(|bindings, ()| *bindings = restored.clone());
+        self.replace_all(&restored);
         Ok(())
     }
 

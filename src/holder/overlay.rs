@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::binding::Binding;
+use super::binding::{Binding, Named};
 use super::interface::{Holder, Sealed};
 use super::supplier::Supplier;
 use super::{ConcurrentHolder, Snapshot};
@@ -85,8 +85,19 @@ impl<D: Device> SupplierHolder<D> {
         self.0.get_on(device, name)
     }
 
+    /// Replaces every binding, at one instant, with these cached suppliers.
+    #[cfg(feature = "checkpoint")]
+    pub(crate) fn restore_cached<'a, F: Fn() -> Result<Tensor> + Send + Sync + 'static>(
+        &self,
+        suppliers: impl Iterator<Item = (&'a str, F)>,
+    ) {
+        let entries =
+            suppliers.map(|(name, supplier)| supplied(name, Supplier::new(supplier, true)));
+        self.0.replace_all(&entries.collect());
+    }
+
     fn bind(&self, name: &str, supplier: Supplier<D>) -> Option<Tensor> {
-        let entry = Entry::new(name.into(), Binding::Supplied(sync::Arc::new(supplier)));
+        let entry = supplied(name, supplier);
         self.0.map.update(|bindings, ()| {
             let old = bindings.get(name).and_then(Binding::stored);
             let old = old.map(|version| version.tensor.clone());
@@ -94,6 +105,10 @@ impl<D: Device> SupplierHolder<D> {
             old
         })
     }
+}
+
+fn supplied<D: Device>(name: &str, supplier: Supplier<D>) -> Named<D> {
+    Entry::new(name.into(), Binding::Supplied(sync::Arc::new(supplier)))
 }
 
 impl<D: Device> Sealed for SupplierHolder<D> {}

@@ -1,0 +1,92 @@
+//! What went wrong, before it is known which file to name.
+
+use std::io;
+use std::path::Path;
+
+use crate::error::Error;
+
+pub(super) type Fallible<T> = Result<T, Fault>;
+
+#[derive(Debug)]
+pub(super) enum Fault {
+    Io(io::Error),
+    /// A cause, in words that follow "cannot load FILE: ".
+    Refused(String),
+    Limit {
+        option: &'static str,
+        needed: u64,
+        limit: u64,
+    },
+    /// An error that goes to the caller as it is.
+    Complete(Error),
+}
+
+/// Returns a [`Fault::Refused`] with a formatted cause.
+macro_rules! refuse {
+    ($($cause:tt)*) => {
+        return Err($crate::checkpoint::fault::Fault::Refused(format!($($cause)*)))
+    };
+}
+pub(super) use refuse;
+
+impl Fault {
+    pub(super) fn unless_within(option: &'static str, needed: u64, limit: u64) -> Fallible<()> {
+        if needed <= limit {
+            return Ok(());
+        }
+        Err(Self::Limit {
+            option,
+            needed,
+            limit,
+        })
+    }
+
+    /// Says which tensor a cause is about.
+    pub(super) fn in_tensor(self, name: &str) -> Self {
+        match self {
+            Self::Refused(cause) => Self::Refused(format!("tensor `{name}`: {cause}")),
+            other => other,
+        }
+    }
+
+    pub(super) fn loading(self, path: &Path) -> Error {
+        self.into_error("load", path)
+    }
+
+    pub(super) fn saving(self, path: &Path) -> Error {
+        self.into_error("save", path)
+    }
+
+    fn into_error(self, action: &'static str, path: &Path) -> Error {
+        let path = path.to_owned();
+        match self {
+            Self::Io(cause) => Error::Io {
+                action,
+                path,
+                cause,
+            },
+            Self::Refused(reason) => Error::Checkpoint {
+                action,
+                path,
+                reason,
+            },
+            Self::Limit {
+                option,
+                needed,
+                limit,
+            } => Error::CheckpointLimit {
+                path,
+                option,
+                needed,
+                limit,
+            },
+            Self::Complete(error) => error,
+        }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}

@@ -1,0 +1,87 @@
+//! How a tensor's elements lie in a file.
+
+use super::fault::{Fallible, refuse};
+use crate::tensor::{DType, Tensor};
+
+/// NumPy keeps text as UTF-32, with every element padded to the longest.
+pub(super) const CHARACTER_BYTES: usize = 4;
+
+#[derive(Debug)]
+pub(super) struct Layout {
+    pub(super) dtype: DType,
+    pub(super) shape: Vec<usize>,
+    /// The bytes of one element in the file. It is never zero.
+    pub(super) width: usize,
+    pub(super) big_endian: bool,
+    pub(super) column_major: bool,
+}
+
+impl Layout {
+    /// Little-endian and row-major. Refuses a shape whose size overflows, as ndarray would, even
+    /// if it also has an axis of length zero.
+    pub(super) fn new(dtype: DType, shape: Vec<usize>, width: usize) -> Fallible<Self> {
+        let bytes = (shape.iter()).try_fold(width, |bytes, &axis| bytes.checked_mul(axis.max(1)));
+        if bytes.is_none_or(|bytes| isize::try_from(bytes).is_err()) {
+            refuse!("its shape {shape:?} is too large for any file");
+        }
+        Ok(Self {
+            dtype,
+            shape,
+            width,
+            big_endian: false,
+            column_major: false,
+        })
+    }
+
+    /// The layout in which `tensor` is saved.
+    pub(super) fn of(tensor: &Tensor) -> Fallible<Self> {
+        let width = tensor.dtype().size().unwrap_or_else(|| {
+            let texts = tensor.array::<String>().into_iter().flatten();
+            let longest = texts.map(|text| text.chars().count()).fold(1, usize::max);
+            longest.saturating_mul(CHARACTER_BYTES)
+        });
+        Self::new(tensor.dtype(), tensor.shape().to_vec(), width)
+    }
+
+    pub(super) fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The bytes in the file.
+    pub(super) fn bytes(&self) -> u64 {
+        (self.elements() * self.width) as u64
+    }
+
+    /// The most memory that the tensor takes once it is read.
+    pub(super) fn memory(&self) -> u64 {
+        let strings = (self.elements() as u64).saturating_mul(size_of::<String>() as u64);
+        match self.dtype {
+            DType::String => self.bytes().saturating_add(strings),
+            _ => self.bytes(),
+        }
+    }
+}
+
+/// Matches on a [`DType`], with one arm for all the number types, in which `$T` is that type.
+macro_rules! match_dtype {
+    ($dtype:expr, { number $T:ident => $number:expr, bool => $bool:expr, text => $text:expr, }) => {
+        match_dtype!(@ $dtype, $T, $number, $bool, $text,
+            F16 half::f16, BF16 half::bf16, F32 f32, F64 f64,
+            I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64)
+    };
+    (@ $dtype:expr, $T:ident, $number:expr, $bool:expr, $text:expr, $($name:ident $type:ty),*) => {
+        match $dtype {
+            $($crate::DType::$name => { type $T = $type; $number })*
+            $crate::DType::Bool => $bool,
+            $crate::DType::String => $text,
+        }
+    };
+}
+pub(super) use match_dtype;
+
+/// Turns words of `word` bytes from this machine's byte order to the one given, or back.
+pub(super) fn reorder(bytes: &mut [u8], word: usize, big_endian: bool) {
+    if big_endian != cfg!(target_endian = "big") {
+        bytes.chunks_exact_mut(word).for_each(<[u8]>::reverse);
+    }
+}

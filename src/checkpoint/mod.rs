@@ -1,0 +1,129 @@
+//! Saves and loads snapshots as safetensors, sharded safetensors, `.npy` and `.npz`.
+//!
+//! ```
+//! use tensorhold::{ConcurrentHolder, Holder, Tensor, checkpoint, ndarray::array};
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("model.safetensors");
+//!
+//! let holder = ConcurrentHolder::new();
+//! holder.set("w", Tensor::from(array![1.0_f32, 2.0]))?;
+//! checkpoint::save(&holder.snapshot(), &path)?; // Other threads go on writing.
+//!
+//! holder.remove("w")?;
+//! holder.restore(&checkpoint::load(&path)?)?; // Every name changes at one instant.
+//! assert_eq!(holder.get("w")?.view::<f32>()?[1], 2.0);
+//! # Ok::<(), tensorhold::Error>(())
+//! ```
+//!
+//! [`Options`] has the same three calls with metadata, limits and progress. Everything here waits
+//! for the disk, so it is not lock-free, but it holds up no reader or writer of a holder.
+
+mod fault;
+mod json;
+mod options;
+
+mod layout;
+mod source;
+mod unfailing;
+
+mod decode;
+mod encode;
+
+mod npy;
+mod npz;
+mod safetensors;
+mod sniff;
+
+mod index;
+mod replace;
+
+mod catalogue;
+mod opened;
+mod reading;
+mod saving;
+mod shards;
+
+use std::path::Path;
+
+pub use opened::Checkpoint;
+pub use options::{Options, Progress};
+
+use crate::device::Device;
+use crate::error::Result;
+use crate::holder::Snapshot;
+
+/// Writes `snapshot` to `path`, in the format that its extension names in any case.
+///
+/// | `path` ends in | Format |
+/// |---|---|
+/// | `.index.json` | safetensors shards beside that index |
+/// | `.npz` | NumPy's archive |
+/// | `.npy` | NumPy's single array, whose name is not stored |
+/// | anything else but `.json` | safetensors |
+///
+/// The same contents give the same bytes. If the save fails, or the process or the machine dies,
+/// `path` holds the previous checkpoint or the new one, whole. Saves to one path take turns. If
+/// `path` is a symbolic link, the link is replaced and what it pointed to is left alone.
+///
+/// # Errors
+///
+/// [`Error::Io`](crate::Error::Io) if the disk refuses, and
+/// [`Error::Checkpoint`](crate::Error::Checkpoint) if the format cannot hold a tensor or a name.
+pub fn save<D: Device>(snapshot: &Snapshot<D>, path: impl AsRef<Path>) -> Result<()> {
+    Options::new().save(snapshot, path)
+}
+
+/// Reads every tensor of the checkpoint at `path`. It is [`open`], then [`Checkpoint::load`].
+///
+/// # Errors
+///
+/// Those of the two steps.
+pub fn load(path: impl AsRef<Path>) -> Result<Snapshot> {
+    Options::new().load(path)
+}
+
+/// Opens the checkpoint at `path` and reads its headers, but no tensor.
+///
+/// The file's contents decide the format, whatever it is called. A folder stands for its
+/// `model.safetensors` or its `model.safetensors.index.json`. The array in an `.npy` file is named
+/// after the file, without the extension.
+///
+/// # Errors
+///
+/// [`Error::Io`](crate::Error::Io) if it cannot be read,
+/// [`Error::Checkpoint`](crate::Error::Checkpoint) if it is damaged or holds what we cannot take,
+/// and [`Error::CheckpointLimit`](crate::Error::CheckpointLimit) if it is past a limit.
+pub fn open(path: impl AsRef<Path>) -> Result<Checkpoint> {
+    Options::new().open(path)
+}
+
+impl Options {
+    /// [`save`], with these options.
+    ///
+    /// # Errors
+    ///
+    /// Also if the format has no place for the metadata, is not sharded but has a shard size, or
+    /// is not `.npz` but is to be compressed.
+    pub fn save<D: Device>(&self, snapshot: &Snapshot<D>, path: impl AsRef<Path>) -> Result<()> {
+        let (tensors, path) = (Vec::from_iter(snapshot.iter()), path.as_ref());
+        saving::save(&tensors, path, self).map_err(|fault| fault.saving(path))
+    }
+
+    /// [`load`], with these options.
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Snapshot> {
+        self.open(path)?.load()
+    }
+
+    /// [`open`], with these options, which the [`Checkpoint`] keeps.
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Checkpoint> {
+        Checkpoint::open(path.as_ref(), self)
+    }
+}

@@ -1,0 +1,122 @@
+//! A checkpoint whose headers have been read.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::catalogue::{self, Catalogue, Entry};
+use super::options::Options;
+use super::reading;
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::holder::{Snapshot, SupplierHolder};
+use crate::tensor::{DType, Tensor};
+
+/// An open checkpoint, from which tensors are read when they are wanted. Clones share it.
+///
+/// It keeps its files open, so it goes on giving the same tensors after a [`save`](super::save) to
+/// the same path. If another program writes into a file instead, reads from it are refused.
+///
+/// ```
+/// use tensorhold::{ConcurrentHolder, Holder, Snapshot, SupplierHolder, Tensor, checkpoint};
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("model.safetensors");
+/// # let w = Tensor::from(tensorhold::ndarray::array![1.0_f32, 2.0]);
+/// # checkpoint::save(&Snapshot::from_iter([("w", w)]), &path)?;
+///
+/// let holder = SupplierHolder::new(ConcurrentHolder::new());
+/// checkpoint::open(&path)?.supply(&holder); // Reads no tensor.
+/// assert_eq!(holder.get("w")?.shape(), [2]); // Reads this one.
+/// # Ok::<(), tensorhold::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Checkpoint(Arc<Shared>);
+
+struct Shared {
+    path: PathBuf,
+    catalogue: Catalogue,
+    options: Options,
+}
+
+impl Checkpoint {
+    pub(super) fn open(path: &Path, options: &Options) -> Result<Self> {
+        let path = catalogue::locate(path).map_err(|fault| fault.loading(path))?;
+        let catalogue = Catalogue::read(&path, options.limits);
+        Ok(Self(Arc::new(Shared {
+            catalogue: catalogue.map_err(|fault| fault.loading(&path))?,
+            options: options.clone(),
+            path,
+        })))
+    }
+
+    /// The text that was saved with the tensors.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.0.catalogue.metadata
+    }
+
+    /// Each tensor's name, element type and shape, sorted by name.
+    pub fn tensors(&self) -> impl ExactSizeIterator<Item = (&str, DType, &[usize])> {
+        (self.entries()).map(|(name, entry)| (name, entry.layout.dtype, &*entry.layout.shape))
+    }
+
+    /// Reads the tensor named `name`, afresh on each call. It is in row-major order.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotFound`] if there is none, and those of [`load`](Self::load).
+    pub fn get(&self, name: &str) -> Result<Tensor> {
+        let entry = self.0.catalogue.entries.get(name);
+        let entry = entry.ok_or_else(|| Error::not_found(name))?;
+        Ok(self.read(&[(name, entry)])?.remove(0))
+    }
+
+    /// Reads every tensor, on up to 8 threads. [`Holder::restore`](crate::Holder::restore) puts
+    /// the result into a live holder at one instant.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::CheckpointLimit`] if they take more than [`Options::max_bytes`], [`Error::Io`] if
+    /// a read fails, and [`Error::Checkpoint`] if the data is damaged or the file has changed.
+    pub fn load(&self) -> Result<Snapshot> {
+        let entries = Vec::from_iter(self.entries());
+        let tensors = self.read(&entries)?;
+        Ok(entries.iter().map(|&(name, _)| name).zip(tensors).collect())
+    }
+
+    /// Loads lazily: replaces all that `holder` has, at one instant, with a
+    /// [cached supplier](SupplierHolder::set_cached_supplier) for each tensor.
+    ///
+    /// A tensor is read by the first get of its name, which fails if the read does. As with any
+    /// supplier, [`remove`](crate::Holder::remove) the name before storing a tensor there.
+    pub fn supply<D: Device>(&self, holder: &SupplierHolder<D>) {
+        holder.restore_cached(self.entries().map(|(name, _)| {
+            let (checkpoint, wanted) = (self.clone(), name.to_owned());
+            (name, move || checkpoint.get(&wanted))
+        }));
+    }
+
+    fn entries(&self) -> impl ExactSizeIterator<Item = (&str, &Entry)> {
+        let entries = self.0.catalogue.entries.iter();
+        entries.map(|(name, entry)| (name.as_str(), entry))
+    }
+
+    fn read(&self, entries: &[(&str, &Entry)]) -> Result<Vec<Tensor>> {
+        let Shared { path, options, .. } = &*self.0;
+        let memory = entries.iter().map(|(_, entry)| entry.layout.memory());
+        (options
+            .limits
+            .admit_bytes(memory.fold(0, u64::saturating_add)))
+        .and_then(|()| reading::read(entries, options))
+        .map_err(|fault| fault.loading(path))
+    }
+}
+
+impl fmt::Debug for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Checkpoint")
+            .field("path", &self.0.path)
+            .field("tensors", &self.entries().len())
+            .finish()
+    }
+}

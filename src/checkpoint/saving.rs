@@ -1,0 +1,95 @@
+//! Chooses a format for a save, refuses what it cannot hold before touching the disk, and writes.
+
+use std::fs::File;
+use std::io::{BufWriter, IntoInnerError, Write};
+use std::path::Path;
+
+use super::encode::{Encoder, Item};
+use super::fault::{Fallible, Fault, refuse};
+use super::layout::Layout;
+use super::options::Options;
+use super::replace::Turn;
+use super::sniff::Format;
+use super::{npy, npz, safetensors, shards};
+use crate::tensor::Tensor;
+
+/// `tensors` are in the order of their names.
+pub(super) fn save(tensors: &[(&str, &Tensor)], path: &Path, options: &Options) -> Fallible<()> {
+    let folder_like = (path.to_string_lossy()).ends_with(std::path::is_separator);
+    let Some(file_name) = path.file_name().filter(|_| !folder_like) else {
+        refuse!("it names a folder, and not a file");
+    };
+    let name = file_name.to_string_lossy();
+    let format = choose(&name.to_ascii_lowercase(), options)?;
+    options.limits.admit_tensors(tensors.len() as u64)?;
+    let items = tensors.iter().map(|&(name, tensor)| {
+        let layout = Layout::of(tensor).map_err(|fault| fault.in_tensor(name))?;
+        Ok(Item {
+            name,
+            tensor,
+            layout,
+        })
+    });
+    let items = &items.collect::<Fallible<Vec<_>>>()?;
+
+    type Contents<'a> = &'a dyn Fn(&mut Encoder<'_>, &mut BufWriter<File>) -> Fallible<()>;
+    let replace = |contents: Contents<'_>| {
+        let turn = Turn::take(path, &name)?;
+        let mut draft = BufWriter::new(turn.draft()?);
+        contents(&mut Encoder::start(items, options)?, &mut draft)?;
+        turn.install(
+            draft.into_inner().map_err(IntoInnerError::into_error)?,
+            file_name,
+        )?;
+        Ok(turn.confirm()?)
+    };
+    match format {
+        Format::Index => shards::save(items, path, options),
+        Format::Safetensors => {
+            let plan = safetensors::Plan::new(items, options)?;
+            replace(&|encoder, out| plan.write(encoder, out))
+        }
+        Format::Npy => {
+            let [item] = &items[..] else {
+                refuse!(
+                    "an .npy file holds one tensor, not {}; use .npz",
+                    items.len()
+                );
+            };
+            let header = npy::header(item).map_err(|fault| fault.in_tensor(item.name))?;
+            replace(&|encoder, out| {
+                out.write_all(&header)?;
+                encoder.write(item, out)
+            })
+        }
+        Format::Npz => {
+            let arrays = items.iter().map(|item| {
+                let header = npz::check_name(item.name).and_then(|()| npy::header(item));
+                Ok::<_, Fault>((item, header.map_err(|fault| fault.in_tensor(item.name))?))
+            });
+            let arrays = arrays.collect::<Fallible<Vec<_>>>()?;
+            replace(&|encoder, out| npz::write(&arrays, options.compress, encoder, out))
+        }
+    }
+}
+
+fn choose(name: &str, options: &Options) -> Fallible<Format> {
+    let index = shards::INDEX_ENDING;
+    let format = match name.rsplit_once('.') {
+        _ if name.ends_with(index) => Format::Index,
+        Some((_, "json")) => refuse!("the name of a shard index must end in `{index}`"),
+        Some((_, "npy")) => Format::Npy,
+        Some((_, "npz")) => Format::Npz,
+        _ => Format::Safetensors,
+    };
+    if matches!(format, Format::Npy | Format::Npz) && !options.metadata.is_empty() {
+        refuse!("NumPy's formats have no place for metadata; save it as safetensors");
+    }
+    if format != Format::Index && options.shard_bytes.is_some() {
+        refuse!("a shard size was given, so the name must end in `{index}`");
+    }
+    if format != Format::Npz && options.compress {
+        refuse!("compression was asked for, and only `.npz` has it");
+    }
+    Ok(format)
+}

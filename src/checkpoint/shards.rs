@@ -1,0 +1,172 @@
+//! Saves a checkpoint in several files, of which the index alone decides what is current.
+//!
+//! A shard is named `STEM-00001-of-00003-HASH.safetensors`, after a hash of its bytes. So a new
+//! shard never takes the name of a different old one, and the same contents still give the same
+//! index. The order of a save is:
+//!
+//! 1. Install each shard. The old index does not name it, or names the same bytes.
+//! 2. Sync the folder, so that no crash can leave an index without its shards.
+//! 3. Install the index, which is the instant of the change, and sync the folder again.
+//! 4. Remove the shards of this stem that no index in the folder names.
+//!
+//! A failure before step 3 removes the shards that it added. A kill leaves them to the next save.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::hash::Hasher;
+use std::io::{self, BufWriter, IntoInnerError, Write};
+use std::path::{Path, PathBuf};
+
+use twox_hash::XxHash3_64;
+
+use super::encode::{Encoder, Item, total_bytes};
+use super::fault::{Fallible, Fault, refuse};
+use super::index;
+use super::options::Options;
+use super::replace::Turn;
+use super::safetensors::Plan;
+use super::source::Source;
+
+pub(super) const INDEX_ENDING: &str = ".index.json";
+const SHARD_ENDING: &str = ".safetensors";
+const DEFAULT_SHARD_BYTES: u64 = 5_000_000_000;
+
+pub(super) fn save(items: &[Item<'_>], path: &Path, options: &Options) -> Fallible<()> {
+    let Some(name) =
+        (path.file_name().and_then(|name| name.to_str())).filter(|n| !n.contains('\\'))
+    else {
+        refuse!("an index names its shards after itself, so its name must be Unicode with no `\\`");
+    };
+    let stem = strip_ending(strip_ending(name, INDEX_ENDING), SHARD_ENDING);
+    let groups = split(items, options.shard_bytes.unwrap_or(DEFAULT_SHARD_BYTES));
+    let plans = groups.iter().map(|group| Plan::new(group, options));
+    let plans = plans.collect::<Fallible<Vec<_>>>()?;
+
+    // Indexes with one stem share their turns, or one's sweep could remove the other's new shards.
+    let turn = Turn::take(path, &format!("{stem}{INDEX_ENDING}"))?;
+    let _ = sweep(turn.folder(), stem, Whose::Ours, options);
+    let mut encoder = Encoder::start(items, options)?;
+    let (mut added, mut shards) = (Added(Vec::new()), Vec::new());
+    for (plan, number) in plans.iter().zip(1..) {
+        let mut draft = BufWriter::new(Hashing(turn.draft()?, XxHash3_64::new()));
+        plan.write(&mut encoder, &mut draft)?;
+        let Hashing(draft, hash) = draft.into_inner().map_err(IntoInnerError::into_error)?;
+        let (count, hash) = (plans.len(), hash.finish());
+        let shard = format!("{stem}-{number:05}-of-{count:05}-{hash:016x}{SHARD_ENDING}");
+        let shard_path = turn.folder().join(&shard);
+        if !shard_path.try_exists()? {
+            added.0.push(shard_path);
+        }
+        turn.install(draft, &shard)?;
+        shards.push(shard);
+    }
+    turn.sync_folder()?;
+
+    let places = groups.iter().zip(&shards);
+    let places = places.flat_map(|(group, shard)| group.iter().map(|item| (item.name, &**shard)));
+    let mut draft = turn.draft()?;
+    draft.write_all(index::text(places, total_bytes(items), options)?.as_bytes())?;
+    turn.install(draft, name)?;
+    added.0.clear();
+    turn.confirm()?;
+
+    let _ = sweep(turn.folder(), stem, Whose::Anyones, options); // The next save tries again.
+    Ok(())
+}
+
+fn strip_ending<'a>(name: &'a str, ending: &str) -> &'a str {
+    let split = name.split_at_checked(name.len().saturating_sub(ending.len()));
+    split
+        .filter(|(_, end)| end.eq_ignore_ascii_case(ending))
+        .map_or(name, |(stem, _)| stem)
+}
+
+/// Runs of `items` that take at most `limit` bytes, or are one item.
+fn split<'a>(mut items: &'a [Item<'a>], limit: u64) -> Vec<&'a [Item<'a>]> {
+    let mut groups = Vec::new();
+    while !items.is_empty() {
+        let mut bytes = 0;
+        let fitting = items.iter().take_while(|item| {
+            bytes += item.layout.bytes();
+            bytes <= limit
+        });
+        let (group, rest) = items.split_at(fitting.count().max(1));
+        groups.push(group);
+        items = rest;
+    }
+    groups
+}
+
+/// Shards that no index names yet. They are removed if this is dropped.
+struct Added(Vec<PathBuf>);
+
+impl Drop for Added {
+    fn drop(&mut self) {
+        for shard in &self.0 {
+            let _ = fs::remove_file(shard); // If it stays, the next save removes it.
+        }
+    }
+}
+
+struct Hashing(File, XxHash3_64);
+
+impl Write for Hashing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.0.write(bytes)?;
+        self.1.write(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// Which shards a sweep may remove. Other programs name theirs without the hash.
+#[derive(Clone, Copy, PartialEq)]
+enum Whose {
+    Ours,
+    Anyones,
+}
+
+/// Removes the shards of `stem` that no index names. A copy of an index, such as
+/// `best.index.json` or `model.safetensors.index.json.bak`, so keeps its shards.
+fn sweep(folder: &Path, stem: &str, whose: Whose, options: &Options) -> Fallible<()> {
+    let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name()));
+    let names = names.collect::<io::Result<Vec<OsString>>>()?;
+    let ours = |name: &&OsString| {
+        name.to_str()
+            .is_some_and(|name| is_shard(name, stem, whose))
+    };
+    let mut unnamed = BTreeSet::from_iter(names.iter().filter(ours).map(Path::new));
+
+    for name in &names {
+        let lower = name.to_string_lossy().to_ascii_lowercase();
+        if unnamed.is_empty() || !(lower.contains("index") && lower.contains(".json")) {
+            continue;
+        }
+        let source = Source::open(&folder.join(name));
+        match source.and_then(|source| index::read(&source, options.limits)) {
+            Ok(index) => unnamed.retain(|shard| !index.shards.contains_key(*shard)),
+            // Before the change, a damaged index may be the one that someone means to repair.
+            Err(Fault::Refused(_)) if whose == Whose::Anyones || !lower.ends_with(INDEX_ENDING) => {
+            }
+            Err(unknown) => return Err(unknown),
+        }
+    }
+    (unnamed.into_iter()).try_for_each(|shard| Ok(fs::remove_file(folder.join(shard))?))
+}
+
+fn is_shard(name: &str, stem: &str, whose: Whose) -> bool {
+    let middle = name
+        .strip_prefix(stem)
+        .and_then(|rest| rest.strip_suffix(SHARD_ENDING));
+    let number = |part: &str| part.len() >= 5 && part.bytes().all(|byte| byte.is_ascii_digit());
+    let hash = |part: &str| part.len() == 16 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
+    match Vec::from_iter(middle.unwrap_or_default().split('-'))[..] {
+        ["", shard, "of", count, last] => number(shard) && number(count) && hash(last),
+        ["", shard, "of", count] => number(shard) && number(count) && whose == Whose::Anyones,
+        _ => false,
+    }
+}
