@@ -78,12 +78,16 @@ fn array_names(archive: &ZipArchive<Source>) -> Fallible<Vec<(usize, String)>> {
         if file == "data.pkl" {
             refuse!("it is a PyTorch pickle, which can run code; convert it to safetensors");
         }
-        let note = name.starts_with("__MACOSX/") && file.starts_with("._") || file == ".DS_Store";
-        if !note && !file.is_empty() {
+        if !is_note(&name) && !file.is_empty() {
             names.push((number, name.strip_suffix(EXTENSION).unwrap_or(&name).into()));
         }
     }
     Ok(names)
+}
+
+fn is_note(member: &str) -> bool {
+    let file = member.rsplit('/').next().unwrap_or_default();
+    member.starts_with("__MACOSX/") && file.starts_with("._") || file == ".DS_Store"
 }
 
 impl Member {
@@ -141,7 +145,7 @@ pub(super) fn check_name(name: &str) -> Fallible<()> {
     if name.len() + EXTENSION.len() > u16::MAX.into() {
         refuse!("its name is longer than a zip archive allows");
     }
-    if name.starts_with("__MACOSX/") {
+    if is_note(&format!("{name}{EXTENSION}")) {
         refuse!("its name is one that macOS reserves in zip archives");
     }
     Ok(())

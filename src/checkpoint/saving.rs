@@ -1,5 +1,6 @@
 //! Chooses a format for a save, refuses what it cannot hold before touching the disk, and writes.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{BufWriter, IntoInnerError, Write};
 use std::path::Path;
@@ -15,8 +16,10 @@ use crate::tensor::Tensor;
 
 /// `tensors` are in the order of their names.
 pub(super) fn save(tensors: &[(&str, &Tensor)], path: &Path, options: &Options) -> Fallible<()> {
-    let folder_like = (path.to_string_lossy()).ends_with(std::path::is_separator);
-    let Some(file_name) = path.file_name().filter(|_| !folder_like) else {
+    // `Path` finds a file's name in `new/` and `new/.` too.
+    let spelled_last =
+        |name: &&OsStr| (path.as_os_str().as_encoded_bytes()).ends_with(name.as_encoded_bytes());
+    let Some(file_name) = path.file_name().filter(spelled_last) else {
         refuse!("it names a folder, and not a file");
     };
     let name = file_name.to_string_lossy();
