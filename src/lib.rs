@@ -91,7 +91,8 @@ pub use {half, ndarray};
 #[cfg(doctest)]
 mod manual {
     macro_rules! pages {
-        ($($name:ident: $path:literal,)*) => {$(
+        ($($(#[$only:meta])? $name:ident: $path:literal,)*) => {$(
+            $(#[$only])?
             #[doc = include_str!($path)]
             struct $name;
         )*};
@@ -101,6 +102,7 @@ mod manual {
         Readme: "../README.md",
         Averaging: "../docs/averaging.md",
         BufferPool: "../docs/buffer-pool.md",
+        #[cfg(feature = "checkpoint")] Checkpoints: "../docs/checkpoints.md",
         DependencyMap: "../docs/dependency-map.md",
         Holders: "../docs/holders.md",
         Variables: "../docs/variables.md",

@@ -119,14 +119,20 @@ impl Catalogue {
 }
 
 /// The file that `path` stands for: itself, or the model in it if it is a folder.
-pub(super) fn locate(path: &Path) -> Fallible<PathBuf> {
+pub(super) fn locate(path: &Path, limits: Limits) -> Fallible<PathBuf> {
     if !path.is_dir() {
         return Ok(path.to_owned());
     }
     let [whole, index] = ["model.safetensors", "model.safetensors.index.json"];
+    // MLX writes an index even for one file.
+    let only_points_to_whole = || {
+        let read = Source::open(&path.join(index)).and_then(|index| index::read(&index, limits));
+        read.is_ok_and(|index| index.shards.keys().eq([Path::new(whole)]))
+    };
     match [whole, index].map(|name| path.join(name).exists()) {
         [true, false] => Ok(path.join(whole)),
         [false, true] => Ok(path.join(index)),
+        [true, true] if only_points_to_whole() => Ok(path.join(whole)),
         [true, true] => refuse!("it is a folder with both `{whole}` and `{index}`; name one"),
         [false, false] => refuse!("it is a folder with no `{whole}` or `{index}`; name a file"),
     }

@@ -1,7 +1,6 @@
 //! Turns a tensor into bytes, a piece at a time, so that a save needs no second copy of it.
 
-use std::io::Write;
-use std::iter;
+use std::{io, iter};
 
 use bytemuck::NoUninit;
 use ndarray::ArrayD;
@@ -38,9 +37,13 @@ impl<'a> Encoder<'a> {
         })
     }
 
-    pub(super) fn write(&mut self, item: &Item<'_>, out: &mut dyn Write) -> Fallible<()> {
+    pub(super) fn write(
+        &mut self,
+        item: &Item<'_>,
+        out: &mut dyn FnMut(&[u8]) -> io::Result<()>,
+    ) -> Fallible<()> {
         let sink = &mut |piece: &[u8]| {
-            out.write_all(piece)?;
+            out(piece)?;
             self.done += piece.len() as u64;
             self.options.report(self.done, self.total)
         };

@@ -5,12 +5,15 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
 use super::fault::{Fallible, Fault, refuse};
 use super::json;
 use super::options::{Limits, Metadata, Options};
 use super::source::{Source, read_header};
+
+pub(super) const INDEX_ENDING: &str = ".index.json";
+pub(super) const SHARD_ENDING: &str = ".safetensors";
 
 pub(super) struct Index {
     pub(super) metadata: Metadata,
@@ -20,8 +23,8 @@ pub(super) struct Index {
 
 #[derive(Deserialize)]
 struct Document<'text> {
-    #[serde(default)]
-    metadata: Value,
+    #[serde(borrow)]
+    metadata: Option<&'text RawValue>,
     #[serde(borrow)]
     weight_map: Option<&'text RawValue>,
 }
@@ -48,9 +51,16 @@ pub(super) fn read(source: &Source, limits: Limits) -> Fallible<Index> {
         let shard = shard_path(shard.get()).map_err(|fault| fault.in_tensor(&name))?;
         shards.entry(shard).or_default().push(name);
     }
-    let metadata = document.metadata.as_object().into_iter().flatten();
-    let metadata = metadata.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into())));
-    let metadata = metadata.collect();
+    // Programs put anything here. What is text counts as the checkpoint's metadata.
+    let members =
+        (document.metadata).and_then(|text| json::members(text.get().as_bytes(), u64::MAX).ok());
+    let text = |(key, value): (_, &RawValue)| Some((key, serde_json::from_str(value.get()).ok()?));
+    let metadata = members
+        .unwrap_or_default()
+        .kept
+        .into_iter()
+        .filter_map(text)
+        .collect();
     Ok(Index { metadata, shards })
 }
 

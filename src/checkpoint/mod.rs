@@ -35,7 +35,9 @@ mod safetensors;
 mod sniff;
 
 mod index;
+mod lock;
 mod replace;
+mod sweep;
 
 mod catalogue;
 mod opened;
@@ -59,11 +61,14 @@ use crate::holder::Snapshot;
 /// | `.index.json` | safetensors shards beside that index |
 /// | `.npz` | NumPy's archive |
 /// | `.npy` | NumPy's single array, whose name is not stored |
-/// | anything else but `.json` | safetensors |
+/// | anything else, unless it names another format, as `.pt` does | safetensors |
 ///
 /// The same contents give the same bytes. If the save fails, or the process or the machine dies,
-/// `path` holds the previous checkpoint or the new one, whole. Saves to one path take turns. If
-/// `path` is a symbolic link, the link is replaced and what it pointed to is left alone.
+/// `path` holds the previous checkpoint or the new one, whole. Saves to one path take turns, where
+/// the file system has locks. If `path` is a symbolic link, the link itself is replaced.
+///
+/// A sharded save then **deletes the previous checkpoint's shards**, unless another index in the
+/// folder, with a name such as `best.index.json`, names them too.
 ///
 /// # Errors
 ///
@@ -85,8 +90,8 @@ pub fn load(path: impl AsRef<Path>) -> Result<Snapshot> {
 /// Opens the checkpoint at `path` and reads its headers, but no tensor.
 ///
 /// The file's contents decide the format, whatever it is called. A folder stands for its
-/// `model.safetensors` or its `model.safetensors.index.json`. The array in an `.npy` file is named
-/// after the file, without the extension.
+/// `model.safetensors` or its `model.safetensors.index.json`. An index decides which tensors are
+/// taken from its shards. The array in an `.npy` file is named after the file, less its extension.
 ///
 /// # Errors
 ///

@@ -47,12 +47,13 @@ struct Header {
 
 /// Reads the header of an array that is `len` bytes long in all. Returns where its elements start.
 pub(super) fn read(mut file: impl Read, len: u64, limits: Limits) -> Fallible<(Layout, u64)> {
-    let opening = read_header(&mut file, 8)?;
+    let opening = read_header(&mut file, len.min(8))?;
     let length_bytes = match opening.strip_prefix(MAGIC) {
         Some([1, 0]) => 2,
         Some([2 | 3, 0]) => 4,
         Some([major, minor]) => refuse!("its npy version is {major}.{minor}, and we read 1 to 3"),
-        _ => refuse!("it is not a NumPy array"),
+        Some(_) => refuse!("it is truncated: it ends before its npy version"),
+        None => refuse!("it is not a NumPy array"),
     };
     let length = read_header(&mut file, length_bytes)?;
     let length = (length.iter().rev()).fold(0, |length, &byte| length << 8 | u64::from(byte));
@@ -73,6 +74,7 @@ fn parse(literal: &[u8]) -> Fallible<Layout> {
         Ok(header) => header,
         Err(cause) => refuse!("its npy header is damaged: {cause}"),
     };
+    check_axes(header.shape.len())?;
     let (dtype, width) = element_type(&header.descr)?;
     let native = !header.descr.starts_with(['<', '>']);
     Ok(Layout {
@@ -80,6 +82,13 @@ fn parse(literal: &[u8]) -> Fallible<Layout> {
         column_major: header.fortran_order,
         ..Layout::new(dtype, header.shape, width)?
     })
+}
+
+fn check_axes(axes: usize) -> Fallible<()> {
+    if axes > MAX_AXES {
+        refuse!("it has over {MAX_AXES} axes, NumPy's limit");
+    }
+    Ok(())
 }
 
 /// Respells a header as JSON. None of the strings in a header that we can take has a space, a
@@ -141,8 +150,8 @@ pub(super) fn header(item: &Item<'_>) -> Fallible<Vec<u8>> {
     if texts.any(|text| text.ends_with('\0')) {
         refuse!("one of its texts ends in a NUL, which NumPy would take for padding");
     }
+    check_axes(item.layout.shape.len())?;
     let shape = match Vec::from_iter(item.layout.shape.iter().map(usize::to_string)) {
-        axes if axes.len() > MAX_AXES => refuse!("it has over {MAX_AXES} axes, NumPy's limit"),
         axes if axes.len() == 1 => format!("{},", axes[0]),
         axes => axes.join(", "),
     };

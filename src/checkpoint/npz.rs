@@ -1,6 +1,5 @@
 //! NumPy's format for several arrays: a zip archive with a member `NAME.npy` for each.
 
-use std::cell::OnceCell;
 use std::io::{Read, Seek, Write};
 
 use zip::result::ZipError;
@@ -13,7 +12,7 @@ use super::layout::Layout;
 use super::npy;
 use super::options::Limits;
 use super::source::Source;
-use super::unfailing::Unfailing;
+use super::unfailing::{Failure, Unfailing};
 
 const EXTENSION: &str = ".npy";
 
@@ -39,11 +38,15 @@ pub(super) fn read(source: &Source, limits: Limits) -> Fallible<Vec<(String, Lay
     let members = array_names(&archive)?;
     limits.admit_tensors(members.len() as u64)?;
 
-    let mut stored_bytes = 0_u64;
+    let (mut stored_bytes, mut all_header_bytes) = (0_u64, 0);
     let mut describe = |number| {
+        let method = archive.by_index_data(number)?.compression();
+        if ![CompressionMethod::Stored, CompressionMethod::Deflated].contains(&method) {
+            refuse!("it is compressed in a way that NumPy does not use; zip it with deflate");
+        }
         let mut member = archive.by_index(number)?;
         let (stored, len) = (member.compressed_size(), member.size());
-        let deflated = member.compression() != CompressionMethod::Stored;
+        let deflated = method == CompressionMethod::Deflated;
         // The sum also catches members that share their bytes.
         stored_bytes = stored_bytes.saturating_add(stored);
         if stored_bytes > source.len() || len / if deflated { MAX_EXPANSION } else { 1 } > stored {
@@ -51,6 +54,8 @@ pub(super) fn read(source: &Source, limits: Limits) -> Fallible<Vec<(String, Lay
         }
         let (layout, header_bytes) = npy::read(&mut member, len, limits).map_err(damaged)?;
         drop(member);
+        all_header_bytes += header_bytes;
+        limits.admit_header(all_header_bytes)?;
         let archive = archive.clone();
         let member = Member {
             archive,
@@ -167,17 +172,18 @@ pub(super) fn write(
         .last_modified_time(DateTime::DEFAULT)
         .system(System::Unix);
 
-    let failure = OnceCell::new();
+    let failure = Failure::default();
     let mut archive = ZipWriter::new(Unfailing::new(out, &failure));
-    for (item, header) in arrays.iter().take_while(|_| failure.get().is_none()) {
+    for (item, header) in arrays {
         // Half of the 32-bit limit leaves room for data that deflating makes longer.
         let options = options.large_file(item.layout.bytes() > i32::MAX as u64);
         archive.start_file(format!("{}{EXTENSION}", item.name), options)?;
         archive.write_all(header)?;
-        encoder.write(item, &mut archive)?;
+        encoder.write(item, &mut |piece| {
+            archive.write_all(piece)?;
+            failure.reported()
+        })?;
     }
     archive.finish()?;
-    failure
-        .into_inner()
-        .map_or(Ok(()), |cause| Err(cause.into()))
+    Ok(failure.reported()?)
 }

@@ -41,7 +41,7 @@ struct Shared {
 
 impl Checkpoint {
     pub(super) fn open(path: &Path, options: &Options) -> Result<Self> {
-        let path = catalogue::locate(path).map_err(|fault| fault.loading(path))?;
+        let path = catalogue::locate(path, options.limits).map_err(|fault| fault.loading(path))?;
         let catalogue = Catalogue::read(&path, options.limits);
         Ok(Self(Arc::new(Shared {
             catalogue: catalogue.map_err(|fault| fault.loading(&path))?,

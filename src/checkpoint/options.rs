@@ -10,7 +10,7 @@ use crate::error::Result;
 pub(super) type Metadata = BTreeMap<String, String>;
 
 /// Metadata, limits and progress for a [`save`](Self::save), a [`load`](Self::load) or an
-/// [`open`](Self::open). Each limit is checked before the memory in question is allocated.
+/// [`open`](Self::open). Limits are checked before any tensor is allocated.
 ///
 /// ```
 /// use tensorhold::{Snapshot, Tensor, checkpoint::Options, ndarray::arr0};
@@ -61,7 +61,8 @@ impl Options {
     }
 
     /// The most bytes of elements in one shard, 5 GB by default. A larger tensor gets a shard to
-    /// itself.
+    /// itself. A load has every shard open at once, so keep their number below the limit on open
+    /// files, which can be as low as 256.
     pub fn shard_bytes(mut self, bytes: u64) -> Self {
         self.shard_bytes = Some(bytes);
         self
@@ -87,7 +88,7 @@ impl Options {
     }
 
     /// The longest header or shard index that is saved or opened. The default is 100 MB, which is
-    /// also the most that Python's safetensors reads.
+    /// also the most that Python's safetensors reads. The headers in an `.npz` count together.
     pub fn max_header_bytes(mut self, bytes: u64) -> Self {
         self.limits.header_bytes = bytes;
         self

@@ -4,18 +4,21 @@
 //! the disk before its name does. Then it is renamed over the target, which is the instant of the
 //! change, and the folder is synced, so that the rename is on the disk when we return.
 //!
-//! A draft's name follows from its target's. So a killed save's draft is not lost among others:
-//! the next save to that target takes it over. A lock file, named likewise, makes those saves take
-//! turns. The system releases the lock when its holder dies.
+//! A draft and its [`Lock`] are named after the target, so saves to one target take turns. The
+//! system releases a lock when its holder dies, so a draft whose lock is free is litter, and the
+//! next save into the folder removes it.
 
 use std::fs::{self, File, Permissions};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use twox_hash::XxHash3_64;
 
 use super::fault::{Fallible, refuse};
-use super::source::is_at;
+use super::lock::Lock;
+
+const PREFIX: &str = ".tensorhold-";
 
 /// One save's turn at a target. Dropping it removes the draft, if there is one, and ends the turn.
 pub(super) struct Turn {
@@ -23,7 +26,7 @@ pub(super) struct Turn {
     draft: PathBuf,
     /// Those of the file being replaced, which the new files inherit.
     permissions: Option<Permissions>,
-    _lock: Lock,
+    lock: Lock,
 }
 
 impl Turn {
@@ -39,9 +42,17 @@ impl Turn {
         let folder = std::path::absolute(target.with_file_name("."))?;
         // A hash fits beside a name of any length. Some file systems ignore case.
         let key = XxHash3_64::oneshot(key.to_lowercase().as_bytes());
-        let draft = folder.join(format!(".tensorhold-{key:016x}.draft"));
+        let lock = Lock::wait_for(folder.join(format!("{PREFIX}{key:016x}.lock")))?;
+        // With no lock, a rival's unfinished draft must not be where we would rename it.
+        let key = if lock.exclusive {
+            key
+        } else {
+            RandomState::new().hash_one(key)
+        };
+        let draft = folder.join(format!("{PREFIX}{key:016x}.draft"));
+        clear_abandoned(&folder);
         Ok(Self {
-            _lock: Lock::take(draft.with_extension("lock"))?,
+            lock,
             folder,
             draft,
             permissions,
@@ -52,10 +63,21 @@ impl Turn {
         &self.folder
     }
 
+    /// Whether it is certain that no other save with this key is under way.
+    pub(super) fn is_exclusive(&self) -> bool {
+        self.lock.exclusive
+    }
+
     /// An empty draft, in place of any that a killed save left.
     pub(super) fn draft(&self) -> io::Result<File> {
         let _ = fs::remove_file(&self.draft); // If one stays, creating ours fails.
-        let file = File::create_new(&self.draft)?;
+        let mut options = File::options();
+        #[cfg(unix)]
+        if let Some(permissions) = &self.permissions {
+            use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+            options.mode(permissions.mode()); // So that it is never more open than the target.
+        }
+        let file = options.write(true).create_new(true).open(&self.draft)?;
         if let Some(permissions) = &self.permissions {
             let _ = file.set_permissions(permissions.clone()); // Not every file system has them.
         }
@@ -96,38 +118,14 @@ impl Drop for Turn {
     }
 }
 
-/// A locked file, which is removed while it is still locked.
-struct Lock {
-    path: PathBuf,
-    _file: File,
-}
-
-impl Lock {
-    fn take(path: PathBuf) -> io::Result<Self> {
-        loop {
-            let file = File::options()
-                .append(true)
-                .read(true)
-                .create(true)
-                .open(&path)?;
-            match file.lock() {
-                Err(cause) if cause.kind() == ErrorKind::Interrupted => continue,
-                // Some network file systems have no locks. There the caller must take turns.
-                Ok(()) | Err(_) => {}
-            }
-            // The save that we waited for removed its lock file, and a third may have made another.
-            if is_at(&file, &path)? {
-                return Ok(Self { path, _file: file });
-            }
-        }
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Elsewhere we could not tell a removed lock file from its successor, so it stays.
-        if cfg!(unix) {
-            let _ = fs::remove_file(&self.path);
+/// Removes the draft and the lock of every save into `folder` that died.
+fn clear_abandoned(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        if (name.to_str()).is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(".lock"))
+            && let Some(_lock) = Lock::abandoned(entry.path())
+        {
+            let _ = fs::remove_file(entry.path().with_extension("draft"));
         }
     }
 }

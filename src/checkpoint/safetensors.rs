@@ -85,12 +85,12 @@ fn read_entry(entry: &str) -> Fallible<(Layout, u64)> {
             /// An entry whose type may be newer than the safetensors crate.
             #[derive(Deserialize)]
             struct Typed {
-                dtype: serde_json::Value,
+                dtype: String,
             }
             if let Ok(Typed { dtype }) = serde_json::from_str(entry)
-                && let (Some(name), Err(_)) = (dtype.as_str(), Dtype::deserialize(&dtype))
+                && serde_json::from_value::<Dtype>(dtype.as_str().into()).is_err()
             {
-                return lacking(name);
+                return lacking(&dtype);
             }
             refuse!("its entry in the header is damaged: {cause}")
         }
@@ -160,7 +160,8 @@ impl<'a> Plan<'a> {
 
     pub(super) fn write(&self, encoder: &mut Encoder<'_>, out: &mut dyn Write) -> Fallible<()> {
         out.write_all(&self.header)?;
-        (self.items.iter()).try_for_each(|item| encoder.write(item, out))
+        (self.items.iter())
+            .try_for_each(|item| encoder.write(item, &mut |piece| out.write_all(piece)))
     }
 }
 

@@ -14,6 +14,11 @@ use super::sniff::Format;
 use super::{npy, npz, safetensors, shards};
 use crate::tensor::Tensor;
 
+/// Extensions that would promise another program a file that it could not read.
+const OTHER_FORMATS: [&str; 11] = [
+    "gguf", "gz", "h5", "hdf5", "keras", "onnx", "pickle", "pkl", "pt", "pth", "zip",
+];
+
 /// `tensors` are in the order of their names.
 pub(super) fn save(tensors: &[(&str, &Tensor)], path: &Path, options: &Options) -> Fallible<()> {
     // `Path` finds a file's name in `new/` and `new/.` too.
@@ -62,7 +67,7 @@ pub(super) fn save(tensors: &[(&str, &Tensor)], path: &Path, options: &Options) 
             let header = npy::header(item).map_err(|fault| fault.in_tensor(item.name))?;
             replace(&|encoder, out| {
                 out.write_all(&header)?;
-                encoder.write(item, out)
+                encoder.write(item, &mut |piece| out.write_all(piece))
             })
         }
         Format::Npz => {
@@ -71,18 +76,23 @@ pub(super) fn save(tensors: &[(&str, &Tensor)], path: &Path, options: &Options) 
                 Ok::<_, Fault>((item, header.map_err(|fault| fault.in_tensor(item.name))?))
             });
             let arrays = arrays.collect::<Fallible<Vec<_>>>()?;
+            let headers = arrays.iter().map(|(_, header)| header.len() as u64);
+            options.limits.admit_header(headers.sum())?;
             replace(&|encoder, out| npz::write(&arrays, options.compress, encoder, out))
         }
     }
 }
 
 fn choose(name: &str, options: &Options) -> Fallible<Format> {
-    let index = shards::INDEX_ENDING;
+    let index = super::index::INDEX_ENDING;
     let format = match name.rsplit_once('.') {
         _ if name.ends_with(index) => Format::Index,
         Some((_, "json")) => refuse!("the name of a shard index must end in `{index}`"),
         Some((_, "npy")) => Format::Npy,
         Some((_, "npz")) => Format::Npz,
+        Some((_, other)) if OTHER_FORMATS.contains(&other) => {
+            refuse!("we do not write `.{other}` files; use `.safetensors`")
+        }
         _ => Format::Safetensors,
     };
     if matches!(format, Format::Npy | Format::Npz) && !options.metadata.is_empty() {

@@ -7,12 +7,10 @@
 //! 1. Install each shard. The old index does not name it, or names the same bytes.
 //! 2. Sync the folder, so that no crash can leave an index without its shards.
 //! 3. Install the index, which is the instant of the change, and sync the folder again.
-//! 4. Remove the shards of this stem that no index in the folder names.
+//! 4. Remove the old shards, with a [`Sweep`].
 //!
 //! A failure before step 3 removes the shards that it added. A kill leaves them to the next save.
 
-use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::hash::Hasher;
 use std::io::{self, BufWriter, IntoInnerError, Write};
@@ -21,15 +19,13 @@ use std::path::{Path, PathBuf};
 use twox_hash::XxHash3_64;
 
 use super::encode::{Encoder, Item, total_bytes};
-use super::fault::{Fallible, Fault, refuse};
-use super::index;
+use super::fault::{Fallible, refuse};
+use super::index::{self, INDEX_ENDING, SHARD_ENDING};
 use super::options::Options;
 use super::replace::Turn;
 use super::safetensors::Plan;
-use super::source::Source;
+use super::sweep::Sweep;
 
-pub(super) const INDEX_ENDING: &str = ".index.json";
-const SHARD_ENDING: &str = ".safetensors";
 const DEFAULT_SHARD_BYTES: u64 = 5_000_000_000;
 
 pub(super) fn save(items: &[Item<'_>], path: &Path, options: &Options) -> Fallible<()> {
@@ -45,7 +41,8 @@ pub(super) fn save(items: &[Item<'_>], path: &Path, options: &Options) -> Fallib
 
     // Indexes with one stem share their turns, or one's sweep could remove the other's new shards.
     let turn = Turn::take(path, &format!("{stem}{INDEX_ENDING}"))?;
-    let _ = sweep(turn.folder(), stem, Whose::Ours, options);
+    let sweep = Sweep::new(&turn, path, stem, options.limits);
+    sweep.before_the_change();
     let mut encoder = Encoder::start(items, options)?;
     let (mut added, mut shards) = (Added(Vec::new()), Vec::new());
     for (plan, number) in plans.iter().zip(1..) {
@@ -71,7 +68,7 @@ pub(super) fn save(items: &[Item<'_>], path: &Path, options: &Options) -> Fallib
     added.0.clear();
     turn.confirm()?;
 
-    let _ = sweep(turn.folder(), stem, Whose::Anyones, options); // The next save tries again.
+    sweep.after_the_change();
     Ok(())
 }
 
@@ -120,53 +117,5 @@ impl Write for Hashing {
 
     fn flush(&mut self) -> io::Result<()> {
         self.0.flush()
-    }
-}
-
-/// Which shards a sweep may remove. Other programs name theirs without the hash.
-#[derive(Clone, Copy, PartialEq)]
-enum Whose {
-    Ours,
-    Anyones,
-}
-
-/// Removes the shards of `stem` that no index names. A copy of an index, such as
-/// `best.index.json` or `model.safetensors.index.json.bak`, so keeps its shards.
-fn sweep(folder: &Path, stem: &str, whose: Whose, options: &Options) -> Fallible<()> {
-    let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name()));
-    let names = names.collect::<io::Result<Vec<OsString>>>()?;
-    let ours = |name: &&OsString| {
-        name.to_str()
-            .is_some_and(|name| is_shard(name, stem, whose))
-    };
-    let mut unnamed = BTreeSet::from_iter(names.iter().filter(ours).map(Path::new));
-
-    for name in &names {
-        let lower = name.to_string_lossy().to_ascii_lowercase();
-        if unnamed.is_empty() || !(lower.contains("index") && lower.contains(".json")) {
-            continue;
-        }
-        let source = Source::open(&folder.join(name));
-        match source.and_then(|source| index::read(&source, options.limits)) {
-            Ok(index) => unnamed.retain(|shard| !index.shards.contains_key(*shard)),
-            // Before the change, a damaged index may be the one that someone means to repair.
-            Err(Fault::Refused(_)) if whose == Whose::Anyones || !lower.ends_with(INDEX_ENDING) => {
-            }
-            Err(unknown) => return Err(unknown),
-        }
-    }
-    (unnamed.into_iter()).try_for_each(|shard| Ok(fs::remove_file(folder.join(shard))?))
-}
-
-fn is_shard(name: &str, stem: &str, whose: Whose) -> bool {
-    let middle = name
-        .strip_prefix(stem)
-        .and_then(|rest| rest.strip_suffix(SHARD_ENDING));
-    let number = |part: &str| part.len() >= 5 && part.bytes().all(|byte| byte.is_ascii_digit());
-    let hash = |part: &str| part.len() == 16 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
-    match Vec::from_iter(middle.unwrap_or_default().split('-'))[..] {
-        ["", shard, "of", count, last] => number(shard) && number(count) && hash(last),
-        ["", shard, "of", count] => number(shard) && number(count) && whose == Whose::Anyones,
-        _ => false,
     }
 }

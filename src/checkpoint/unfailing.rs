@@ -3,21 +3,33 @@
 //! A `ZipWriter` that has met an error tries to finish as it is dropped, and prints the second
 //! error. Behind this writer it meets none.
 
-use std::cell::OnceCell;
+use std::cell::Cell;
 use std::io::{self, Seek, SeekFrom, Write};
 
+/// Where the error is set aside.
+#[derive(Default)]
+pub(super) struct Failure(Cell<Option<io::Error>>);
+
+impl Failure {
+    /// The error, if there has been one. After that the archive is only dropped.
+    pub(super) fn reported(&self) -> io::Result<()> {
+        self.0.take().map_or(Ok(()), Err)
+    }
+}
+
 pub(super) struct Unfailing<'a, W> {
-    out: W,
+    /// Gone once it has failed.
+    out: Option<W>,
     position: u64,
     end: u64,
-    failure: &'a OnceCell<io::Error>,
+    failure: &'a Failure,
 }
 
 impl<'a, W> Unfailing<'a, W> {
     /// `out` is empty.
-    pub(super) fn new(out: W, failure: &'a OnceCell<io::Error>) -> Self {
+    pub(super) fn new(out: W, failure: &'a Failure) -> Self {
         Self {
-            out,
+            out: Some(out),
             position: 0,
             end: 0,
             failure,
@@ -25,10 +37,9 @@ impl<'a, W> Unfailing<'a, W> {
     }
 
     fn attempt<T>(&mut self, action: impl FnOnce(&mut W) -> io::Result<T>) {
-        if self.failure.get().is_none()
-            && let Err(cause) = action(&mut self.out)
-        {
-            self.failure.get_or_init(|| cause);
+        if let Some(Err(cause)) = self.out.as_mut().map(action) {
+            self.out = None;
+            self.failure.0.set(Some(cause));
         }
     }
 }

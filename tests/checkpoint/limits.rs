@@ -2,10 +2,10 @@
 
 use tensorhold::checkpoint::{self, Options};
 use tensorhold::ndarray::Array1;
-use tensorhold::{Error, Result};
+use tensorhold::{Error, Result, Snapshot};
 
-use crate::common::message;
-use crate::support::{Folder, kinds, load_bytes, model, one};
+use crate::common::{message, scalar};
+use crate::support::{Folder, INDEX, kinds, load_bytes, model, one};
 
 /// What a refusal by the limit `expected` says is needed.
 #[track_caller]
@@ -43,9 +43,7 @@ fn on_tensors() -> Result<()> {
 #[test]
 fn metadata_is_not_counted_as_a_tensor() -> Result<()> {
     let folder = Folder::new();
-    let snapshot = tensorhold::Snapshot::from_iter(
-        ["A", "B", "C"].map(|name| (name, crate::common::scalar(1))),
-    );
+    let snapshot = Snapshot::from_iter(["A", "B", "C"].map(|name| (name, scalar(1))));
     Options::new()
         .metadata([("a", "b")])
         .save(&snapshot, folder.join("m"))?;
@@ -102,18 +100,23 @@ fn on_headers() -> Result<()> {
                 .max_header_bytes(bytes)
                 .open(folder.join(name))
         };
-        let length = needed(open(0), "max_header_bytes");
+        let refusal = options
+            .clone()
+            .max_header_bytes(0)
+            .save(&model(2), folder.join(name));
+        let mut length = needed(refusal, "max_header_bytes");
+        if name == INDEX {
+            length = folder.contents()[INDEX].len() as u64; // It is longer than any shard's header.
+        }
         assert_eq!(needed(open(length - 1), "max_header_bytes"), length);
         assert_eq!(open(length)?.tensors().len(), 4);
 
-        if !name.ends_with("npz") {
-            let before = folder.contents();
-            let refusal = options
-                .max_header_bytes(length - 1)
-                .save(&model(2), folder.join(name));
-            assert_eq!(needed(refusal, "max_header_bytes"), length);
-            assert_eq!(folder.contents(), before);
-        }
+        let before = folder.contents();
+        let refusal = options
+            .max_header_bytes(length - 1)
+            .save(&model(2), folder.join(name));
+        assert_eq!(needed(refusal, "max_header_bytes"), length);
+        assert_eq!(folder.contents(), before);
     }
     Ok(())
 }

@@ -52,7 +52,7 @@ fn what_people_have_in_place_of_a_checkpoint() {
         "not safetensors, a shard index, npy or npz",
     );
     refused(
-        zip_file(&[("notes.txt", b"some notes")]),
+        zip_file(&[("notes.txt", b"{}")]),
         "`notes.txt`: it is not a NumPy array",
     );
 }
@@ -158,6 +158,11 @@ fn arrays_whose_sizes_the_file_cannot_back() {
     refused(
         npy("'<U1'", "()", &0xd800_u32.to_le_bytes()),
         "0xd800, which is not a Unicode character",
+    );
+
+    refused(
+        npy("'|u1'", &format!("({})", "1,".repeat(65)), &[7]),
+        "over 64 axes",
     );
 
     let array = npy("'|u1'", "()", &[7]);
@@ -304,5 +309,7 @@ fn what_a_format_cannot_hold_is_refused_and_the_old_file_stays() -> Result<()> {
         Folder::new().join("config.json"),
     ));
     assert!(said.ends_with("must end in `.index.json`"));
+    let said = message(checkpoint::save(&model(1), Folder::new().join("model.PT")));
+    assert!(said.ends_with("we do not write `.pt` files; use `.safetensors`"));
     Ok(())
 }

@@ -159,3 +159,14 @@ fn a_link_is_replaced_and_its_target_is_left() -> Result<()> {
     assert_same(&checkpoint::load(folder.join("latest"))?, &model(2));
     Ok(())
 }
+
+#[cfg(unix)]
+#[test]
+fn a_save_clears_the_draft_of_one_that_died_saving_another_name() -> Result<()> {
+    let folder = Folder::new();
+    folder.write(".tensorhold-0123456789abcdef.lock", "");
+    folder.write(".tensorhold-0123456789abcdef.draft", "half of step 100");
+    checkpoint::save(&model(1), folder.join("step-200"))?;
+    assert_eq!(folder.names(), ["step-200"]);
+    Ok(())
+}

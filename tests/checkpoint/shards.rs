@@ -78,6 +78,11 @@ fn a_folder_stands_for_the_one_model_in_it() -> Result<()> {
     assert_same(&checkpoint::load(folder.path())?, &expected);
     checkpoint::save(&model(1), folder.join("model.safetensors"))?;
     assert!(message(checkpoint::load(folder.path())).ends_with("name one"));
+    folder.write(
+        INDEX,
+        json!({"weight_map": {"a": "model.safetensors"}}).to_string(),
+    );
+    assert_same(&checkpoint::load(folder.path())?, &model(1));
     fs::remove_file(folder.join(INDEX)).unwrap();
     assert_same(&checkpoint::load(folder.path())?, &model(1));
     Ok(())
@@ -161,7 +166,8 @@ fn a_save_removes_the_old_shards_and_nothing_else() -> Result<()> {
     for name in bystanders {
         folder.write(name, "kept");
     }
-    folder.write(INDEX, index.replace(SECOND, "model.safetensors"));
+    folder.write(INDEX, index.replace(SECOND, "model.safetensors")); // It no longer names SECOND.
+    let bystanders = [&bystanders[..], &[SECOND]].concat();
     checkpoint::save(&model(1), folder.join(INDEX))?;
 
     let mut names = folder.names();
@@ -202,5 +208,31 @@ fn a_failed_save_keeps_the_shards_of_a_damaged_index() -> Result<()> {
 
     checkpoint::save(&model(2), folder.join(INDEX))?;
     assert_eq!(folder.names().len(), 2);
+    Ok(())
+}
+
+#[test]
+fn other_programs_shards_stay_unless_their_index_is_replaced() -> Result<()> {
+    let (folder, _, expected) = downloaded()?;
+    checkpoint::save(&model(1), folder.join("model.index.json"))?;
+    assert_same(&checkpoint::load(folder.join(INDEX))?, &expected);
+
+    fs::remove_file(folder.join(INDEX)).unwrap();
+    checkpoint::save(&model(2), folder.join(INDEX))?;
+    assert!(folder.join(FIRST).exists() && folder.join(SECOND).exists());
+    Ok(())
+}
+
+#[test]
+fn files_that_only_sound_like_an_index_do_not_keep_old_shards() -> Result<()> {
+    let (folder, options) = (Folder::new(), Options::new().max_header_bytes(1000));
+    folder.write("train_index.jsonl", "{}\n".repeat(1000));
+    folder.write("search.index.json", "[]");
+    #[cfg(unix)]
+    std::os::unix::fs::symlink("gone", folder.join("model.old.index.json")).unwrap();
+    let files = || fs::read_dir(folder.path()).unwrap().count();
+    let others = files();
+    (1..4).try_for_each(|step| options.save(&model(step), folder.join(INDEX)))?;
+    assert_eq!(files(), others + 2);
     Ok(())
 }
