@@ -77,7 +77,7 @@ fn run(settings: &Settings, bar: &ProgressBar, report: &mut impl Write) -> Resul
     let tables = trainer.snapshots();
     if let Some(path) = &settings.output {
         let (vectors, _padding) = tables[0].view().split_at(Axis(1), settings.dim);
-        output::save(path, vocabulary.words(), vectors)?;
+        output::save(path, settings.binary, vocabulary.words(), vectors)?;
     }
 
     writeln!(report)?;

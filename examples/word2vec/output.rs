@@ -26,16 +26,28 @@ pub fn check_writable(path: &Path, corpus: Option<&Path>) -> Result<()> {
     probe.with_context(|| cannot_write(path))
 }
 
-/// Writes word2vec's text format: the shape, then a word and its numbers on each line. The
-/// numbers read back to the same bits.
-pub fn save(path: &Path, words: &[String], vectors: ArrayView2<'_, f32>) -> Result<()> {
+/// Writes word2vec's format: the shape, then a word and its numbers on each line. The numbers are
+/// little-endian bytes if `binary`, or else decimals that read back to the same bits.
+pub fn save(
+    path: &Path,
+    binary: bool,
+    words: &[String],
+    vectors: ArrayView2<'_, f32>,
+) -> Result<()> {
     let write = || {
         let mut file = BufWriter::new(File::create(path)?);
         writeln!(file, "{} {}", vectors.nrows(), vectors.ncols())?;
         for (word, vector) in words.iter().zip(vectors.outer_iter()) {
             write!(file, "{word}")?;
-            for value in vector {
-                write!(file, " {value}")?;
+            if binary {
+                write!(file, " ")?;
+                for value in vector {
+                    file.write_all(&value.to_le_bytes())?;
+                }
+            } else {
+                for value in vector {
+                    write!(file, " {value}")?;
+                }
             }
             writeln!(file)?;
         }

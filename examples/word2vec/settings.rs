@@ -24,6 +24,10 @@ pub struct Settings {
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 
+    /// Write --output in word2vec's binary format instead
+    #[arg(long, requires = "output")]
+    pub binary: bool,
+
     /// Words whose neighbours are shown, separated by commas [default: a few from the corpus]
     #[arg(long, value_name = "WORDS", value_delimiter = ',')]
     pub query: Vec<String>,

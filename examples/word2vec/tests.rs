@@ -116,6 +116,23 @@ fn the_output_is_in_word2vec_text_format() {
 }
 
 #[test]
+fn the_binary_format_holds_the_bits_of_the_text_format() {
+    let job = Job::new("Sea, sea, SEA! Café café ship");
+    job.run("--dim 3 --min-count 1").unwrap();
+    let mut expected = b"3 3\n".to_vec();
+    for line in fs::read_to_string(&job.output).unwrap().lines().skip(1) {
+        let (word, numbers) = line.split_once(' ').unwrap();
+        let bytes = |number: &str| number.parse::<f32>().unwrap().to_le_bytes();
+        expected.extend(format!("{word} ").bytes());
+        expected.extend(numbers.split(' ').flat_map(bytes));
+        expected.push(b'\n');
+    }
+    job.run("--dim 3 --min-count 1 --binary --output replaced")
+        .unwrap();
+    assert_eq!(fs::read(&job.output).unwrap(), expected);
+}
+
+#[test]
 fn a_bad_output_path_is_refused_before_the_corpus_is_read() {
     let mut job = Job::new("");
     for (path, reason) in [
