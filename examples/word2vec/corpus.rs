@@ -2,11 +2,13 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
+use std::mem;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use crate::digest::Digest;
 use crate::settings::Settings;
 use crate::tokeniser::for_each_word;
 use crate::vocabulary::{Tally, Vocabulary};
@@ -77,7 +79,9 @@ impl Corpus {
         tokens.retain_mut(|token| {
             *token == LINE_END || rows[*token as usize].map(|row| *token = row).is_some()
         });
-        tokens.dedup_by(|next, last| *next == LINE_END && *last == LINE_END);
+        // Empty lines leave no token, so that they change neither the rounds nor the fingerprint.
+        let mut last = LINE_END;
+        tokens.retain(|&token| mem::replace(&mut last, token) != LINE_END || token != LINE_END);
         let corpus = Self {
             vocabulary,
             words_read,
@@ -95,6 +99,15 @@ impl Corpus {
     /// The number of tokens: words of the vocabulary and line ends.
     pub fn len(&self) -> usize {
         self.tokens.len()
+    }
+
+    /// Identifies the words and their order, however the text was encoded and wherever it lies.
+    pub fn fingerprint(&self) -> String {
+        let words = self.vocabulary.words().iter();
+        let spellings = words.flat_map(|word| word.bytes().chain([b' ']));
+        let tokens = self.tokens.iter().flat_map(|token| token.to_le_bytes());
+        let digest = Digest::of_bytes(spellings.chain(tokens));
+        format!("{} tokens with digest {digest}", self.len())
     }
 
     /// The lines within a range of tokens. The first and last may be parts of lines.

@@ -5,12 +5,17 @@
 
 #![forbid(unsafe_code)]
 
+mod checkpoint;
 mod corpus;
+mod digest;
+mod interrupt;
 mod kernel;
+mod leg;
 mod neighbours;
 mod output;
 mod random;
 mod sampler;
+mod saver;
 mod schedule;
 mod settings;
 #[cfg(test)]
@@ -22,14 +27,17 @@ mod worker;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use tensorhold::ndarray::Axis;
 
+use crate::checkpoint::CheckpointFile;
 use crate::corpus::Corpus;
+use crate::interrupt::Signal;
+use crate::leg::{Saving, tell, train};
 use crate::settings::Settings;
 use crate::training::Trainer;
 
@@ -37,19 +45,36 @@ fn main() -> ExitCode {
     let style = ProgressStyle::with_template("{bar:24} {percent:>3}% {eta:>4}  {wide_msg}")
         .expect("the template is well formed");
     let bar = ProgressBar::no_length().with_style(style);
-    match run(&Settings::parse(), &bar, &mut io::stdout()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    match run(
+        &Settings::parse(),
+        &bar,
+        &mut io::stdout(),
+        interrupt::listen,
+    ) {
+        Ok(None) => return ExitCode::SUCCESS,
+        // Dying of the signal tells a calling script to stop too.
+        Ok(Some(signal)) => drop(signal_hook::low_level::emulate_default_handler(signal)),
+        Err(error) => tell(&bar, format_args!("error: {error:#}")),
     }
+    ExitCode::FAILURE
 }
 
-fn run(settings: &Settings, bar: &ProgressBar, report: &mut impl Write) -> Result<()> {
+/// The whole program. Returns the signal that stopped it early, if one did.
+fn run<Caught: Fn() -> Option<Signal>>(
+    settings: &Settings,
+    bar: &ProgressBar,
+    report: &mut impl Write,
+    listen: impl FnOnce() -> io::Result<Caught>,
+) -> Result<Option<Signal>> {
     if let Some(path) = &settings.output {
         output::check_writable(path, settings.corpus.as_deref())?;
     }
+    let checkpoint_at = |path| CheckpointFile::new(path, settings);
+    let mut file = settings
+        .checkpoint
+        .as_deref()
+        .map(checkpoint_at)
+        .transpose()?;
     let corpus = Corpus::load(settings)?;
     if corpus.unreadable > 0 {
         eprintln!(
@@ -60,61 +85,77 @@ fn run(settings: &Settings, bar: &ProgressBar, report: &mut impl Write) -> Resul
     }
     let vocabulary = &corpus.vocabulary;
     let queries = neighbours::choose_queries(settings, vocabulary)?;
-    let trainer = Trainer::new(settings, &corpus)?;
+    let mut trainer = Trainer::new(settings, &corpus)?;
+    let first = match &mut file {
+        Some(file) => file.resume(&corpus, &mut trainer)?,
+        None => 0,
+    };
+    let rounds = trainer.rounds();
+    let saving = match file.filter(|_| first < rounds) {
+        Some(file) => Some(Saving {
+            file,
+            interval: Duration::from_secs(settings.checkpoint_every),
+            caught: listen()?,
+        }),
+        None => None,
+    };
+    let save = |rounds_done| match &saving {
+        Some(saving) => saving.file.save(trainer.state(rounds_done)),
+        None => Ok(()),
+    };
+    // Only a real save shows that the folder is writable and the disk has room.
+    save(first)?;
     writeln!(report, "corpus words: {}", corpus.words_read)?;
     writeln!(report, "vocabulary: {}", vocabulary.len())?;
+    if first > 0 {
+        writeln!(report, "resumed after round: {first} of {rounds}")?;
+    }
 
     let describe =
         |query| neighbours::describe(trainer.vectors().snapshot().view(), vocabulary, query);
-    let (timing, answers) = neighbours::while_answering(
+    let (leg, answers) = neighbours::while_answering(
         &queries,
         |query| bar.set_message(describe(query)),
-        || train(&trainer, bar),
+        || match &saving {
+            Some(saving) => saving.train(&trainer, first, bar),
+            None => train(&trainer, first, bar, |_| None),
+        },
     );
     bar.finish_and_clear();
-    let timing = timing?;
+    let leg = leg?;
+    let done = first + leg.rounds;
+    let saved = save(done);
+    if leg.stopped_by.is_some() {
+        saved?;
+        let advice = "the same command resumes";
+        tell(
+            bar,
+            format_args!("saved after round {done} of {rounds}; {advice}"),
+        );
+        return Ok(leg.stopped_by);
+    }
 
-    let tables = trainer.snapshots();
+    // The vectors are worth having even if the last save failed.
+    let state = trainer.state(done);
     if let Some(path) = &settings.output {
-        let (vectors, _padding) = tables[0].view().split_at(Axis(1), settings.dim);
-        output::save(path, settings.binary, vocabulary.words(), vectors)?;
+        let (vectors, _padding) = state.tables[0].view().split_at(Axis(1), settings.dim);
+        let written = output::save(path, settings.binary, vocabulary.words(), vectors);
+        if let (Err(error), Err(_)) = (&saved, &written) {
+            tell(bar, format_args!("error: {error:#}"));
+        }
+        written?;
     }
 
     writeln!(report)?;
     for &query in &queries {
         writeln!(report, "  {}", describe(query))?;
     }
-    let seconds = timing.total.as_secs_f64();
-    let words = corpus.words_read as f64 * settings.epochs as f64;
-    let combining = 100.0 * timing.combining.div_duration_f64(timing.total);
     writeln!(report)?;
-    writeln!(
-        report,
-        "rounds: {} ({combining:.0}% of the time spent combining)",
-        trainer.rounds()
-    )?;
-    writeln!(report, "queries answered while training: {answers}")?;
-    writeln!(report, "training seconds: {seconds:.3}")?;
-    writeln!(report, "words per second: {:.0}", words / seconds)?;
-    writeln!(report, "digest: {:016x}", output::digest(&tables))?;
-    Ok(())
-}
-
-struct Timing {
-    total: Duration,
-    combining: Duration,
-}
-
-fn train(trainer: &Trainer<'_>, bar: &ProgressBar) -> Result<Timing> {
-    bar.set_length(trainer.rounds() as u64);
-    let started = Instant::now();
-    let mut combining = Duration::ZERO;
-    for round in 0..trainer.rounds() {
-        combining += trainer.run_round(round)?.collapse_time;
-        bar.inc(1);
+    if leg.rounds > 0 {
+        let share = leg.rounds as f64 / rounds as f64;
+        let words = corpus.words_read as f64 * settings.epochs as f64 * share;
+        leg.report(words, answers, report)?;
     }
-    Ok(Timing {
-        total: started.elapsed(),
-        combining,
-    })
+    writeln!(report, "digest: {}", state.digest())?;
+    saved.map(|()| None)
 }

@@ -1,18 +1,16 @@
-//! The results: a file of vectors, and a digest by which to compare runs.
+//! The file of vectors, and the checks on where it goes.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use tensorhold::TableSnapshot;
 use tensorhold::ndarray::ArrayView2;
 
 /// Fails now if [`save`] would fail to open `path` later. Leaves any file there as it is.
 pub fn check_writable(path: &Path, corpus: Option<&Path>) -> Result<()> {
-    let existing = path.canonicalize().ok();
     ensure!(
-        existing.is_none() || existing != corpus.and_then(|corpus| corpus.canonicalize().ok()),
+        !corpus.is_some_and(|corpus| same_file(path, corpus)),
         "--output {} would overwrite the corpus",
         path.display()
     );
@@ -60,12 +58,16 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write the vectors to {}", path.display())
 }
 
-/// The 64-bit FNV-1a hash of the tables' little-endian bytes.
-pub fn digest(tables: &[TableSnapshot<f32>]) -> u64 {
-    let values = tables.iter().flat_map(|table| table.as_slice());
-    values
-        .flat_map(|value| value.to_le_bytes())
-        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
-        })
+/// Whether two paths lead to one place, where there need be no file yet.
+pub fn same_file(one: &Path, other: &Path) -> bool {
+    let resolve = |path: &Path| {
+        let unborn = || Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
+        path.canonicalize().ok().or_else(unborn)
+    };
+    resolve(one).is_some_and(|place| Some(place) == resolve(other))
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    let parent = path.parent().filter(|parent| *parent != Path::new(""));
+    parent.unwrap_or(Path::new("."))
 }

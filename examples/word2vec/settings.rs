@@ -28,6 +28,15 @@ pub struct Settings {
     #[arg(long, requires = "output")]
     pub binary: bool,
 
+    /// Save progress here, also on Ctrl-C, and resume from it if it exists
+    #[arg(long, value_name = "FILE")]
+    pub checkpoint: Option<PathBuf>,
+
+    /// Seconds between saves; 0 saves as often as the disk allows
+    #[arg(long, value_name = "SECONDS", requires = "checkpoint")]
+    #[arg(default_value_t = 60, value_parser = within(0..=1_000_000_u64))]
+    pub checkpoint_every: u64,
+
     /// Words whose neighbours are shown, separated by commas [default: a few from the corpus]
     #[arg(long, value_name = "WORDS", value_delimiter = ',')]
     pub query: Vec<String>,
@@ -96,6 +105,59 @@ pub struct Settings {
     /// Refuse to start if the tables and the workers' copies could outgrow this many GiB
     #[arg(long, value_name = "GIB", default_value_t = 8.0, value_parser = within(0.001..=1e6_f64))]
     pub max_memory: f64,
+}
+
+impl Settings {
+    /// The flags that a resumed run must repeat. Checkpoints store them as they are spelled here.
+    pub fn affecting_the_result(&self) -> Vec<(&'static str, String)> {
+        // Every field is named, so that a new flag does not compile until it is placed.
+        let Self {
+            corpus: _,
+            output: _,
+            binary: _,
+            checkpoint: _,
+            checkpoint_every: _,
+            query: _,
+            threads: _,
+            max_memory: _,
+            split,
+            workers,
+            epochs,
+            dim,
+            lr,
+            window,
+            negative,
+            sampling,
+            strata,
+            sample,
+            min_count,
+            rule,
+            round_words,
+            seed,
+        } = self;
+        let round_words = round_words.map_or("unset".to_owned(), |words| words.to_string());
+        vec![
+            ("--split", name_of(split)),
+            ("--workers", workers.to_string()),
+            ("--epochs", epochs.to_string()),
+            ("--dim", dim.to_string()),
+            ("--lr", lr.to_string()),
+            ("--window", window.to_string()),
+            ("--negative", negative.to_string()),
+            ("--sampling", name_of(sampling)),
+            ("--strata", strata.to_string()),
+            ("--sample", sample.to_string()),
+            ("--min-count", min_count.to_string()),
+            ("--rule", name_of(rule)),
+            ("--round-words", round_words),
+            ("--seed", seed.to_string()),
+        ]
+    }
+}
+
+fn name_of(choice: &impl ValueEnum) -> String {
+    let value = choice.to_possible_value().expect("no choice is skipped");
+    value.get_name().to_owned()
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

@@ -1,5 +1,7 @@
 //! The whole program, from a command line to its report and output file.
 
+mod resuming;
+
 use std::fs;
 use std::path::PathBuf;
 
@@ -8,6 +10,7 @@ use indicatif::ProgressBar;
 use tempfile::TempDir;
 
 use crate::corpus::BUILT_IN;
+use crate::interrupt::Signal;
 use crate::random::Random;
 use crate::settings::Settings;
 
@@ -19,10 +22,11 @@ pub fn settings(flags: &str) -> Settings {
     parse(flags).unwrap()
 }
 
-/// A folder holding a corpus, and the place for the output.
+/// A folder holding a corpus, and the places for the output and any checkpoint.
 struct Job {
     folder: TempDir,
     output: PathBuf,
+    checkpoint: Option<PathBuf>,
 }
 
 impl Job {
@@ -30,7 +34,11 @@ impl Job {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("corpus.txt"), text).unwrap();
         let output = folder.path().join("vectors.txt");
-        Self { folder, output }
+        Self {
+            folder,
+            output,
+            checkpoint: None,
+        }
     }
 
     fn small() -> Self {
@@ -39,12 +47,24 @@ impl Job {
 
     /// The report, or the error as the user would see it.
     fn run(&self, flags: &str) -> Result<String, String> {
+        self.run_until(flags, || None)
+    }
+
+    /// As [`Self::run`], with `caught` standing in for the signals. It is called between rounds.
+    fn run_until(
+        &self,
+        flags: &str,
+        caught: impl Fn() -> Option<Signal>,
+    ) -> Result<String, String> {
         let mut settings = settings(flags);
         settings.corpus = Some(self.folder.path().join("corpus.txt"));
         settings.output = Some(self.output.clone());
+        settings.checkpoint = self.checkpoint.clone();
         let mut report = Vec::new();
-        crate::run(&settings, &ProgressBar::hidden(), &mut report)
-            .map_err(|error| format!("{error:#}"))?;
+        crate::run(&settings, &ProgressBar::hidden(), &mut report, || {
+            Ok(caught)
+        })
+        .map_err(|error| format!("{error:#}"))?;
         Ok(String::from_utf8(report).unwrap())
     }
 }
@@ -185,6 +205,7 @@ fn senseless_settings_are_refused_with_their_range() {
         "--sample 2",
         "--min-count 0",
         "--round-words 1",
+        "--checkpoint file --checkpoint-every -1",
     ] {
         let error = parse(flags).unwrap_err().to_string();
         assert!(error.contains("expected a number from"), "{flags}: {error}");

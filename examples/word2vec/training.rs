@@ -7,10 +7,11 @@ use std::num::NonZero;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use tensorhold::ndarray::{Array2, Axis};
+use tensorhold::ndarray::{Array2, ArrayView2, Axis, Slice};
 use tensorhold::{AveragingProxy, Error, Round, RoundStats, TableSnapshot};
 
 use crate::corpus::Corpus;
+use crate::digest::Digest;
 use crate::kernel::padded_width;
 use crate::random::Random;
 use crate::sampler::{NegativeSampler, Subsampler};
@@ -20,6 +21,19 @@ use crate::worker::Worker;
 
 /// Healthy vectors have norms of 10 or so. One past this is on its way to infinity.
 const DIVERGED_NORM: f64 = 1e4;
+
+/// All that passes from one round to the next.
+pub struct State {
+    pub rounds_done: usize,
+    /// The input table and the output table.
+    pub tables: [TableSnapshot<f32>; 2],
+}
+
+impl State {
+    pub fn digest(&self) -> Digest {
+        Digest::of_tables(self.tables.each_ref().map(TableSnapshot::view))
+    }
+}
 
 pub struct Trainer<'a> {
     settings: &'a Settings,
@@ -53,11 +67,6 @@ impl<'a> Trainer<'a> {
         for value in vectors.slice_axis_mut(Axis(1), (..settings.dim).into()) {
             *value = random.signed_unit() / settings.dim as f32;
         }
-        let table = |rows| {
-            AveragingProxy::new(rows)
-                .with_rule(settings.rule.combine())
-                .with_norm_limit(DIVERGED_NORM)
-        };
         let cores = || thread::available_parallelism().map_or(1, NonZero::get);
         let threads = settings.threads.unwrap_or_else(cores);
         Ok(Self {
@@ -67,9 +76,27 @@ impl<'a> Trainer<'a> {
             negatives: NegativeSampler::new(counts, settings.strata.min(settings.workers)),
             subsampler: Subsampler::new(counts, settings.sample),
             round: Round::new(settings.workers)?.with_threads(threads)?,
-            input: table(vectors)?,
-            output: table(Array2::zeros(shape))?,
+            input: table(settings, vectors)?,
+            output: table(settings, Array2::zeros(shape))?,
         })
+    }
+
+    /// Replaces both tables with saved ones, whose rows may be padded to any width.
+    pub fn restore(&mut self, saved: [ArrayView2<'_, f32>; 2]) -> Result<()> {
+        let (words, dim) = (self.input.nrows(), self.settings.dim);
+        for (proxy, saved) in [&mut self.input, &mut self.output].into_iter().zip(saved) {
+            ensure!(
+                saved.nrows() == words && saved.ncols() >= dim,
+                "expected {words} vectors of {dim} numbers, found a table of shape {:?}",
+                saved.shape()
+            );
+            let mut rows = Array2::zeros((words, padded_width(dim)));
+            let numbers = Slice::from(..dim);
+            rows.slice_axis_mut(Axis(1), numbers)
+                .assign(&saved.slice_axis(Axis(1), numbers));
+            *proxy = table(self.settings, rows)?;
+        }
+        Ok(())
     }
 
     pub fn rounds(&self) -> usize {
@@ -81,12 +108,15 @@ impl<'a> Trainer<'a> {
         &self.input
     }
 
-    /// Both tables. They match only while no round is running.
-    pub fn snapshots(&self) -> [TableSnapshot<f32>; 2] {
-        [self.input.snapshot(), self.output.snapshot()]
+    /// The state after `rounds_done` rounds. Its tables match only while no round is running.
+    pub fn state(&self, rounds_done: usize) -> State {
+        State {
+            rounds_done,
+            tables: [self.input.snapshot(), self.output.snapshot()],
+        }
     }
 
-    pub fn run_round(&self, number: usize) -> Result<RoundStats> {
+    pub fn run_round(&self, number: usize) -> Result<(State, RoundStats)> {
         let outcome = self
             .round
             .run([&self.input, &self.output], |index, writers| {
@@ -104,7 +134,13 @@ impl<'a> Trainer<'a> {
             });
         let place = || format!("round {} of {}", number + 1, self.rounds());
         match outcome {
-            Ok(outcome) => Ok(outcome.stats),
+            Ok(outcome) => {
+                let state = State {
+                    rounds_done: number + 1,
+                    tables: outcome.snapshots,
+                };
+                Ok((state, outcome.stats))
+            }
             Err(error) if is_divergence(&error) => Err(error).with_context(|| {
                 format!(
                     "training diverged in {}; lower --lr, or use --rule adasum",
@@ -116,17 +152,29 @@ impl<'a> Trainer<'a> {
     }
 }
 
+fn table(settings: &Settings, rows: Array2<f32>) -> tensorhold::Result<AveragingProxy<f32>> {
+    AveragingProxy::new(rows)
+        .with_rule(settings.rule.combine())
+        .with_norm_limit(DIVERGED_NORM)
+}
+
 fn is_divergence(error: &Error) -> bool {
     matches!(error, Error::NotFinite { .. } | Error::NormLimit { .. })
 }
 
-/// An upper bound on two versions of each table plus the copies that one round can make.
+/// An upper bound on the versions of each table plus the copies that one round can make.
 fn most_gibibytes(settings: &Settings, words: usize, share_len: usize) -> f64 {
     let draws_per_word = match settings.sampling {
         Sampling::Shared => settings.negative,
         Sampling::PerPair => settings.negative * 2 * settings.window,
     };
     let copies = words.min(share_len) + words.min(share_len.saturating_mul(1 + draws_per_word));
-    let rows = 4.0 * words as f64 + settings.workers as f64 * copies as f64;
+    // A round reads one version and writes another. A save may be holding a third.
+    let versions = if settings.checkpoint.is_some() {
+        3.0
+    } else {
+        2.0
+    };
+    let rows = 2.0 * versions * words as f64 + settings.workers as f64 * copies as f64;
     rows * (padded_width(settings.dim) * size_of::<f32>()) as f64 / f64::from(1 << 30)
 }
