@@ -70,6 +70,10 @@ mod variable;
 #[cfg(feature = "checkpoint")]
 pub mod checkpoint;
 
+#[cfg(feature = "candle-0_11")]
+#[path = "candle/mod.rs"]
+pub mod candle_0_11;
+
 pub use averaging::{
     AveragingProxy, Combine, Float, Round, RoundOutcome, RoundStats, Rows, TableSnapshot, Writer,
 };
