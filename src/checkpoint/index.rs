@@ -51,16 +51,11 @@ pub(super) fn read(source: &Source, limits: Limits) -> Fallible<Index> {
         let shard = shard_path(shard.get()).map_err(|fault| fault.in_tensor(&name))?;
         shards.entry(shard).or_default().push(name);
     }
-    // Programs put anything here. What is text counts as the checkpoint's metadata.
-    let members =
-        (document.metadata).and_then(|text| json::members(text.get().as_bytes(), u64::MAX).ok());
+    // Shards carry the metadata. Only an index with none has to keep it, as `text` does.
+    let own = document.metadata.filter(|_| shards.is_empty());
+    let own = own.and_then(|own| json::members(own.get().as_bytes(), u64::MAX).ok());
     let text = |(key, value): (_, &RawValue)| Some((key, serde_json::from_str(value.get()).ok()?));
-    let metadata = members
-        .unwrap_or_default()
-        .kept
-        .into_iter()
-        .filter_map(text)
-        .collect();
+    let metadata = own.unwrap_or_default().kept.into_iter().filter_map(text).collect();
     Ok(Index { metadata, shards })
 }
 

@@ -54,7 +54,8 @@ fn an_index_reads_the_same_however_an_editor_saved_it() -> Result<()> {
     let marked = format!("\u{feff}{index}");
     let utf16 =
         |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
-    let variants: [Vec<u8>; 10] = [
+    let variants: [Vec<u8>; 11] = [
+index.replace("16", "\"16\"").into(),
         marked.clone().into(),
         index.replace('\n', "\r\n").into(),
         format!("\n\n{index}\n\n").into(),
@@ -67,7 +68,9 @@ fn an_index_reads_the_same_however_an_editor_saved_it() -> Result<()> {
         utf16(&index, u16::to_le_bytes),
     ];
     for variant in variants {
-        assert_same(&checkpoint::load(folder.write(INDEX, variant))?, &expected);
+        let opened = checkpoint::open(folder.write(INDEX, variant))?;
+        assert_same(&opened.load()?, &expected);
+        assert!(opened.metadata().is_empty());
     }
     Ok(())
 }
