@@ -1,3 +1,6 @@
 //! What the benchmarks share. Their results are in `docs/performance.md`.
 
+pub mod race;
+pub mod report;
 pub mod timing;
+pub mod workloads;

@@ -58,15 +58,25 @@ impl Harness {
         // Samples are shorter than a time slice, so that most of them run undisturbed.
         let length = Duration::from_micros(300);
         let repeats = if self.quick { 5 } else { 1001 };
-        let mut samples = [(); N].map(|()| Vec::new());
-        for repeat in 0..=repeats {
-            for turn in (0..N).map(|turn| (turn + repeat) % N) {
-                let nanos = sample(cases[turn], length);
-                samples[turn].extend((repeat > 0).then_some(nanos));
-            }
-        }
-        samples.map(Samples)
+        let samples = in_turns(N, repeats, |turn| sample(cases[turn], length));
+        samples.try_into().expect("each case has its samples")
     }
+}
+
+/// Takes a `sample` of each of `cases` in every repeat, after one repeat that warms up.
+pub fn in_turns(
+    cases: usize,
+    repeats: usize,
+    mut sample: impl FnMut(usize) -> f64,
+) -> Vec<Samples> {
+    let mut samples = vec![Vec::new(); cases];
+    for repeat in 0..=repeats {
+        for turn in (0..cases).map(|turn| (turn + repeat) % cases) {
+            let value = sample(turn);
+            samples[turn].extend((repeat > 0).then_some(value));
+        }
+    }
+    samples.into_iter().map(Samples).collect()
 }
 
 /// Runs `case` for `length`, and returns its nanoseconds per timed operation.
