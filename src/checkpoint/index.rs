@@ -55,7 +55,12 @@ pub(super) fn read(source: &Source, limits: Limits) -> Fallible<Index> {
     let own = document.metadata.filter(|_| shards.is_empty());
     let own = own.and_then(|own| json::members(own.get().as_bytes(), u64::MAX).ok());
     let text = |(key, value): (_, &RawValue)| Some((key, serde_json::from_str(value.get()).ok()?));
-    let metadata = own.unwrap_or_default().kept.into_iter().filter_map(text).collect();
+    let metadata = own
+        .unwrap_or_default()
+        .kept
+        .into_iter()
+        .filter_map(text)
+        .collect();
     Ok(Index { metadata, shards })
 }
 

@@ -34,6 +34,7 @@ mod npz;
 mod safetensors;
 mod sniff;
 
+mod draft;
 mod index;
 mod lock;
 mod replace;

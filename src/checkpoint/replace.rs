@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use twox_hash::XxHash3_64;
 
+use super::draft::Draft;
 use super::fault::{Fallible, refuse};
 use super::lock::Lock;
 
@@ -69,7 +70,7 @@ impl Turn {
     }
 
     /// An empty draft, in place of any that a killed save left.
-    pub(super) fn draft(&self) -> io::Result<File> {
+    pub(super) fn draft(&self) -> io::Result<Draft> {
         let _ = fs::remove_file(&self.draft); // If one stays, creating ours fails.
         let mut options = File::options();
         #[cfg(unix)]
@@ -81,13 +82,12 @@ impl Turn {
         if let Some(permissions) = &self.permissions {
             let _ = file.set_permissions(permissions.clone()); // Not every file system has them.
         }
-        Ok(file)
+        Ok(Draft::new(file))
     }
 
     /// Syncs `draft` and renames it to `name`.
-    pub(super) fn install(&self, draft: File, name: impl AsRef<Path>) -> io::Result<()> {
-        draft.sync_all()?;
-        drop(draft);
+    pub(super) fn install(&self, draft: Draft, name: impl AsRef<Path>) -> io::Result<()> {
+        draft.sync()?;
         fs::rename(&self.draft, self.folder.join(name))
     }
 

@@ -1,10 +1,10 @@
 //! Chooses a format for a save, refuses what it cannot hold before touching the disk, and writes.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io::{BufWriter, IntoInnerError, Write};
 use std::path::Path;
 
+use super::draft::Draft;
 use super::encode::{Encoder, Item};
 use super::fault::{Fallible, Fault, refuse};
 use super::layout::Layout;
@@ -40,7 +40,7 @@ pub(super) fn save(tensors: &[(&str, &Tensor)], path: &Path, options: &Options) 
     });
     let items = &items.collect::<Fallible<Vec<_>>>()?;
 
-    type Contents<'a> = &'a dyn Fn(&mut Encoder<'_>, &mut BufWriter<File>) -> Fallible<()>;
+    type Contents<'a> = &'a dyn Fn(&mut Encoder<'_>, &mut BufWriter<Draft>) -> Fallible<()>;
     let replace = |contents: Contents<'_>| {
         let turn = Turn::take(path, &name)?;
         let mut draft = BufWriter::new(turn.draft()?);

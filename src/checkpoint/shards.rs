@@ -11,13 +11,14 @@
 //!
 //! A failure before step 3 removes the shards that it added. A kill leaves them to the next save.
 
-use std::fs::{self, File};
+use std::fs;
 use std::hash::Hasher;
 use std::io::{self, BufWriter, IntoInnerError, Write};
 use std::path::{Path, PathBuf};
 
 use twox_hash::XxHash3_64;
 
+use super::draft::Draft;
 use super::encode::{Encoder, Item, total_bytes};
 use super::fault::{Fallible, refuse};
 use super::index::{self, INDEX_ENDING, SHARD_ENDING};
@@ -106,7 +107,7 @@ impl Drop for Added {
     }
 }
 
-struct Hashing(File, XxHash3_64);
+struct Hashing(Draft, XxHash3_64);
 
 impl Write for Hashing {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

@@ -55,7 +55,7 @@ fn an_index_reads_the_same_however_an_editor_saved_it() -> Result<()> {
     let utf16 =
         |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
     let variants: [Vec<u8>; 11] = [
-index.replace("16", "\"16\"").into(),
+        index.replace("16", "\"16\"").into(),
         marked.clone().into(),
         index.replace('\n', "\r\n").into(),
         format!("\n\n{index}\n\n").into(),

@@ -147,7 +147,7 @@ fn elements_come_in_the_order_they_were_added() {
     }
     assert_eq!(map.dependants_of_group(&group), elements);
     assert_eq!(map.dependants_of_members(&group), elements);
-    let (odd, even): (Vec<_>, Vec<_>) = elements.iter().partition(|&n| n % 2 == 1);
+    let (odd, even): (Vec<usize>, Vec<usize>) = elements.iter().partition(|&n| n % 2 == 1);
     assert_eq!(map.remove_group_if(&group, |n| n % 2 == 1).elements, odd);
     assert_eq!(map.remove_group(&group).elements, even);
 }

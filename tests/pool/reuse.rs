@@ -11,7 +11,7 @@ use crate::support::{contents, stock};
 fn the_everyday_calls_take_an_array_and_give_a_tensor() -> Result<()> {
     let pool = BufferPool::default();
     let array = pool.take::<f32>(&[2, 3])?;
-    assert_eq!(array, ArrayD::zeros(vec![2, 3]));
+    assert_eq!(array, ArrayD::<f32>::zeros(vec![2, 3]));
     let tensor = Tensor::from(array);
     pool.give(tensor);
     assert_eq!(contents(&pool), (24, 1));
@@ -65,7 +65,7 @@ fn two_buffers_of_one_size_are_both_reused() -> Result<()> {
     let (a, b) = (pool.take::<f32>(&[4, 8])?, pool.take::<f32>(&[4, 8])?);
     assert_eq!(contents(&pool), (0, 0));
     assert_ne!(a.as_ptr(), b.as_ptr());
-    assert_eq!([a, b], [(); 2].map(|()| ArrayD::zeros(vec![4, 8])));
+    assert_eq!([a, b], [(); 2].map(|()| ArrayD::<f32>::zeros(vec![4, 8])));
     Ok(())
 }
 
