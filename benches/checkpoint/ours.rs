@@ -1,4 +1,4 @@
-//! Our side of `compare.py`: loads FROM, saves it to TO, and prints the seconds that each took and
+//! Our side of `measure.py`: loads FROM, saves it to TO, and prints the seconds that each took and
 //! the bytes that each added to the process's peak memory.
 
 use std::error::Error;

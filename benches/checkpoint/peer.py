@@ -1,4 +1,4 @@
-"""Python's side of `compare.py`. It does and prints what `ours.rs` does.
+"""Python's side of `measure.py`. It does and prints what `ours.rs` does.
 
 peer.py BACKEND FROM TO
 """

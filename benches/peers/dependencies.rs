@@ -10,7 +10,7 @@ use papaya::{Compute, Operation};
 use tensorhold::{DependencyMap, Group, Tensor, TensorId};
 use tensorhold_benches::race::Race;
 use tensorhold_benches::report::Report;
-use tensorhold_benches::workloads::{Hasher, graph, tensor};
+use tensorhold_benches::workloads::{Hasher, graph, papaya, tensor};
 
 const OPERATIONS: usize = 1000;
 
@@ -166,14 +166,21 @@ impl Tracker for Locked {
     }
 }
 
-pub fn weights() -> Vec<Tensor> {
+fn weights() -> Vec<Tensor> {
     (0..OPERATIONS / 2).map(|_| tensor()).collect()
 }
 
-pub fn sample(race: Race, tracker: &impl Tracker, weights: &[Tensor]) -> f64 {
+pub fn sample(race: Race, tracker: &impl Tracker) -> f64 {
+    // Ids are never reused in real work, and a key that keeps coming back would leave papaya a long
+    // run of tombstones. So a step seldom meets the tensors of an earlier one.
+    let weights = Vec::from_iter((0..16).map(|_| weights()));
     race.run(|thread| {
-        let groups = graph(OPERATIONS, weights);
+        let (graphs, mut steps) = (
+            Vec::from_iter(weights.iter().map(|weights| graph(OPERATIONS, weights))),
+            0..,
+        );
         move || {
+            let groups = &graphs[steps.next().unwrap() % graphs.len()];
             let numbered = || groups.iter().zip(thread * OPERATIONS..);
             numbered().for_each(|(group, n)| tracker.add(group, n, n));
             numbered().for_each(|(group, n)| assert_eq!(tracker.dependants(group, n), [n]));
@@ -190,18 +197,15 @@ pub fn sample(race: Race, tracker: &impl Tracker, weights: &[Tensor]) -> f64 {
 }
 
 pub fn run(report: &Report) {
-    let weights = &weights();
     let (ours, locked) = (DependencyMap::new(), Locked::default());
-    let (papaya, dashmap) = (papaya::HashMap::default(), DashMap::default());
+    let (papaya, dashmap) = (papaya(1 << 14, []), DashMap::default());
     report.compare(
         "Dependencies: add, query and remove",
         &[
-            ("ours", &|race| sample(race, &ours, weights)),
-            ("papaya", &|race| sample(race, &papaya, weights)),
-            ("dashmap", &|race| sample(race, &dashmap, weights)),
-            ("`Mutex<HashMap>` of sets", &|race| {
-                sample(race, &locked, weights)
-            }),
+            ("ours", &|race| sample(race, &ours)),
+            ("papaya", &|race| sample(race, &papaya)),
+            ("dashmap", &|race| sample(race, &dashmap)),
+            ("`Mutex<HashMap>` of sets", &|race| sample(race, &locked)),
         ],
     );
 }

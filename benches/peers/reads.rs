@@ -8,7 +8,7 @@ use dashmap::DashMap;
 use tensorhold::{Holder, Tensor};
 use tensorhold_benches::race::Race;
 use tensorhold_benches::report::Report;
-use tensorhold_benches::workloads::{Hasher, holder, model, shuffled};
+use tensorhold_benches::workloads::{Hasher, holder, model, papaya, shuffled};
 
 const NAMES: usize = 1000;
 
@@ -35,7 +35,7 @@ fn plain<'a, R>(
 pub fn run(report: &Report) {
     let model = &model(NAMES);
     let ours = &holder(model);
-    let papaya = &papaya::HashMap::<_, _, Hasher>::from_iter(model.clone());
+    let papaya = &papaya(2 * NAMES, model.clone());
     let dashmap = &DashMap::<_, _, Hasher>::from_iter(model.clone());
     let scc_index = &scc::HashIndex::<_, _, Hasher>::from_iter(model.clone());
     let scc_map = &scc::HashMap::<_, _, Hasher>::from_iter(model.clone());
@@ -109,4 +109,39 @@ pub fn run(report: &Report) {
             ],
         );
     }
+
+    // A reader remembers where a name's text was, which is no help if other text keeps taking its place.
+    let names = &Vec::from_iter(shuffled(model, 0).iter().map(|(name, _)| name.as_str()));
+    let (reader, pinned) = (
+        |_| {
+            let (mut reader, mut buffer) = (ours.reader(), String::new());
+            move || {
+                each(names, |name| {
+                    reader.get(copied(name, &mut buffer)).unwrap().id()
+                })
+            }
+        },
+        |_| {
+            let mut buffer = String::new();
+            move || {
+                let pinned = papaya.pin();
+                each(names, |name| {
+                    pinned.get(copied(name, &mut buffer)).unwrap().id()
+                })
+            }
+        },
+    );
+    report.compare_on(
+        1,
+        "`Reader::get`, names written into one buffer",
+        &[
+            ("ours", &|race| race.run(reader)),
+            ("papaya", &|race| race.run(pinned)),
+        ],
+    );
+}
+
+fn copied<'a>(name: &str, buffer: &'a mut String) -> &'a str {
+    name.clone_into(buffer);
+    buffer
 }

@@ -5,7 +5,7 @@ use tensorhold::ndarray::Array2;
 use tensorhold::{AveragingProxy, DependencyMap, Holder};
 use tensorhold_benches::race::Race;
 use tensorhold_benches::report::Report;
-use tensorhold_benches::workloads::{graph, holder, model};
+use tensorhold_benches::workloads::{graph, holder, model, tensor};
 
 use crate::{dependencies, reads, rows, writes};
 
@@ -54,10 +54,9 @@ pub fn run(report: &Report) {
         },
     );
 
-    let weights = &dependencies::weights();
     let crowded = |groups| {
         let map = DependencyMap::new();
-        for group in graph(groups, &dependencies::weights()) {
+        for group in graph(groups, &Vec::from_iter((0..groups / 2).map(|_| tensor()))) {
             map.add(&group, 0);
         }
         map
@@ -67,7 +66,7 @@ pub fn run(report: &Report) {
         "Growth: dependencies among 1,000,000 groups",
         scale(100_000),
         crowded,
-        |race, map| dependencies::sample(race, map, weights),
+        dependencies::sample,
     );
 
     let table = |rows| AveragingProxy::new(Array2::from_elem((rows, 16), 1.0));

@@ -7,10 +7,9 @@ use arc_swap::ArcSwap;
 use tensorhold::{Holder, Tensor};
 use tensorhold_benches::race::Race;
 use tensorhold_benches::report::Report;
-use tensorhold_benches::workloads::{Hasher, holder, model};
+use tensorhold_benches::workloads::{Hasher, holder, model, papaya};
 
 type Model = [(String, Tensor)];
-type Papaya = papaya::HashMap<String, Tensor, Hasher>;
 
 /// Times `set` on random names, `batch` to a step.
 pub fn sets(race: Race, model: &Model, batch: usize, set: impl Fn(&str, Tensor) + Sync) -> f64 {
@@ -34,7 +33,7 @@ pub fn run(report: &Report) {
             continue;
         }
         let model = &model(names);
-        let (ours, papaya) = (holder(model), Papaya::from_iter(model.clone()));
+        let (ours, papaya) = (holder(model), papaya(2 * model.len(), model.clone()));
         let shared = model
             .iter()
             .map(|(name, tensor)| (Arc::<str>::from(&**name), tensor.clone()));
@@ -65,7 +64,7 @@ pub fn run(report: &Report) {
 
 fn set_all(report: &Report) {
     let model = &model(1000);
-    let (ours, papaya) = (holder(model), Papaya::from_iter(model.clone()));
+    let (ours, papaya) = (holder(model), papaya(2 * model.len(), model.clone()));
     let batch = || {
         ours.set_all(model.iter().map(|(name, tensor)| (name, tensor.clone())))
             .unwrap();

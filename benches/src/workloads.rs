@@ -1,5 +1,7 @@
 //! The inputs that every side of a comparison gets.
 
+use std::hash::Hash;
+
 use tensorhold::ndarray::Array1;
 use tensorhold::{ConcurrentHolder, Group, Holder, Tensor};
 
@@ -68,4 +70,20 @@ pub fn graph(operations: usize, weights: &[Tensor]) -> Vec<Group> {
         Group::new([Some(&results[n]), skip, weight].into_iter().flatten())
     };
     (0..operations).map(inputs).collect()
+}
+
+/// Papaya at its quickest here: with room to spare, resizing all at once, and freeing in large
+/// batches, since each batch costs it a system call.
+pub fn papaya<K: Hash + Eq, V>(
+    capacity: usize,
+    entries: impl IntoIterator<Item = (K, V)>,
+) -> papaya::HashMap<K, V, Hasher> {
+    let map = papaya::HashMap::builder()
+        .capacity(capacity)
+        .resize_mode(papaya::ResizeMode::Blocking)
+        .collector(seize::Collector::new().batch_size(256))
+        .hasher(Hasher::default())
+        .build();
+    (&map).extend(entries);
+    map
 }
