@@ -19,7 +19,7 @@ pub(crate) enum Tier {
     Full,
     /// This bound, for every model that may have one.
     Fixed(usize),
-    /// The deepest bound that takes fewer than this many executions, or else the minimum.
+    /// No bound if that takes fewer than this many executions, or else the recorded one.
     Tune(usize),
 }
 
@@ -56,24 +56,12 @@ impl Model {
         })
     }
 
-    /// Tries no bound, and failing that raises the bound for as long as its cost, extrapolated from
-    /// the last two, is within the budget. A search that is `recorded` as given up is not repeated.
+    /// Tries no bound, and failing that keeps the `recorded` one or takes the minimum. A search that
+    /// is recorded as given up is not repeated.
     fn tune(&self, budget: usize, recorded: Option<Row>) -> Row {
-        if let Some(row) = recorded.filter(|row| row.bound.is_none() || row.given_up >= budget) {
-            return self.run_to_the_end(row.bound, row.given_up);
-        }
-        if let Some(row) = self.attempt(None, budget, 0) {
-            return row;
-        }
-        let start = recorded.map_or(self.minimum_bound(), |row| row.bound);
-        let mut best = self.run_to_the_end(start, budget);
-        while let Some(deeper) = self.attempt(best.bound.map(|bound| bound + 1), budget, budget) {
-            let next_cost = deeper.executions.pow(2) / best.executions;
-            best = deeper;
-            if next_cost >= budget {
-                break;
-            }
-        }
-        best
+        let given_up = recorded.map_or(0, |row| row.given_up);
+        let unbounded = (given_up < budget).then(|| self.attempt(None, budget, 0));
+        let bound = recorded.and_then(|row| row.bound).or(self.minimum_bound());
+        (unbounded.flatten()).unwrap_or_else(|| self.run_to_the_end(bound, budget.max(given_up)))
     }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::error::Error;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Mutex;
+use std::process::Command;
 use std::time::Instant;
 use std::{env, thread};
 
@@ -19,6 +19,8 @@ struct Options {
     skips: Vec<String>,
     tier: Tier,
     jobs: usize,
+    /// Which of the jobs this process is, if another started it.
+    job: Option<usize>,
     fail_fast: bool,
     list: bool,
     record: bool,
@@ -31,6 +33,7 @@ impl Options {
             skips: Vec::new(),
             tier: Tier::Quick,
             jobs: thread::available_parallelism()?.get(),
+            job: None,
             fail_fast: false,
             list: false,
             record: false,
@@ -42,6 +45,7 @@ impl Options {
                 "--bound" => options.tier = Tier::Fixed(value()?.parse()?),
                 "--tune" => options.tier = Tier::Tune(value()?.parse()?),
                 "--jobs" => options.jobs = value()?.parse::<std::num::NonZero<_>>()?.get(),
+                "--job" => options.job = Some(value()?.parse()?),
                 "--skip" => options.skips.push(value()?),
                 "--fail-fast" => options.fail_fast = true,
                 "--list" => options.list = true,
@@ -89,39 +93,63 @@ pub fn run(models: &[Model]) -> Result<()> {
         return Ok(());
     }
 
+    if options.jobs > 1 && options.job.is_none() && !options.record {
+        return run_jobs(options.jobs);
+    }
+    let (job, jobs) = options.job.map_or((0, 1), |job| (job, options.jobs));
+
     let mut record = Record::read()?;
     record.rows.retain(|name, _| names.contains(name));
-    let (record, queue) = (Mutex::new(record), Mutex::new(selected.into_iter()));
-    let (results, start) = (Mutex::new(Vec::new()), Instant::now());
     panic::set_hook(Box::new(|panic| {
         // Loom ends each of its threads with a panic that has no message.
         if panic.payload_as_str().is_some() {
             FIRST_PANIC.set(FIRST_PANIC.take().or_else(|| Some(panic.to_string())));
         }
     }));
-    let next = || queue.lock().unwrap().next();
-    let work = || {
-        while let Some(model) = next() {
-            let passed = run_one(model, &options, &record)?;
-            results.lock().unwrap().push((&model.name, passed));
-            if !passed && options.fail_fast {
-                *queue.lock().unwrap() = Vec::new().into_iter();
+    let (mut passed, mut failed, start) = (0, Vec::new(), Instant::now());
+    for model in selected.into_iter().skip(job).step_by(jobs) {
+        if run_one(model, &options, &mut record)? {
+            passed += 1;
+        } else {
+            failed.push(model.name.as_str());
+            if options.fail_fast {
+                break;
             }
         }
-        std::io::Result::Ok(())
-    };
-    thread::scope(|scope| {
-        let workers: Vec<_> = (0..options.jobs).map(|_| scope.spawn(work)).collect();
-        (workers.into_iter()).try_for_each(|worker| worker.join().expect("models are caught"))
-    })?;
+    }
+    println!(
+        "{passed} passed, {} failed, in {:.0?}",
+        failed.len(),
+        start.elapsed()
+    );
+    match failed[..] {
+        [] => Ok(()),
+        _ => Err(format!("failed: {}", failed.join(", ")).into()),
+    }
+}
 
-    let (passed, failed): (Vec<_>, Vec<_>) =
-        (results.into_inner().unwrap().into_iter()).partition(|&(_, passed)| passed);
-    let (passed, elapsed) = (passed.len(), start.elapsed());
-    println!("{passed} passed, {} failed, in {elapsed:.0?}", failed.len());
-    match Vec::from_iter(failed.iter().map(|(name, _)| name.as_str())).join(", ") {
-        names if names.is_empty() => Ok(()),
-        names => Err(format!("failed: {names}").into()),
+/// Shares the models among processes. Loom maps a stack for each thread of each execution, so
+/// threads of one process would spend their time interrupting each other.
+fn run_jobs(jobs: usize) -> Result<()> {
+    let start = |job: usize| {
+        let share = [
+            "--jobs".into(),
+            jobs.to_string(),
+            "--job".into(),
+            job.to_string(),
+        ];
+        Command::new(env::current_exe()?)
+            .args(env::args().skip(1))
+            .args(share)
+            .spawn()
+    };
+    let mut failures = 0;
+    for job in Vec::from_iter((0..jobs).map(start)) {
+        failures += usize::from(!job?.wait()?.success());
+    }
+    match failures {
+        0 => Ok(()),
+        _ => Err(format!("{failures} of {jobs} jobs failed").into()),
     }
 }
 
@@ -131,16 +159,15 @@ thread_local! {
 }
 
 /// Prints a line about the model, and says whether it passed.
-fn run_one(model: &Model, options: &Options, record: &Mutex<Record>) -> std::io::Result<bool> {
+fn run_one(model: &Model, options: &Options, record: &mut Record) -> std::io::Result<bool> {
     let (name, start) = (&model.name, Instant::now());
-    let recorded = record.lock().unwrap().rows.get(name).copied();
+    let recorded = record.rows.get(name).copied();
     let result = panic::catch_unwind(AssertUnwindSafe(|| model.run(options.tier, recorded)));
     let result = result.map_err(|_| FIRST_PANIC.take().unwrap_or_default());
 
     let verdict = match (result, model.expected_failure) {
         (Ok(row), None) => {
             if options.record {
-                let mut record = record.lock().unwrap();
                 record.rows.insert(name.clone(), row);
                 record.write()?;
             }
