@@ -46,8 +46,8 @@
 //! # What "lock-free" means here
 //!
 //! There is no lock, spin-wait or parking anywhere on the operation's path, so a thread that stalls
-//! holds up no other. The memory allocator, and code of yours that an operation calls, are outside
-//! that promise. Any other exception is stated on its method.
+//! holds up no other. The memory allocator, code of yours that an operation calls, and the first
+//! constructor in a process are outside that promise. Any other exception is stated on its method.
 
 // Each module imports only from those above it.
 mod error;
@@ -81,15 +81,15 @@ pub use dependency::{DependencyMap, Group, Removed};
 pub use device::{Device, DeviceLocal, Host, Replication};
 pub use error::{Error, Result};
 pub use holder::{ConcurrentHolder, Holder, Reader, Snapshot, SupplierHolder};
-#[cfg(loom)]
-#[doc(hidden)]
-pub use sync::model;
 pub use tensor::{BufferPool, DType, Element, PoolStats, Tensor, TensorId};
 pub use variable::{
     FlowPath, FrameState, NodeState, Stash, TensorList, Usage, Variable, VariableKey,
     VariableProxy, VariableSpace, Variables,
 };
 pub use {half, ndarray};
+#[cfg(loom)]
+#[doc(hidden)]
+pub use {map::hash_of, sync::model};
 
 /// Runs the code in the README and the manual as tests.
 #[cfg(doctest)]

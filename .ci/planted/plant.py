@@ -3,7 +3,8 @@
 
 There are two kinds: each ordering stronger than Relaxed, weakened in turn, and the protocol faults
 in faults.toml. An ordering may escape only if a comment `// UNMODELLED: reason` stands in the
-comment above it. Arguments keep only the faults whose names contain one of them.
+comment above it, or `// UNMODELLED as Acquire: reason` for that weakening alone.
+Arguments keep only the faults whose names contain one of them.
 """
 
 import json
@@ -39,14 +40,15 @@ class Fault:
     excuse: str | None = None
 
 
-def excuse_above(source: str, position: int) -> str | None:
+def excuse_above(source: str, position: int, weaker: str) -> str | None:
     """The reason in the comment directly above the line at `position`, if it gives one."""
     comment: list[str] = []
     for line in reversed(source[:position].splitlines()[:-1]):
         if not line.strip().startswith("//"):
             break
         comment.insert(0, line.strip().removeprefix("//").strip())
-    return " ".join(comment).partition("UNMODELLED: ")[2] or None
+    excuse = re.search(rf"UNMODELLED(?: as {weaker})?: (.*)", " ".join(comment))
+    return excuse[1] if excuse else None
 
 
 def weakened_orderings(models: dict[str, list[str]]) -> Iterator[Fault]:
@@ -63,7 +65,7 @@ def weakened_orderings(models: dict[str, list[str]]) -> Iterator[Fault]:
                     file,
                     before + weaker + after,
                     models.get(file, []),
-                    excuse_above(source, found.start()),
+                    excuse_above(source, found.start(), weaker),
                 )
 
 

@@ -1,17 +1,9 @@
 //! Names that give the map a wanted shape.
 //!
-//! A loom build has fixed 4-bit hashes, but which names collide is up to the hasher's version. So
-//! this asks the map: a lookup takes extra steps in a bucket, and none to walk a branch.
+//! A loom build has fixed 4-bit hashes and two-way branches, but which names collide is up to the
+//! hasher's version. So this searches for them.
 
-use std::cell::Cell;
-use std::rc::Rc;
-
-use tensorhold::model;
-use tensorhold::ndarray::arr0;
-use tensorhold::{ConcurrentHolder, Holder};
 use tensorhold_reference::holder::Name;
-
-use crate::model::{MODES, Search};
 
 /// Four of the holder's names.
 #[derive(Clone, Copy, Debug)]
@@ -20,45 +12,31 @@ pub struct Names {
     pub target: Name,
     /// Has the target's hash, so that the two share a bucket.
     pub colliding: Name,
-    /// Have other hashes, so that they put the target below a branch.
+    /// The first shares a branch with the target, and the second parts from both above it.
     pub neighbours: [Name; 2],
 }
 
 impl Names {
-    /// Call it outside a model.
+    /// The first names that fit.
     pub fn find() -> Self {
-        let mut pairs = Name::all().flat_map(|a| Name::all().map(move |b| (a, b)));
-        let found = pairs.find(|&(a, b)| a != b && collide(a, b));
-        let (target, colliding) = found.expect("two of the names collide");
-        let mut others = Name::all().filter(|&name| name != target && !collide(target, name));
-        Self {
-            target,
-            colliding,
-            neighbours: [(); 2].map(|()| others.next().expect("most names do not collide")),
-        }
+        let around = |target| {
+            let colliding =
+                Name::all().find(|&name| name != target && parting(target, name).is_none())?;
+            let others = || Name::all().filter(|&name| parting(target, name).is_some());
+            let near = others().min_by_key(|&name| parting(target, name))?;
+            let far = others().find(|&name| parting(target, name) > parting(target, near))?;
+            Some(Self {
+                target,
+                colliding,
+                neighbours: [near, far],
+            })
+        };
+        Name::all().find_map(around).expect("some of the names fit")
     }
 }
 
-fn collide(name: Name, other: Name) -> bool {
-    let search = Search {
-        mode: MODES[0],
-        threads: 1,
-        bound: None,
-        budget: usize::MAX,
-    };
-    let explored = search.explore(move |_| {
-        let steps = Rc::new(Cell::new(0));
-        let counter = steps.clone();
-        model::set_step_hook(move |_| counter.update(|steps| steps + 1));
-
-        let holder = ConcurrentHolder::new();
-        let [alone, together] = [name, other].map(|added| {
-            holder.set(&added.name(), arr0(0).into()).unwrap();
-            steps.set(0);
-            assert!(holder.contains(&name.name()));
-            steps.get()
-        });
-        together > alone
-    });
-    explored.is_some_and(|(answers, _)| answers.contains(&true))
+/// The highest bit in which two names' hashes differ.
+fn parting(a: Name, b: Name) -> Option<u32> {
+    let [a, b] = [a, b].map(|name| tensorhold::hash_of(&*name.name()));
+    (a ^ b).checked_ilog2()
 }

@@ -82,6 +82,7 @@ pub(super) struct State<T> {
 
 impl<T: Float> State<T> {
     pub(super) fn new(version: TableSnapshot<T>) -> Self {
+        crate::map::initialize();
         Self {
             version,
             sealed: CopySet::new(),

@@ -1,5 +1,6 @@
 //! Which consumers still need which tensors.
 
+mod found;
 mod group;
 mod triples;
 

@@ -13,27 +13,14 @@
 use std::fmt;
 use std::hash::Hash;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::Group;
-use crate::map::{EXPLORING, Edits, Entry, Map, Query, Trie, hash_of};
+use super::found::{Added, Element, Found};
+use crate::map::{EXPLORING, Edits, Entry, Map, Trie};
 use crate::sync;
 use crate::tensor::TensorId;
 
-struct Element<E>(E);
-
-impl<E: Eq + Hash> Query<Element<E>> for Element<E> {
-    fn route(&self) -> u64 {
-        hash_of(&self.0)
-    }
-
-    fn matches(&self, key: &Element<E>) -> bool {
-        self.0 == key.0
-    }
-}
-
-/// An element and the serial number of the call that added it, shared by all that call's triples.
-type Added<E> = Entry<Element<E>, u64>;
 type ByElement<E> = Trie<Element<E>, u64>;
 type ByGroup<E> = Trie<u64, ByElement<E>>;
 
@@ -113,17 +100,17 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
     /// The elements that this group added to its members.
     #[doc(alias = "getDependantsForGroup")]
     pub fn dependants_of_group(&self, group: &Group) -> Vec<E> {
-        distinct(self.added_by(group))
+        self.added_by(group).distinct()
     }
 
     /// The elements that any group added to this group's members.
     #[doc(alias = "getDependantsForEach")]
     pub fn dependants_of_members(&self, group: &Group) -> Vec<E> {
-        let mut found = Vec::new();
+        let mut found = Found::new();
         for entry in self.entries(group) {
-            found.extend(all_added(entry.value()));
+            found.note(all_added(entry.value()));
         }
-        distinct(found)
+        found.distinct()
     }
 
     /// Whether this group has a triple on any of its members.
@@ -143,7 +130,9 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
     pub fn remove_group(&self, group: &Group) -> Removed<E> {
         let take = |groups: &mut ByGroup<E>| groups.remove(&group.id);
         self.remove(group, take, |own, found| {
-            found.extend(own.iter().flat_map(|own| own.value().iter()).cloned());
+            if let Some(own) = own {
+                found.note(own.value().iter());
+            }
         })
     }
 
@@ -158,25 +147,26 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
                 .entry(*added.value())
                 .or_insert_with(|| accept(&added.key().0))
         };
-        for added in in_order(self.added_by(group)) {
+        for added in self.added_by(group).in_order() {
             accepted(&added);
         }
         let take = |groups: &mut ByGroup<E>| {
             groups.edit(group.id, |elements| {
-                let chosen = in_order(elements.iter().cloned().collect());
-                let chosen: Vec<_> = chosen.into_iter().filter(&mut accepted).collect();
+                let mut here = Found::new();
+                here.note(elements.iter());
+                let chosen = Vec::from_iter(here.in_order().into_iter().filter(&mut accepted));
                 elements.apply(&Edits::new(chosen.iter().cloned(), []));
                 chosen
             })
         };
-        self.remove(group, take, |chosen, found| found.extend(chosen))
+        self.remove(group, take, |chosen, found| found.note(&chosen))
     }
 
     /// Removes every triple on this group's members, other groups' too.
     #[doc(alias = "removeForEach", alias = "removeForEachResult")]
     pub fn remove_members(&self, group: &Group) -> Removed<E> {
         let take = |groups: &mut ByGroup<E>| std::mem::replace(groups, Trie::new());
-        self.remove(group, take, |all, found| found.extend(all_added(&all)))
+        self.remove(group, take, |all, found| found.note(all_added(&all)))
     }
 
     /// Whether there is no triple.
@@ -195,9 +185,13 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
         }
     }
 
-    /// The map that has `tensor`, and its key there.
+    /// The map that has `tensor`, and its key there. Ids differ most in their low bits, and a trie
+    /// is shallowest if its keys differ in their high ones.
     fn locate(&self, TensorId(id): TensorId) -> (&Map<u64, ByGroup<E>>, u64) {
-        (&self.shards[(id % SHARDS) as usize].0, id / SHARDS)
+        (
+            &self.shards[(id % SHARDS) as usize].0,
+            (id / SHARDS).reverse_bits(),
+        )
     }
 
     /// The triples on each member that has some.
@@ -208,11 +202,12 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
         })
     }
 
-    fn added_by(&self, group: &Group) -> Vec<Added<E>> {
-        let mut found = Vec::new();
+    fn added_by(&self, group: &Group) -> Found<E> {
+        let mut found = Found::new();
         for entry in self.entries(group) {
-            let own = entry.value().get(&group.id);
-            found.extend(own.into_iter().flat_map(Trie::iter).cloned());
+            if let Some(own) = entry.value().get(&group.id) {
+                found.note(own.iter());
+            }
         }
         found
     }
@@ -220,7 +215,7 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
     /// Changes the triples on one tensor atomically.
     fn edit<R>(&self, tensor: TensorId, mut change: impl FnMut(&mut ByGroup<E>) -> R) -> R {
         let (map, key) = self.locate(tensor);
-        map.update(|tensors, ()| tensors.edit(key, &mut change))
+        map.update_at(key, |tensors| tensors.edit(key, &mut change))
     }
 
     /// Lets `take` cut triples off each member, and `list` list them.
@@ -231,9 +226,9 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
         &self,
         group: &Group,
         mut take: impl FnMut(&mut ByGroup<E>) -> T,
-        list: impl Fn(T, &mut Vec<Added<E>>),
+        list: impl Fn(T, &mut Found<E>),
     ) -> Removed<E> {
-        let (mut found, mut freed) = (Vec::new(), Vec::new());
+        let (mut found, mut freed) = (Found::new(), Vec::new());
         for &member in group.members() {
             let (taken, took_last) = self.edit(member, |groups| {
                 let had_some = !groups.is_empty();
@@ -242,30 +237,13 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
             list(taken, &mut found);
             freed.extend(took_last.then_some(member));
         }
-        let elements = distinct(found);
+        let elements = found.distinct();
         Removed { elements, freed }
     }
 }
 
-fn all_added<E>(groups: &ByGroup<E>) -> impl Iterator<Item = Added<E>> {
-    groups.iter().flat_map(|own| own.value().iter()).cloned()
-}
-
-/// One entry for each call of `add`, oldest first.
-fn in_order<E>(mut found: Vec<Added<E>>) -> Vec<Added<E>> {
-    found.sort_unstable_by_key(|added| *added.value());
-    found.dedup_by_key(|added| *added.value());
-    found
-}
-
-fn distinct<E: Clone + Eq + Hash>(found: Vec<Added<E>>) -> Vec<E> {
-    let found = in_order(found);
-    let mut seen = HashSet::default();
-    let elements = found.iter().map(|added| &added.key().0);
-    (elements
-        .filter(|&element| found.len() == 1 || seen.insert(element))
-        .cloned())
-    .collect()
+fn all_added<E>(groups: &ByGroup<E>) -> impl Iterator<Item = &Added<E>> {
+    groups.iter().flat_map(|own| own.value().iter())
 }
 
 impl<E: Clone + Eq + Hash + Send + Sync + 'static> Default for DependencyMap<E> {

@@ -3,6 +3,7 @@
 //! Replicas belong to one version of a tensor and are replaced with it, so none is ever stale and
 //! there is nothing to invalidate. Each is written at most once, into a [`OnceSlot`].
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use super::{Device, Replication};
@@ -13,14 +14,27 @@ use crate::tensor::Tensor;
 /// One version of a tensor. Clones share the replicas, present and future.
 pub(crate) struct Replicated<D: Device> {
     pub(crate) tensor: Tensor,
-    replicas: ArcSlice<OnceSlot<Arc<D::Replica>>>,
+    devices: usize,
+    /// Made on first use, since most versions on a lazy holder are never uploaded or cloned.
+    replicas: OnceSlot<Replicas<D>>,
+}
+
+type Replicas<D> = ArcSlice<OnceSlot<Arc<<D as Device>::Replica>>>;
+
+impl<D: Device> Replicated<D> {
+    fn replicas(&self) -> &Replicas<D> {
+        let none = || Ok::<_, Infallible>((0..self.devices).map(|_| OnceSlot::empty()).collect());
+        let Ok(replicas) = self.replicas.get_or_try_fill(none);
+        replicas
+    }
 }
 
 impl<D: Device> Clone for Replicated<D> {
     fn clone(&self) -> Self {
         Self {
             tensor: self.tensor.clone(),
-            replicas: self.replicas.clone(),
+            devices: self.devices,
+            replicas: OnceSlot::filled(self.replicas().clone()),
         }
     }
 }
@@ -51,8 +65,11 @@ impl<D: Device> Devices<D> {
 
     /// A version of `tensor` with no replica yet.
     pub(crate) fn defer(&self, tensor: Tensor) -> Replicated<D> {
-        let replicas = self.list.iter().map(|_| OnceSlot::empty()).collect();
-        Replicated { tensor, replicas }
+        Replicated {
+            tensor,
+            devices: self.count(),
+            replicas: OnceSlot::empty(),
+        }
     }
 
     /// A version of `tensor` that is ready to publish. `name` is for errors.
@@ -75,7 +92,7 @@ impl<D: Device> Devices<D> {
     ) -> Result<Arc<D::Replica>> {
         self.check(device)?;
         let upload = || self.list[device].upload(&version.tensor).map(Arc::new);
-        let replica = version.replicas[device].get_or_try_fill(upload);
+        let replica = version.replicas()[device].get_or_try_fill(upload);
         replica.cloned().map_err(|cause| Error::Upload {
             name: name.map(String::from),
             device,

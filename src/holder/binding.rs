@@ -3,9 +3,9 @@
 use super::supplier::Supplier;
 use crate::device::{Device, Devices, Replicated};
 use crate::error::{Error, Result};
-use crate::map::{Entry, Name, Trie};
+use crate::map::{Counted, Entry, HasPart, Name, Trie};
 use crate::sync::Arc;
-use crate::tensor::Tensor;
+use crate::tensor::{Shared, Tensor};
 
 pub(super) enum Binding<D: Device> {
     Stored(Replicated<D>),
@@ -47,6 +47,20 @@ impl<D: Device> Binding<D> {
     }
 }
 
+#[allow(unsafe_code)]
+impl<D: Device> HasPart for Binding<D> {
+    type Part = Shared;
+
+    #[inline]
+    unsafe fn part<'a>(binding: *const Self) -> Option<&'a Counted<Shared>> {
+        // SAFETY: the caller keeps the bytes allocated, and the handle is among them.
+        match *unsafe { &*binding } {
+            Self::Stored(ref version) => Some(&version.tensor.0),
+            Self::Supplied(_) => None,
+        }
+    }
+}
+
 impl<D: Device> Clone for Binding<D> {
     fn clone(&self) -> Self {
         match self {
@@ -59,6 +73,6 @@ impl<D: Device> Clone for Binding<D> {
 /// The bindings in the order of their names.
 pub(super) fn sorted<D: Device>(bindings: &Bindings<D>) -> Vec<&Named<D>> {
     let mut entries: Vec<_> = bindings.iter().collect();
-    entries.sort_unstable_by_key(|entry| entry.key());
+    entries.sort_unstable_by_key(|entry| &**entry.key());
     entries
 }

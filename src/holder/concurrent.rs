@@ -8,7 +8,7 @@ use super::interface::{Holder, Sealed};
 use super::{Reader, Snapshot};
 use crate::device::{Device, Devices, Host, Replication};
 use crate::error::{Error, Result};
-use crate::map::{Edits, Entry, Map, Name, Trie};
+use crate::map::{Edits, Entry, Map, Name, Query, Taken, Trie};
 use crate::tensor::Tensor;
 
 /// Named tensors that any number of threads read and publish without locks.
@@ -123,19 +123,23 @@ impl<D: Device> ConcurrentHolder<D> {
         });
         // Whoever applied the batch decided on these same bindings.
         let (edits, obstacle) = &*ours;
-        obstacle(&met, edits)
+        let found = obstacle(&met, edits);
+        // The old version goes last. By then readers have moved on, and do not have to free it.
+        drop(ours);
+        drop(met);
+        found
     }
 }
 
-/// The tensor that a write to `name` would displace.
-fn displaced<D: Device>(bindings: &Bindings<D>, name: &str) -> Result<Option<Tensor>> {
-    let tensor = bindings.get(name).map(|binding| binding.displaceable(name));
+/// The tensor that storing `new` would displace.
+fn displaced<D: Device>(bindings: &Bindings<D>, new: &Named<D>) -> Result<Option<Tensor>> {
+    let tensor = bindings.get(new).map(|old| old.displaceable(new.key()));
     Ok(tensor.transpose()?.cloned())
 }
 
 /// Whether `seen` is still the binding of its name.
 fn unchanged<D: Device>(bindings: &Bindings<D>, seen: &Named<D>) -> bool {
-    bindings.entry(seen.key()).is_some_and(|now| now.is(seen))
+    bindings.entry(seen).is_some_and(|now| now.is(seen))
 }
 
 impl<D: Device> Sealed for ConcurrentHolder<D> {}
@@ -143,12 +147,13 @@ impl<D: Device> Sealed for ConcurrentHolder<D> {}
 impl<D: Device> Holder for ConcurrentHolder<D> {
     #[inline]
     fn try_get(&self, name: &str) -> Result<Option<Tensor>> {
-        let Some(entry) = self.map.get(name) else {
-            return Ok(None);
-        };
-        (entry.value()).evaluate(name, &self.devices, |version| {
-            Ok(Some(version.tensor.clone()))
-        })
+        match self.map.get_part(name) {
+            Some(Taken::Part(tensor)) => Ok(Some(Tensor(tensor))),
+            Some(Taken::Whole(entry)) => (entry.value()).evaluate(name, &self.devices, |version| {
+                Ok(Some(version.tensor.clone()))
+            }),
+            None => Ok(None),
+        }
     }
 
     fn contains(&self, name: &str) -> bool {
@@ -167,8 +172,8 @@ impl<D: Device> Holder for ConcurrentHolder<D> {
 
     fn set(&self, name: &str, tensor: Tensor) -> Result<Option<Tensor>> {
         let entry = self.prepare(name, tensor)?;
-        self.map.try_update(|bindings, ()| {
-            let old = displaced(bindings, name)?;
+        self.map.try_update_at(entry.route(), |bindings| {
+            let old = displaced(bindings, &entry)?;
             bindings.put(entry.clone());
             Ok(old)
         })
@@ -180,8 +185,8 @@ impl<D: Device> Holder for ConcurrentHolder<D> {
             return entry.value().displaceable(name).cloned().map(Some);
         }
         let entry = self.prepare(name, tensor)?;
-        self.map.try_update(|bindings, ()| {
-            let old = displaced(bindings, name)?;
+        self.map.try_update_at(entry.route(), |bindings| {
+            let old = displaced(bindings, &entry)?;
             if old.is_none() {
                 bindings.put(entry.clone());
             }
@@ -194,7 +199,7 @@ impl<D: Device> Holder for ConcurrentHolder<D> {
         let refusal = self.apply_unless(self.prepare_all(tensors)?, move |bindings, edits| {
             let names = admits_suppliers.then(|| edits.entries().map(Entry::key))?;
             let supplied = |name: &&Name| bindings.get(*name).is_some_and(|b| b.stored().is_none());
-            names.filter(supplied).min().map(Name::to_string)
+            names.filter(supplied).map(|name| name.to_string()).min()
         });
         refusal.map_or(Ok(()), |name| Err(Error::Supplied { name }))
     }
@@ -208,7 +213,7 @@ impl<D: Device> Holder for ConcurrentHolder<D> {
             let seen = self.map.get(name).ok_or_else(|| Error::not_found(name))?;
             let new = step(seen.value().displaceable(name)?)?;
             let entry = self.prepare(name, new.clone())?;
-            let stored = self.map.update(|bindings, ()| {
+            let stored = self.map.update_at(seen.route(), |bindings| {
                 unchanged(bindings, &seen).then(|| bindings.put(entry.clone()))
             });
             if stored.is_some() {
@@ -265,7 +270,9 @@ impl<D: Device> Holder for ConcurrentHolder<D> {
     }
 
     fn remove(&self, name: &str) -> Result<Option<Tensor>> {
-        let removed = self.map.update(|bindings, ()| bindings.remove(name));
+        let removed = self
+            .map
+            .update_at(name.route(), |bindings| bindings.remove(name));
         let tensor =
             (removed.as_ref()).and_then(|entry| Some(entry.value().stored()?.tensor.clone()));
         drop(removed); // Now, so that a panic here does not leak `tensor`.
@@ -277,7 +284,7 @@ impl<D: Device> Holder for ConcurrentHolder<D> {
         let entries = sorted(&bindings).into_iter().map(|entry| {
             let (name, binding) = (entry.key(), entry.value());
             binding.evaluate(name, &self.devices, |version| {
-                Ok((name, version.tensor.clone()))
+                Ok((&**name, version.tensor.clone()))
             })
         });
         entries.collect()

@@ -9,7 +9,7 @@ use super::supplier::Supplier;
 use super::{ConcurrentHolder, Snapshot};
 use crate::device::{Device, Host};
 use crate::error::Result;
-use crate::map::Entry;
+use crate::map::{Entry, Query};
 use crate::sync;
 use crate::tensor::Tensor;
 
@@ -98,8 +98,8 @@ impl<D: Device> SupplierHolder<D> {
 
     fn bind(&self, name: &str, supplier: Supplier<D>) -> Option<Tensor> {
         let entry = supplied(name, supplier);
-        self.0.map.update(|bindings, ()| {
-            let old = bindings.get(name).and_then(Binding::stored);
+        self.0.map.update_at(entry.route(), |bindings| {
+            let old = bindings.get(&entry).and_then(Binding::stored);
             let old = old.map(|version| version.tensor.clone());
             bindings.put(entry.clone());
             old

@@ -5,14 +5,18 @@ use std::fmt;
 use super::Snapshot;
 use super::binding::Binding;
 use crate::device::{Device, Devices, Host};
-use crate::error::Result;
-use crate::map::{Map, Name, Trie, Version};
+use crate::error::{Error, Result};
+use crate::map::{Map, Memo, Name, Trie, Version};
 use crate::tensor::Tensor;
 
 /// The fastest way to read a [`ConcurrentHolder`](crate::ConcurrentHolder) again and again.
 ///
 /// Each call sees the newest version. While nobody writes, a call is one load and a look-up, and
 /// writes no shared memory, so readers do not slow each other down. Otherwise it is lock-free.
+///
+/// [`get`](Self::get) is quickest when it is asked with the same strings each time, rather than with
+/// text that is formatted anew. What it remembers takes up to 200 bytes for each string and
+/// 800 for each name in the holder, whichever is less, until the reader is dropped.
 ///
 /// A reader keeps the last version that it saw allocated, until its next call or its drop.
 ///
@@ -32,6 +36,8 @@ pub struct Reader<'holder, D: Device = Host> {
     /// The version that `snapshot` shows. Holding it keeps its address from being reused.
     seen: Option<Version<Name, Binding<D>>>,
     snapshot: Snapshot<D>,
+    /// Shows that version too.
+    memo: Memo<Binding<D>>,
 }
 
 impl<'holder, D: Device> Reader<'holder, D> {
@@ -40,6 +46,7 @@ impl<'holder, D: Device> Reader<'holder, D> {
             map,
             seen: None,
             snapshot: Snapshot::new(Trie::new(), devices),
+            memo: Memo::new(),
         }
     }
 
@@ -47,10 +54,12 @@ impl<'holder, D: Device> Reader<'holder, D> {
     ///
     /// # Errors
     ///
-    /// [`Error::NotFound`](crate::Error::NotFound) if there is none.
+    /// [`Error::NotFound`] if there is none.
     #[inline]
     pub fn get(&mut self, name: &str) -> Result<&Tensor> {
-        self.current().get(name)
+        self.current();
+        let version = self.memo.get(name).and_then(Binding::stored);
+        Ok(&version.ok_or_else(|| Error::not_found(name))?.tensor)
     }
 
     /// The newest version, for several reads that must agree.
@@ -71,9 +80,11 @@ impl<'holder, D: Device> Reader<'holder, D> {
         // Let go first, so that a reader never keeps two versions alive.
         self.seen = None;
         self.snapshot.bindings = Trie::new();
+        self.memo.show(Trie::new());
 
         let version = self.map.version();
         self.snapshot.bindings = version.trie().clone();
+        self.memo.show(version.trie().clone());
         self.seen = (!version.is_announcement()).then_some(version);
     }
 }

@@ -60,7 +60,7 @@ impl Header {
             _ => Some(count + 1),
         };
         // ORDERING: Relaxed on success, since the value came with the pointer that led here.
-        // Acquire on reading zero pairs with `release`: the caller's next load of the root then
+        // Acquire on reading zero pairs with both releases: the caller's next load of the root then
         // sees the swap that unlinked this block, so its retry is not spent on the same version.
         // UNMODELLED: only progress rests on that. Loom soon shows a looping thread the newest
         // root whatever the ordering, and a few wasted retries change no outcome.
@@ -75,6 +75,17 @@ impl Header {
         // before the last holder drops it (Acquire).
         self.count.fetch_sub(1, Ordering::AcqRel) == 1
     }
+
+    /// Gives up a count only if it is the last, and says whether it did.
+    #[inline]
+    fn release_if_last(&self) -> bool {
+        // ORDERING: as an Acquire it pairs with `release`: every other holder's reads of the value
+        // come before we take it. As a Release it pairs with a `try_retain` that reads our zero.
+        // Relaxed on failure, since the caller keeps its count.
+        // UNMODELLED as Acquire: only progress rests on the Release, as `try_retain` explains.
+        let (success, failure) = (Ordering::AcqRel, Ordering::Relaxed);
+        self.count.compare_exchange(1, 0, success, failure).is_ok()
+    }
 }
 
 #[repr(C)]
@@ -85,7 +96,7 @@ struct Block<T> {
 
 /// An owner of one count on a block: an `Arc` that pinned threads may look into.
 #[repr(transparent)]
-pub(super) struct Counted<T> {
+pub(crate) struct Counted<T> {
     block: NonNull<Block<T>>,
     owns: PhantomData<T>,
 }
@@ -97,10 +108,19 @@ unsafe impl<T: Send + Sync> Sync for Counted<T> {}
 
 impl<T> Counted<T> {
     #[inline]
-    pub(super) fn new(value: T) -> Self {
-        let (header, value) = (Header::new(), ManuallyDrop::new(value));
+    pub(crate) fn new(value: T) -> Self {
+        Self::with(|| value)
+    }
+
+    /// Like [`Self::new`], but lets a large value be made in its place.
+    #[inline]
+    pub(super) fn with(make: impl FnOnce() -> T) -> Self {
+        let block = || Block {
+            header: Header::new(),
+            value: ManuallyDrop::new(make()),
+        };
         Self {
-            block: sync::allocate(Block { header, value }),
+            block: sync::allocate(block),
             owns: PhantomData,
         }
     }
@@ -150,16 +170,55 @@ impl<T> Counted<T> {
     /// `raw` is the block of a `Counted<T>` whose last count the caller has just released.
     #[inline(never)]
     pub(super) unsafe fn destroy(raw: NonNull<Header>) {
-        // SAFETY: a count reaches zero once, so we alone move the value out. Whatever pointed at
-        // the block held a count, so no root leads here any more and no later pin can arrive.
-        let value = unsafe {
-            raw.as_ref().contents.write();
-            let value = Self::peek(raw).read();
-            sync::retire(raw.cast::<Block<T>>());
-            value
-        };
-        // Last and unpinned, so that a `Drop` that panics or calls back in finds all in order.
+        // SAFETY: passed on to the caller.
+        let value = unsafe { Self::empty(raw) };
+        // Last, so that a `Drop` that panics or calls back in finds all in order.
         drop(value);
+    }
+
+    /// If this is the last handle, frees the memory later and never drops the value, so that all
+    /// it owns is left to the caller.
+    #[inline]
+    pub(super) fn try_forget(self) -> Result<(), Self> {
+        if !self.header().release_if_last() {
+            return Err(self);
+        }
+        // SAFETY: ours was the last count, and the handle is not dropped.
+        unsafe { Self::retire(self.into_raw()) };
+        Ok(())
+    }
+
+    /// The value, if this is the last handle on it.
+    pub(crate) fn into_unique(self) -> Option<T> {
+        let raw = self.header().release_if_last().then(|| self.into_raw())?;
+        // SAFETY: ours was the last count, and the handle is not dropped.
+        Some(unsafe { Self::empty(raw) })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::destroy`].
+    #[inline]
+    unsafe fn empty(raw: NonNull<Header>) -> T {
+        // SAFETY: a count reaches zero once, so we alone move the value out.
+        unsafe {
+            let value = Self::peek(raw).read();
+            Self::retire(raw);
+            value
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::destroy`].
+    #[inline]
+    unsafe fn retire(raw: NonNull<Header>) {
+        // SAFETY: a node that points at the block has a count on it, or borrows from one that keeps
+        // its count until then. So no root leads here any more, and no later pin can arrive.
+        unsafe {
+            raw.as_ref().contents.write();
+            sync::retire(raw.cast::<Block<T>>());
+        }
     }
 
     #[inline]

@@ -1,7 +1,9 @@
 //! Keys, the borrowed forms that find them, and their hashes.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Deref;
 
+use arrayvec::ArrayString;
 use foldhash::SharedSeed;
 use foldhash::fast::FoldHasher;
 
@@ -22,8 +24,7 @@ pub(crate) trait Key: Query<Self> + Sized {}
 
 impl<K: Query<K>> Key for K {}
 
-/// The seed of every hash in this process. The first calls can wait for each other, so
-/// constructors make one.
+/// The seed of every hash in this process.
 #[inline]
 pub(super) fn seed() -> &'static SharedSeed {
     if EXPLORING {
@@ -33,8 +34,9 @@ pub(super) fn seed() -> &'static SharedSeed {
     }
 }
 
+/// The route of a key that is not a number. Loom models use it to give a trie a shape.
 #[inline]
-pub(crate) fn hash_of<T: Hash + ?Sized>(value: &T) -> u64 {
+pub fn hash_of<T: Hash + ?Sized>(value: &T) -> u64 {
     let mut hasher = FoldHasher::with_seed(0x9e37_79b9_7f4a_7c15, seed());
     value.hash(&mut hasher);
     hasher.finish() >> if EXPLORING { 60 } else { 0 }
@@ -53,7 +55,37 @@ impl Query<u64> for u64 {
     }
 }
 
-pub(crate) type Name = Box<str>;
+/// Text as a key. Most fits in place, which saves a write an allocation and a read a cache miss.
+pub(crate) enum Name {
+    Short(ArrayString<56>),
+    Long(Box<str>),
+}
+
+impl Name {
+    #[inline]
+    pub(crate) fn is(&self, text: &str) -> bool {
+        **self == *text
+    }
+}
+
+impl From<&str> for Name {
+    #[inline]
+    fn from(text: &str) -> Self {
+        ArrayString::from(text).map_or_else(|_| Self::Long(text.into()), Self::Short)
+    }
+}
+
+impl Deref for Name {
+    type Target = str;
+
+    #[inline]
+    fn deref(&self) -> &str {
+        match self {
+            Self::Short(text) => text,
+            Self::Long(text) => text,
+        }
+    }
+}
 
 impl Query<Name> for str {
     #[inline]
@@ -63,7 +95,7 @@ impl Query<Name> for str {
 
     #[inline]
     fn matches(&self, key: &Name) -> bool {
-        *self == **key
+        key.is(self)
     }
 }
 
@@ -75,7 +107,7 @@ impl Query<Name> for Name {
 
     #[inline]
     fn matches(&self, key: &Name) -> bool {
-        self == key
+        key.is(self)
     }
 }
 
@@ -88,7 +120,7 @@ mod tests {
     #[test]
     fn names_spread_over_the_top_of_the_hash_and_route_as_their_borrowed_form() {
         let names: Vec<Name> = (0..1000)
-            .map(|i| format!("layers.{i}.weight").into())
+            .map(|i| Name::from(&*format!("layers.{i}.weight")))
             .collect();
         let top_digits: BTreeSet<_> = names.iter().map(|name| name.route() >> 60).collect();
         assert_eq!(top_digits.len(), 16);

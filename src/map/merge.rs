@@ -8,20 +8,30 @@
 use super::key::Key;
 use super::node::{BITS, Branch, Entry, FANOUT, Node, View, digit};
 
-pub(super) enum Edit<K, V> {
-    Put(Entry<K, V>),
-    /// Removes whichever entry has this one's key.
-    Remove(Entry<K, V>),
+pub(super) struct Edit<K, V> {
+    /// The entry's, at hand for sorting and splitting.
+    hash: u64,
+    entry: Entry<K, V>,
+    /// Whether to remove whichever entry has this one's key, rather than to store this one.
+    removes: bool,
 }
 
 impl<K, V> Edit<K, V> {
-    fn entry(&self) -> &Entry<K, V> {
-        let (Self::Put(entry) | Self::Remove(entry)) = self;
-        entry
+    #[inline]
+    pub(super) fn put(entry: Entry<K, V>) -> Self {
+        Self {
+            hash: entry.hash(),
+            entry,
+            removes: false,
+        }
     }
 
-    fn hash(&self) -> u64 {
-        self.entry().hash()
+    #[inline]
+    pub(super) fn remove(entry: Entry<K, V>) -> Self {
+        Self {
+            removes: true,
+            ..Self::put(entry)
+        }
     }
 }
 
@@ -34,20 +44,48 @@ impl<K, V> Edits<K, V> {
         removed: impl IntoIterator<Item = Entry<K, V>>,
         stored: impl IntoIterator<Item = Entry<K, V>>,
     ) -> Self {
-        let removals = removed.into_iter().map(Edit::Remove);
-        let mut edits: Vec<_> = removals.chain(stored.into_iter().map(Edit::Put)).collect();
-        edits.sort_by_key(Edit::hash);
+        let removals = removed.into_iter().map(Edit::remove);
+        let mut edits: Vec<_> = removals.chain(stored.into_iter().map(Edit::put)).collect();
+        edits.sort_by_key(|edit| edit.hash);
         Self(edits)
     }
 
     /// The entries that the edits name.
     pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry<K, V>> {
-        self.0.iter().map(Edit::entry)
+        self.0.iter().map(|edit| &edit.entry)
     }
 }
 
 /// Returns `node` with `edits` applied, and keeps `len` in step.
+#[inline]
 pub(super) fn merge<K: Key, V>(
+    node: Option<&Node<K, V>>,
+    edits: &[Edit<K, V>],
+    len: &mut usize,
+) -> Option<Node<K, V>> {
+    // Most calls bring one edit to its own leaf, or to an empty place.
+    if let [edit] = edits {
+        let displaced = match node.map(Node::view) {
+            None => Some(0),
+            Some(View::Entries([old])) if old.hash() == edit.hash && same_key(old, &edit.entry) => {
+                Some(1)
+            }
+            Some(_) => None,
+        };
+        if let Some(displaced) = displaced {
+            *len = *len - displaced + usize::from(!edit.removes);
+            return (!edit.removes).then(|| Node::leaf(edit.entry.clone()));
+        }
+    }
+    merge_several(node, edits, len)
+}
+
+fn same_key<K: Key, V>(a: &Entry<K, V>, b: &Entry<K, V>) -> bool {
+    a.is(b) || a.key().matches(b.key())
+}
+
+/// Merges where more than one key is involved.
+fn merge_several<K: Key, V>(
     node: Option<&Node<K, V>>,
     mut edits: &[Edit<K, V>],
     len: &mut usize,
@@ -55,7 +93,7 @@ pub(super) fn merge<K: Key, V>(
     let (Some(first), Some(last)) = (edits.first(), edits.last()) else {
         return node.cloned();
     };
-    let prefix = first.hash();
+    let prefix = first.hash;
     let (hash, branch, entries) = match node.map(Node::view) {
         Some(View::Branch(branch)) => (branch.prefix, Some(branch), &[][..]),
         Some(View::Entries(entries)) => (entries[0].hash(), None, entries),
@@ -63,7 +101,7 @@ pub(super) fn merge<K: Key, V>(
     };
 
     // The result branches at the highest digit in which any two of the hashes differ.
-    let differing = (prefix ^ last.hash()) | (prefix ^ hash);
+    let differing = (prefix ^ last.hash) | (prefix ^ hash);
     let parting = differing.checked_ilog2().map(|bit| bit / BITS * BITS);
     let Some(shift) = parting.max(branch.map(|branch| branch.shift)) else {
         return merge_colliding(entries, edits, len);
@@ -76,9 +114,13 @@ pub(super) fn merge<K: Key, V>(
     let mut children = [const { None }; FANOUT];
     let mut edited = 0_u32;
     while let Some(edit) = edits.first() {
-        let index = digit(edit.hash(), shift);
+        let index = digit(edit.hash, shift);
+        let length = edits
+            .iter()
+            .take_while(|edit| digit(edit.hash, shift) == index)
+            .count();
         let run;
-        (run, edits) = edits.split_at(edits.partition_point(|e| digit(e.hash(), shift) == index));
+        (run, edits) = edits.split_at(length);
         children[index] = merge(old_child(index), run, len);
         edited |= 1 << index;
     }
@@ -105,23 +147,12 @@ fn merge_colliding<K: Key, V>(
     edits: &[Edit<K, V>],
     len: &mut usize,
 ) -> Option<Node<K, V>> {
-    let same_key = |a: &Entry<K, V>, b: &Entry<K, V>| a.is(b) || a.key().matches(b.key());
     *len -= old.len();
-
-    // Nearly always one key is involved, which needs no list.
-    if let [edit] = edits
-        && old.iter().all(|entry| same_key(entry, edit.entry()))
-    {
-        let Edit::Put(entry) = edit else { return None };
-        *len += 1;
-        return Some(Node::leaf(entry.clone()));
-    }
-
     let mut entries = old.to_vec();
     for edit in edits {
-        entries.retain(|entry| !same_key(entry, edit.entry()));
-        if let Edit::Put(entry) = edit {
-            entries.push(entry.clone());
+        entries.retain(|entry| !same_key(entry, &edit.entry));
+        if !edit.removes {
+            entries.push(edit.entry.clone());
         }
     }
     *len += entries.len();

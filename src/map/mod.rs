@@ -9,20 +9,38 @@
 //! | [`node`] | the three kinds of node behind one tagged pointer |
 //! | [`trie`], [`merge`] | the immutable map, and how the next version is built |
 //! | [`root`] | the atomic pointer that threads share, and its protocol |
+//! | [`splice`] | the quick way to write one key |
+//! | [`part`] | the quick way to read one key |
+//! | [`memo`] | the quick way for one thread to read the same keys again |
 //!
-//! Only `counted`, `node` and `root` contain `unsafe`.
+//! `key`, `trie` and `merge` contain no `unsafe`.
 
 mod counted;
 mod key;
+mod memo;
 mod merge;
 mod node;
+mod part;
 mod root;
+mod splice;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod trie;
 
-pub(crate) use key::{EXPLORING, Name, Query, hash_of};
+pub(crate) use counted::Counted;
+pub use key::hash_of;
+pub(crate) use key::{EXPLORING, Name, Query};
+pub(crate) use memo::Memo;
 pub(crate) use merge::Edits;
 pub(crate) use node::Entry;
+pub(crate) use part::{HasPart, Taken};
 pub(crate) use root::{Map, Version};
 pub(crate) use trie::Trie;
+
+/// Sets up what every map shares. Racing first calls wait for each other, so constructors make one,
+/// and no later operation can meet the wait.
+#[inline]
+pub(crate) fn initialize() {
+    crate::sync::initialize();
+    key::seed();
+}

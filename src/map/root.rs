@@ -8,7 +8,8 @@
 //! with one compare-and-swap, at which the write takes effect. It then releases the pointer's
 //! count on the old version, so what it displaced is dropped as soon as no handle is left. The
 //! swap fails only if another write succeeded. It cannot suffer ABA: the writer's count keeps the
-//! expected address from being reused, and no version is installed twice.
+//! expected address from being reused, and no version is installed twice. A writer of one key
+//! takes a [short cut](super::splice), on which a pin does that job.
 //!
 //! A **reader** pins, loads the pointer, at which the read takes effect, and walks down without
 //! counts. Every block that it meets was alive at that load, which came after the pin, so none is
@@ -34,21 +35,50 @@ use std::ptr::NonNull;
 
 use super::counted::{Counted, Header};
 use super::key::Query;
-use super::node::{Entry, Gone, Pinned};
+use super::node::{Entry, Gone, Node, Pinned};
 use super::trie::Trie;
 use crate::sync::{self, AtomicPtr, Ordering, Pin};
 
 /// A change that any thread can make on its owner's behalf.
 type Batch<K, V> = Box<dyn Fn(&mut Trie<K, V>) + Send + Sync>;
 
-struct Contents<K, V, T> {
-    trie: Trie<K, V>,
+pub(super) struct Contents<K, V, T> {
+    pub(super) trie: Trie<K, V>,
     totals: T,
     announced: Option<Batch<K, V>>,
+    /// Whether there is a batch, for pinned threads, which may not look at the box.
+    is_announcement: bool,
+}
+
+impl<K, V, T> Contents<K, V, T> {
+    fn new(trie: Trie<K, V>, totals: T, announced: Option<Batch<K, V>>) -> Counted<Self> {
+        Counted::new(Self {
+            trie,
+            totals,
+            is_announcement: announced.is_some(),
+            announced,
+        })
+    }
+
+    #[inline]
+    pub(super) fn plain(trie: Trie<K, V>, totals: T) -> Counted<Self> {
+        Self::new(trie, totals, None)
+    }
+}
+
+/// One count on a version.
+pub(super) type Held<K, V, T> = Counted<Contents<K, V, T>>;
+
+/// What a pinned thread can see of a version without a count.
+pub(super) struct Glimpse<'pin, K, V> {
+    pub(super) address: NonNull<Header>,
+    pub(super) root: Option<Pinned<'pin, K, V>>,
+    pub(super) len: usize,
+    pub(super) is_announcement: bool,
 }
 
 /// One state of a [`Map`], kept alive.
-pub(crate) struct Version<K, V, T = ()>(Counted<Contents<K, V, T>>);
+pub(crate) struct Version<K, V, T = ()>(Held<K, V, T>);
 
 impl<K, V, T> Version<K, V, T> {
     #[inline]
@@ -58,7 +88,7 @@ impl<K, V, T> Version<K, V, T> {
 
     /// Whether this version also keeps alive what a batch is about to store.
     pub(crate) fn is_announcement(&self) -> bool {
-        self.0.announced.is_some()
+        self.0.is_announcement
     }
 
     pub(crate) fn totals(&self) -> &T {
@@ -76,18 +106,15 @@ impl<K, V, T> Clone for Version<K, V, T> {
 pub(crate) struct Map<K, V, T = ()> {
     /// Never null.
     current: AtomicPtr<Header>,
-    owns: PhantomData<Counted<Contents<K, V, T>>>,
+    owns: PhantomData<Held<K, V, T>>,
     /// Whatever can be written through `&self` must not be covariant.
     invariant: PhantomData<fn(K, V, T)>,
 }
 
 impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
     pub(crate) fn new(trie: Trie<K, V>, totals: T) -> Self {
-        let version = Counted::new(Contents {
-            trie,
-            totals,
-            announced: None,
-        });
+        super::initialize();
+        let version = Contents::plain(trie, totals);
         Self {
             current: AtomicPtr::new(version.into_raw().as_ptr()),
             owns: PhantomData,
@@ -105,38 +132,57 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
         unsafe { NonNull::new_unchecked(current) }
     }
 
-    /// Shows `look` the root node and length of the current version, until it gets what it wants.
     #[inline]
-    fn read<R>(&self, look: impl Fn(Option<Pinned<'_, K, V>>, usize) -> Result<R, Gone>) -> R {
+    pub(super) fn look<'pin>(&self, pin: &'pin Pin) -> Glimpse<'pin, K, V> {
+        let address = self.protect(pin);
+        // SAFETY: the pin keeps the version and its nodes allocated. A trie is a number and a
+        // pointer to a block, and `Pinned` allows only what is sound without a count.
+        let (trie, is_announcement) = unsafe {
+            let contents = Counted::<Contents<K, V, T>>::peek(address);
+            (&(*contents).trie, (*contents).is_announcement)
+        };
+        let (root, len) = (trie.root.as_ref().map(Pinned::new), trie.len);
+        Glimpse {
+            address,
+            root,
+            len,
+            is_announcement,
+        }
+    }
+
+    /// Shows `want` the current version, until it gets what it wants.
+    #[inline]
+    pub(super) fn read<R>(&self, want: impl Fn(Glimpse<'_, K, V>) -> Result<R, Gone>) -> R {
         loop {
             let pin = sync::pin();
-            let version = self.protect(&pin);
-            // SAFETY: the pin keeps the version and its nodes allocated. A trie is a number and a
-            // pointer to a block, and `Pinned` allows only what is sound without a count.
-            let trie = unsafe { &(*Counted::<Contents<K, V, T>>::peek(version)).trie };
-            if let Ok(seen) = look(trie.root.as_ref().map(Pinned::new), trie.len) {
+            if let Ok(seen) = want(self.look(&pin)) {
                 return seen;
             }
         }
     }
 
+    /// The leaf or bucket that has `hash`.
+    #[inline]
+    pub(super) fn home(&self, hash: u64) -> Option<Node<K, V>> {
+        self.read(|version| {
+            let home = version.root.and_then(|root| root.descend(hash));
+            home.map(Pinned::acquire).transpose()
+        })
+    }
+
     #[inline]
     pub(crate) fn get<Q: Query<K> + ?Sized>(&self, query: &Q) -> Option<Entry<K, V>> {
         let hash = query.route();
-        let home = self.read(|root, _| {
-            let home = root.and_then(|root| root.descend(hash));
-            home.map(Pinned::acquire).transpose()
-        });
-        home?.into_entry(hash, query)
+        self.home(hash)?.into_entry(hash, query)
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.read(|_, len| Ok(len))
+        self.read(|version| Ok(version.len))
     }
 
     /// The current entries, in O(1).
     pub(crate) fn snapshot(&self) -> Trie<K, V> {
-        self.read(|root, len| {
+        self.read(|Glimpse { root, len, .. }| {
             let root = root.map(Pinned::acquire).transpose()?;
             Ok(Trie { root, len })
         })
@@ -197,8 +243,9 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
         change: impl Fn(&mut Trie<K, V>) + Clone + Send + Sync + 'static,
     ) -> Trie<K, V> {
         loop {
+            let batch = Box::new(change.clone()); // First, to keep the race short.
             let base = self.writable_version();
-            let (trie, batch) = (base.trie().clone(), Box::new(change.clone()));
+            let trie = base.trie().clone();
             if let Some(announcement) =
                 self.install(&base, trie, base.totals().clone(), Some(batch))
             {
@@ -209,7 +256,7 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
     }
 
     /// The current version, once it announces no batch.
-    fn writable_version(&self) -> Version<K, V, T> {
+    pub(super) fn writable_version(&self) -> Version<K, V, T> {
         loop {
             let version = self.version();
             if !self.complete(&version) {
@@ -238,22 +285,37 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
         totals: T,
         announced: Option<Batch<K, V>>,
     ) -> Option<Version<K, V, T>> {
-        let next = Counted::new(Contents {
-            trie,
-            totals,
-            announced,
-        });
+        let next = Contents::new(trie, totals, announced);
+        // SAFETY: `base` is a count on a version of this map.
+        let installed = unsafe { self.exchange(base.0.as_raw(), &next) }.is_ok();
+        installed.then_some(Version(next))
+    }
+
+    /// Makes `next` current if the version at `old` still is.
+    /// Returns the pointer's count on that version, or else the one that was meant for it on `next`.
+    ///
+    /// # Safety
+    ///
+    /// `old` was loaded from this map, and a count or a pin has kept it allocated since.
+    #[inline]
+    pub(super) unsafe fn exchange(
+        &self,
+        old: NonNull<Header>,
+        next: &Held<K, V, T>,
+    ) -> Result<Held<K, V, T>, Held<K, V, T>> {
         // The pointer's count must exist before the swap, after which anyone may release it.
-        let (old, new) = (base.0.as_raw(), next.clone().into_raw());
+        let new = next.clone().into_raw();
         // ORDERING: SeqCst, for the one order of all roots. As a Release it pairs with `protect`
         // and publishes the new nodes. Relaxed on failure, since nothing is read.
         let (success, failure) = (Ordering::SeqCst, Ordering::Relaxed);
         let swap = (self.current).compare_exchange(old.as_ptr(), new.as_ptr(), success, failure);
-        let spare_count = if swap.is_ok() { old } else { new };
         // SAFETY: a successful swap passed the pointer's count on `old` to us. After a failed one
         // we still have the count that was meant for the pointer.
-        drop(unsafe { Counted::<Contents<K, V, T>>::from_raw(spare_count) });
-        swap.is_ok().then_some(Version(next))
+        unsafe {
+            Held::<K, V, T>::peek(old); // Free of cost, and loom checks that `old` was kept.
+            swap.map(|_| Counted::from_raw(old))
+                .map_err(|_| Counted::from_raw(new))
+        }
     }
 }
 

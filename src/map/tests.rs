@@ -9,7 +9,7 @@ use proptest::prelude::*;
 
 use super::key::Query;
 use super::node::{BITS, Node, View, digit};
-use super::{Edits, Entry, Map, Trie};
+use super::{Counted, Edits, Entry, HasPart, Map, Memo, Name, Taken, Trie};
 
 /// A key that chooses its hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,21 +73,26 @@ proptest! {
     #[test]
     fn edits_agree_with_an_ordered_map_and_leave_snapshots_alone(
         steps in prop::collection::vec(
-            (prop::collection::vec(key(), 0..24), prop::collection::vec((key(), any::<u32>()), 0..8), any::<bool>()),
+            (prop::collection::vec(key(), 0..24), prop::collection::vec((key(), any::<u32>()), 0..8), 0..4),
             0..24,
         ),
     ) {
         let (map, mut model, mut history) = (Map::new(Trie::new(), ()), BTreeMap::new(), Vec::new());
-        for (removed, stored, at_once) in steps {
-            map.update(|trie, ()| {
-                let entries = stored.iter().map(|&(key, value)| Entry::new(key, value));
-                if at_once {
-                    trie.apply(&Edits::new(removed.iter().map(|&key| Entry::new(key, 0)), entries));
-                } else {
+        for (removed, stored, way) in steps {
+            let entries = || stored.iter().map(|&(key, value)| Entry::new(key, value));
+            match way {
+                0 => map.update(|trie, ()| {
+                    trie.apply(&Edits::new(removed.iter().map(|&key| Entry::new(key, 0)), entries()));
+                }),
+                1 => map.update(|trie, ()| {
                     removed.iter().for_each(|key| drop(trie.remove(key)));
-                    entries.for_each(|entry| trie.put(entry));
+                    entries().for_each(|entry| trie.put(entry));
+                }),
+                _ => {
+                    removed.iter().for_each(|key| drop(map.update_at(key.hash, |home| home.remove(key))));
+                    entries().for_each(|entry| map.update_at(entry.route(), |home| home.put(entry.clone())));
                 }
-            });
+            }
             model.retain(|key, _| !removed.contains(key));
             model.extend(stored.iter().copied());
 
@@ -232,4 +237,100 @@ fn an_inner_trie_exists_while_it_has_entries_and_is_not_copied_unless_changed() 
     assert!(outer.is(&before));
     outer.edit(1, |inner| *inner = Trie::new());
     assert!(outer.is_empty() && !outer.is(&before));
+}
+
+#[test]
+fn a_splice_runs_its_change_again_only_if_its_own_key_changed() {
+    for (rival, expected) in [(1, &[None, Some("rival")][..]), (2, &[None])] {
+        let (map, mut seen) = (Map::new(Trie::new(), ()), Vec::new());
+        map.update_at(1, |home| {
+            if seen.is_empty() {
+                map.update_at(rival, |home| home.insert(rival, "rival"));
+            }
+            seen.push(home.get(&1).copied());
+            home.insert(1_u64, "ours");
+        });
+        assert_eq!((&seen[..], map.len()), (expected, rival as usize));
+    }
+}
+
+#[test]
+fn splices_leave_every_value_one_owner_whether_or_not_a_snapshot_shares_the_path() {
+    let (map, value) = (Map::new(Trie::new(), ()), Arc::new(()));
+    let fill =
+        || (0..300_u64).for_each(|key| map.update_at(key, |home| home.insert(key, value.clone())));
+    fill();
+    fill();
+    assert_eq!(Arc::strong_count(&value), 301);
+    let snapshot = map.snapshot();
+    fill();
+    assert_eq!(Arc::strong_count(&value), 601);
+    (0..300).for_each(|key| drop(map.update_at(key, |home| home.remove(&key))));
+    assert_eq!(
+        (Arc::strong_count(&value), snapshot.iter().count()),
+        (301, 300)
+    );
+    drop(snapshot);
+    assert_eq!((Arc::strong_count(&value), map.len()), (1, 0));
+}
+
+#[test]
+#[should_panic = "a key with another route"]
+fn a_splice_refuses_a_key_that_belongs_elsewhere() {
+    Map::new(Trie::new(), ()).update_at(1, |home| home.insert(2_u64, ()));
+}
+
+#[test]
+fn a_memo_answers_for_the_text_and_the_version_that_it_is_asked_about() {
+    // Some names are too long to be kept in place.
+    let names = Vec::from_iter((0..100).map(|n| format!("{n:0n$}", n = n + 1)));
+    let mut memo = Memo::new();
+    for version in [0, 1000] {
+        let entries = names
+            .iter()
+            .zip(version..)
+            .map(|(name, value)| Entry::new(Name::from(&**name), value));
+        memo.show(entries.collect());
+        let (mut buffer, mut scattered) = (String::with_capacity(200), Vec::new());
+        for (name, value) in names.iter().zip(version..).cycle().take(3000) {
+            name.clone_into(&mut buffer);
+            scattered.push(name.clone());
+            for asked in [name, &buffer, &scattered[scattered.len() - 1]] {
+                assert_eq!(memo.get(asked), Some(&value));
+            }
+            assert_eq!(memo.get(&buffer[..0]), None);
+        }
+    }
+    memo.show(Trie::new());
+    assert_eq!(memo.get(&names[0]), None);
+}
+
+/// A value whose part is the whole of it.
+struct Whole(Counted<u8>);
+
+#[allow(unsafe_code)]
+impl HasPart for Whole {
+    type Part = u8;
+
+    unsafe fn part<'a>(value: *const Self) -> Option<&'a Counted<u8>> {
+        // SAFETY: the caller keeps the bytes allocated.
+        Some(unsafe { &(*value).0 })
+    }
+}
+
+#[test]
+fn a_part_is_found_by_a_short_name_alone_and_has_a_count_of_its_own() {
+    let (short, long) = ("s".repeat(56), "l".repeat(57));
+    let entries =
+        [&short, &long].map(|name| Entry::new(Name::from(&**name), Whole(Counted::new(7))));
+    let map = Map::new(entries.into_iter().collect(), ());
+    assert!(matches!(map.get_part(&long), Some(Taken::Whole(_))));
+    assert!(map.get_part("absent").is_none());
+
+    let Some(Taken::Part(part)) = map.get_part(&short) else {
+        panic!("a short name has a part")
+    };
+    assert_eq!(part.clone().into_unique(), None);
+    drop(map);
+    assert_eq!(part.into_unique(), Some(7));
 }

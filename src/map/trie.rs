@@ -2,10 +2,9 @@
 
 use std::slice;
 
-use super::key::{self, Key, Query};
+use super::key::{Key, Query};
 use super::merge::{Edit, Edits, merge};
 use super::node::{Entry, Node, View};
-use crate::sync;
 
 pub(crate) struct Trie<K, V> {
     pub(super) root: Option<Node<K, V>>,
@@ -14,9 +13,18 @@ pub(crate) struct Trie<K, V> {
 
 impl<K, V> Trie<K, V> {
     pub(crate) fn new() -> Self {
-        sync::initialize();
-        key::seed();
         Self { root: None, len: 0 }
+    }
+
+    /// The entries of one leaf or bucket.
+    #[inline]
+    pub(super) fn of_home(root: Option<Node<K, V>>) -> Self {
+        let len = match root.as_ref().map(Node::view) {
+            Some(View::Entries(entries)) => entries.len(),
+            Some(View::Branch(_)) => unreachable!("a home is below the branches"),
+            None => 0,
+        };
+        Self { root, len }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -69,7 +77,7 @@ impl<K, V> Trie<K, V> {
 impl<K: Key, V> Trie<K, V> {
     /// Stores `entry` in place of any other with its key.
     pub(crate) fn put(&mut self, entry: Entry<K, V>) {
-        self.merge(&[Edit::Put(entry)]);
+        self.merge(&[Edit::put(entry)]);
     }
 
     pub(crate) fn insert(&mut self, key: K, value: V) {
@@ -78,7 +86,7 @@ impl<K: Key, V> Trie<K, V> {
 
     pub(crate) fn remove<Q: Query<K> + ?Sized>(&mut self, query: &Q) -> Option<Entry<K, V>> {
         let entry = self.entry(query)?.clone();
-        self.merge(&[Edit::Remove(entry.clone())]);
+        self.merge(&[Edit::remove(entry.clone())]);
         Some(entry)
     }
 
@@ -119,6 +127,7 @@ impl<K, V> Clone for Trie<K, V> {
 
 impl<K: Key, V> FromIterator<Entry<K, V>> for Trie<K, V> {
     fn from_iter<I: IntoIterator<Item = Entry<K, V>>>(entries: I) -> Self {
+        super::initialize();
         let mut trie = Self::new();
         trie.apply(&Edits::new([], entries));
         trie

@@ -5,6 +5,8 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(not(loom))]
+mod blocks;
 #[cfg(loom)]
 pub mod model;
 #[cfg(not(loom))]

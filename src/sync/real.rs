@@ -1,13 +1,12 @@
 //! The primitives of an ordinary build.
 
-use std::mem::MaybeUninit;
-use std::ptr::NonNull;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
 use crossbeam_epoch::{Collector, LocalHandle};
 
+pub(crate) use super::blocks::{allocate, retire};
 pub(crate) use crossbeam_epoch::Guard as Pin;
 pub(crate) use std::sync::Arc;
 pub(crate) use std::sync::atomic::{AtomicPtr, AtomicUsize};
@@ -42,25 +41,6 @@ pub(crate) fn unique_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     // ORDERING: Relaxed, since atomicity alone makes the numbers distinct and no data crosses.
     NEXT.fetch_add(1, Ordering::Relaxed)
-}
-
-/// Moves `value` to memory that only [`retire`] frees.
-#[inline]
-pub(crate) fn allocate<T>(value: T) -> NonNull<T> {
-    NonNull::from(Box::leak(Box::new(value)))
-}
-
-/// Frees `memory`, without dropping what is in it, once every current pin has ended.
-///
-/// # Safety
-///
-/// `memory` came from [`allocate`], is retired once, and is out of reach of any later pin.
-#[inline]
-pub(crate) unsafe fn retire<T>(memory: NonNull<T>) {
-    let memory = memory.cast::<MaybeUninit<T>>().as_ptr();
-    // SAFETY: the caller hands over a box that no later pin can reach. As a `MaybeUninit` it runs
-    // no code of `T`, so any thread may free it at any later time.
-    unsafe { pin().defer_unchecked(move || drop(Box::from_raw(memory))) };
 }
 
 /// Stands for plain memory that the loom models watch for races. Here it is nothing.

@@ -17,9 +17,9 @@ struct Owner<T> {
 }
 
 impl<T> Owner<T> {
-    fn empty() -> Self {
+    fn new(value: Option<T>) -> Self {
         Self {
-            pointer: AtomicPtr::new(ptr::null_mut()),
+            pointer: AtomicPtr::new(value.map_or(ptr::null_mut(), Self::boxed)),
             owns: PhantomData,
         }
     }
@@ -58,8 +58,16 @@ pub(crate) struct OnceSlot<T> {
 
 impl<T> OnceSlot<T> {
     pub(crate) fn empty() -> Self {
+        Self::new(None)
+    }
+
+    pub(crate) fn filled(value: T) -> Self {
+        Self::new(Some(value))
+    }
+
+    fn new(value: Option<T>) -> Self {
         Self {
-            owner: Owner::empty(),
+            owner: Owner::new(value),
             send_and_sync: PhantomData,
         }
     }
@@ -93,7 +101,7 @@ pub(crate) struct Slot<T>(Owner<T>);
 
 impl<T: Send> Slot<T> {
     pub(crate) fn empty() -> Self {
-        Self(Owner::empty())
+        Self(Owner::new(None))
     }
 
     pub(crate) fn take(&self) -> Option<T> {

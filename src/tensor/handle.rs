@@ -6,7 +6,8 @@ use ndarray::{Array, ArrayD, ArrayView, ArrayViewD, Dimension};
 
 use super::element::{DType, Element, Storage, Stored, with_array};
 use crate::error::{Error, Result};
-use crate::sync::{self, Arc};
+use crate::map::{self, Counted};
+use crate::sync;
 
 /// The identity of a [`Tensor`]: shared by its clones, and never reused in this process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,9 +31,9 @@ pub struct TensorId(pub(crate) u64);
 /// ```
 #[derive(Clone)]
 #[doc(alias = "INDArray", alias = "NDArray")]
-pub struct Tensor(Arc<Shared>);
+pub struct Tensor(pub(crate) Counted<Shared>);
 
-struct Shared {
+pub(crate) struct Shared {
     id: TensorId,
     storage: Storage,
 }
@@ -95,14 +96,15 @@ impl Tensor {
 
     /// The storage, if this is the only handle on it.
     pub(super) fn into_storage(self) -> Option<Storage> {
-        Some(Arc::try_unwrap(self.0).ok()?.storage)
+        Some(self.0.into_unique()?.storage)
     }
 }
 
 /// Takes the array as it is, without copying.
 impl<T: Element, D: Dimension> From<Array<T, D>> for Tensor {
     fn from(array: Array<T, D>) -> Self {
-        Self(Arc::new(Shared {
+        map::initialize();
+        Self(Counted::new(Shared {
             id: TensorId(sync::unique_id()),
             storage: Stored::wrap(array.into_dyn()),
         }))

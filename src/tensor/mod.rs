@@ -6,5 +6,6 @@ mod pool;
 mod stacking;
 
 pub use element::{DType, Element};
+pub(crate) use handle::Shared;
 pub use handle::{Tensor, TensorId};
 pub use pool::{BufferPool, PoolStats};

@@ -1,19 +1,20 @@
 //! Tensors that a node keeps between its runs.
 
 use std::fmt;
+use std::ops::Deref;
 
 use crate::map::{Entry, Map, Name, Query, Trie, hash_of};
 use crate::tensor::Tensor;
 
 type Key = (i64, Name);
 
-impl<S: AsRef<str>> Query<Key> for (i64, S) {
+impl<S: Deref<Target = str>> Query<Key> for (i64, S) {
     fn route(&self) -> u64 {
-        hash_of(&(self.0, self.1.as_ref()))
+        hash_of(&(self.0, &*self.1))
     }
 
     fn matches(&self, (node, name): &Key) -> bool {
-        self.0 == *node && self.1.as_ref() == &**name
+        self.0 == *node && name.is(&self.1)
     }
 }
 

@@ -123,3 +123,18 @@ fn init_from_itself_keeps_tensors_and_replicas() -> Result<()> {
     assert_eq!(holder.get_on(0, "w")?.id(), replica.id());
     Ok(())
 }
+
+#[test]
+fn names_of_every_length_are_told_apart() -> Result<()> {
+    let (holder, name) = (ConcurrentHolder::new(), |length: i64| {
+        "w".repeat(length as usize)
+    });
+    (0..130).try_for_each(|length| holder.set(&name(length), scalar(length)).map(drop))?;
+    let mut reader = holder.reader();
+    for length in 0..130 {
+        assert_eq!(holder.get(&name(length))?, scalar(length));
+        assert_eq!(*reader.get(&name(length))?, scalar(length));
+    }
+    assert_eq!(holder.names(), Vec::from_iter((0..130).map(name)));
+    Ok(())
+}

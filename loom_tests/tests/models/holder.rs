@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use tensorhold::{ConcurrentHolder, Holder, SupplierHolder};
+use tensorhold::{BufferPool, ConcurrentHolder, Holder, SupplierHolder};
 use tensorhold_loom_tests::{Model, Names, Scene, Threads};
 use tensorhold_reference::Pick;
 use tensorhold_reference::device_local::Uploads;
@@ -14,7 +14,15 @@ use crate::{scalar, value};
 
 pub fn models() -> Vec<Model> {
     let names = Names::find();
-    let groups = [pairs, trie_shapes, batches, replicas, suppliers, freezes];
+    let groups = [
+        pairs,
+        trie_shapes,
+        splices,
+        batches,
+        replicas,
+        suppliers,
+        freezes,
+    ];
     groups.into_iter().flat_map(|group| group(names)).collect()
 }
 
@@ -133,7 +141,71 @@ fn trie_shapes(names: Names) -> Vec<Model> {
             "removal_of_a_bucket_against_get",
             [&[Remove(w)], &[Get(twin), Len]],
         ),
+        // A get counts the tensor itself, which a pool may be about to take apart.
+        Model::new(
+            "map::get_against_reuse_of_its_tensor",
+            2,
+            [(true, 1), (false, 1), (true, 2)],
+            get_against_reuse,
+        ),
         with(&[w, twin]).pair("two_removals_from_a_bucket", &Remove(w), &Remove(twin)),
+    ]
+}
+
+/// Gives whether the displaced tensor's memory was recycled, and what the reader saw.
+fn get_against_reuse(threads: &Threads) -> (bool, u8) {
+    let holder = Arc::new(ConcurrentHolder::new());
+    holder.set("w", scalar(1)).unwrap();
+    let recycle = |holder: &ConcurrentHolder| {
+        let displaced = holder.set("w", scalar(2)).unwrap().unwrap();
+        BufferPool::new(64).give(displaced)
+    };
+    threads.race(&holder, recycle, |holder| value(&holder.get("w").unwrap()))
+}
+
+/// Writes of one name below a branch, whose copy borrows its other children until it is settled.
+fn splices(names: Names) -> Vec<Model> {
+    let (w, twin, [v, u]) = (names.target, names.colliding, names.neighbours);
+    let with = |names: &[Name]| scene("map::splice", Setup::default(), names);
+    let (two, three, set) = (with(&[w, v]), with(&[w, v, u]), |name| Set(name, Pick(2)));
+    vec![
+        three.race(
+            "set_against_set_of_a_neighbour",
+            [&[set(w), Get(v)], &[set(v)]],
+        ),
+        // The second write displaces a child that the first has yet to pay for.
+        two.race(
+            "two_sets_and_a_snapshot",
+            [&[set(w)], &[set(v)], &[Snapshot]],
+        ),
+        two.race(
+            "set_against_two_sets",
+            [&[set(w)], &[Set(w, Pick(3)), set(v)]],
+        ),
+        two.pair(
+            "set_against_a_whole_new_version",
+            &set(w),
+            &Restore(vec![(u, Pick(4))]),
+        ),
+        two.pair("set_against_rename_of_a_neighbour", &set(w), &Rename(v, u)),
+        // A branch gives way to a child, or comes between two, while that child is replaced.
+        two.race("lifting_against_set", [&[Remove(w), Get(v)], &[set(v)]]),
+        two.race("two_liftings", [&[Remove(w), Len], &[Remove(v)]]),
+        with(&[v]).race("pairing_against_remove", [&[set(w), Len], &[Remove(v)]]),
+        // The same below a borrowing copy, and with a branch as the child that moves.
+        three.race("lifting_below_a_copy", [&[Remove(w), Get(u)], &[set(u)]]),
+        three.race("lifting_of_a_branch", [&[Remove(u), Get(w)], &[set(w)]]),
+        two.race("pairing_of_a_branch", [&[set(u), Get(w)], &[set(w)]]),
+        with(&[v, u]).race("pairing_below_a_copy", [&[set(w), Get(u)], &[set(u)]]),
+        // The root can be taken apart while the branch below it is shared.
+        three.pair("deep_set_against_snapshot", &set(w), &Snapshot),
+        three.race(
+            "deep_set_against_set_and_snapshot",
+            [&[set(w)], &[set(u), Snapshot]],
+        ),
+        three.race("three_sets", [&[set(w)], &[set(v)], &[set(u)]]),
+        with(&[v]).race("two_pairings", [&[set(w), Len], &[set(u)]]),
+        with(&[v]).race("two_names_make_a_bucket", [&[set(w), Len], &[set(twin)]]),
     ]
 }
 
@@ -176,7 +248,7 @@ fn replicas(
     let (uploads, suppliers) = (Uploads::Eager, false);
     let eager = scene("holder", Setup { uploads, suppliers }, &[w]);
     vec![
-        (lazy.pair("set_against_lazy_upload", &Set(w, Pick(2)), &get_on(w))).always_unbounded(),
+        lazy.pair("set_against_lazy_upload", &Set(w, Pick(2)), &get_on(w)),
         lazy.pair("rename_against_lazy_upload", &Rename(w, v), &get_on(w)),
         eager.pair("eager_set_against_get_on", &Set(w, Pick(2)), &get_on(w)),
         lazy.race(

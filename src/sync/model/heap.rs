@@ -63,9 +63,9 @@ impl Drop for Heap {
     }
 }
 
-pub(crate) fn allocate<T>(value: T) -> NonNull<T> {
+pub(crate) fn allocate<T>(make: impl FnOnce() -> T) -> NonNull<T> {
     const { assert!(size_of::<T>() > 0, "a block needs an address of its own") };
-    let memory = NonNull::from(Box::leak(Box::new(value)));
+    let memory = NonNull::from(Box::leak(Box::new(make())));
     let block = Block {
         memory: memory.cast(),
         layout: Layout::new::<T>(),

@@ -7,9 +7,13 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
 use std::slice;
+
+mod pinned;
+
+pub(super) use pinned::{Gone, Pinned, PinnedBranch};
 
 use super::counted::{Counted, Header};
 use super::key::{EXPLORING, Key, Query};
@@ -21,6 +25,21 @@ pub(super) const FANOUT: usize = 1 << BITS;
 #[inline]
 pub(super) fn digit(hash: u64, shift: u32) -> usize {
     (hash >> shift) as usize % FANOUT
+}
+
+/// Returns `actual`. When `guess` is right, the processor goes on without waiting for the load of
+/// `actual`, which halves the chain of loads in a walk through levels that are not skipped.
+#[inline]
+fn guessed(guess: u32, actual: u32) -> u32 {
+    #[cold]
+    fn corrected(actual: u32) -> u32 {
+        std::hint::black_box(actual) // Or the optimiser would see that the guess is idle.
+    }
+    if guess == actual {
+        guess
+    } else {
+        corrected(actual)
+    }
 }
 
 struct Leaf<K, V> {
@@ -80,6 +99,19 @@ impl<K, V> Entry<K, V> {
     }
 }
 
+/// An entry finds its own key, without hashing it again.
+impl<K: Key, V> Query<K> for Entry<K, V> {
+    #[inline]
+    fn route(&self) -> u64 {
+        self.hash()
+    }
+
+    #[inline]
+    fn matches(&self, key: &K) -> bool {
+        self.key().matches(key)
+    }
+}
+
 impl<K, V> Clone for Entry<K, V> {
     #[inline]
     fn clone(&self) -> Self {
@@ -113,9 +145,6 @@ pub(super) enum View<'a, K, V> {
     Entries(&'a [Entry<K, V>]),
 }
 
-/// A node's value was dropped before a pinned reader could take a count on it.
-pub(super) struct Gone;
-
 impl<K, V> Node<K, V> {
     #[inline]
     pub(super) fn leaf(entry: Entry<K, V>) -> Self {
@@ -147,7 +176,48 @@ impl<K, V> Node<K, V> {
         (unsafe { NonNull::new_unchecked(block) }, tag)
     }
 
-    /// A second handle, for a caller that has just added the count for it.
+    /// The branch over two nodes whose hashes part above both.
+    #[inline]
+    pub(super) fn pair(a: Self, b: Self) -> Self {
+        let (prefix, other) = (a.some_hash(), b.some_hash());
+        let shift = (prefix ^ other).ilog2() / BITS * BITS;
+        let mut children = [const { None }; FANOUT];
+        children[digit(prefix, shift)] = Some(a);
+        children[digit(other, shift)] = Some(b);
+        Self::branch(Branch {
+            prefix,
+            shift,
+            children,
+        })
+    }
+
+    /// A hash that agrees with all those at or below this node, as far as they agree.
+    #[inline]
+    fn some_hash(&self) -> u64 {
+        match self.view() {
+            View::Branch(branch) => branch.prefix,
+            View::Entries(entries) => entries[0].hash(),
+        }
+    }
+
+    /// Gives up this branch for its child towards `hash`. One count on each other child is left
+    /// over, for a copy that has [borrowed](PinnedBranch::borrow) them.
+    #[inline]
+    pub(super) fn into_child(self, hash: u64) -> Option<Self> {
+        let (block, BRANCH) = ManuallyDrop::new(self).split() else {
+            unreachable!("a path has only branches");
+        };
+        // SAFETY: the block is a branch, and takes over the count that `self` had.
+        let branch = unsafe { Counted::<Branch<K, V>>::from_raw(block) };
+        let child = &branch.children[digit(hash, branch.shift)];
+        let child = ManuallyDrop::new(child.as_ref().map(Self::alias));
+        if let Err(shared) = branch.try_forget() {
+            mem::forget(shared.children.clone());
+        }
+        ManuallyDrop::into_inner(child)
+    }
+
+    /// A second handle, for a caller that finds a count for it.
     #[inline]
     fn alias(&self) -> Self {
         Self {
@@ -180,7 +250,7 @@ impl<K, V> Node<K, V> {
     /// a drop, so it serves pinned readers too.
     #[inline]
     fn descend(&self, hash: u64) -> Option<&Self> {
-        let mut node = self;
+        let (mut node, mut next_shift) = (self, u64::BITS - BITS);
         loop {
             let (block, tag) = node.split();
             // SAFETY: the tag names the block's type, and whatever keeps `self` allocated, a count
@@ -190,7 +260,9 @@ impl<K, V> Node<K, V> {
                 match tag {
                     BRANCH => {
                         let branch = &*Counted::<Branch<K, V>>::peek(block);
-                        node = branch.children[digit(hash, branch.shift)].as_ref()?;
+                        let shift = guessed(next_shift, branch.shift);
+                        node = branch.children[digit(hash, shift)].as_ref()?;
+                        next_shift = shift.wrapping_sub(BITS);
                         continue;
                     }
                     LEAF => (*Counted::<Leaf<K, V>>::peek(block)).hash,
@@ -250,29 +322,5 @@ impl<K, V> Drop for Node<K, V> {
                 }
             }
         }
-    }
-}
-
-/// A node that a pin keeps allocated, and that may have been dropped already.
-pub(super) struct Pinned<'pin, K, V>(&'pin Node<K, V>);
-
-impl<'pin, K, V> Pinned<'pin, K, V> {
-    /// Gives up all uses of `node` but those that need no count.
-    #[inline]
-    pub(super) fn new(node: &'pin Node<K, V>) -> Self {
-        Self(node)
-    }
-
-    /// The leaf or bucket that has `hash`.
-    #[inline]
-    pub(super) fn descend(self, hash: u64) -> Option<Self> {
-        self.0.descend(hash).map(Self)
-    }
-
-    #[inline]
-    pub(super) fn acquire(self) -> Result<Node<K, V>, Gone> {
-        // SAFETY: the pin keeps the block allocated.
-        let alive = unsafe { self.0.split().0.as_ref() }.try_retain();
-        if alive { Ok(self.0.alias()) } else { Err(Gone) }
     }
 }

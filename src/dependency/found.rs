@@ -1,0 +1,71 @@
+//! The elements that a call meets on a group's members, each once and oldest first.
+
+use std::hash::Hash;
+
+use foldhash::HashSet;
+
+use crate::map::{Entry, Query, hash_of};
+
+pub(super) struct Element<E>(pub(super) E);
+
+impl<E: Eq + Hash> Query<Element<E>> for Element<E> {
+    fn route(&self) -> u64 {
+        hash_of(&self.0)
+    }
+
+    fn matches(&self, key: &Element<E>) -> bool {
+        self.0 == key.0
+    }
+}
+
+/// An element and the serial number of the call that added it, shared by all that call's triples.
+pub(super) type Added<E> = Entry<Element<E>, u64>;
+
+/// Most groups have one element, which is met on every member. That case takes no list.
+pub(super) struct Found<E> {
+    first: Option<Added<E>>,
+    others: Vec<Added<E>>,
+}
+
+impl<E: Clone + Eq + Hash> Found<E> {
+    pub(super) fn new() -> Self {
+        Self {
+            first: None,
+            others: Vec::new(),
+        }
+    }
+
+    pub(super) fn note<'a>(&mut self, met: impl IntoIterator<Item = &'a Added<E>>)
+    where
+        E: 'a,
+    {
+        for added in met {
+            match &self.first {
+                None => self.first = Some(added.clone()),
+                Some(first) if first.is(added) => {}
+                Some(_) => self.others.push(added.clone()),
+            }
+        }
+    }
+
+    /// One entry for each call of `add`.
+    pub(super) fn in_order(mut self) -> Vec<Added<E>> {
+        self.others.extend(self.first);
+        self.others.sort_unstable_by_key(|added| *added.value());
+        self.others.dedup_by_key(|added| *added.value());
+        self.others
+    }
+
+    /// The elements, of which equal ones count once.
+    pub(super) fn distinct(self) -> Vec<E> {
+        if self.others.is_empty() {
+            return Vec::from_iter(self.first.as_ref().map(|only| only.key().0.clone()));
+        }
+        let (found, mut seen) = (self.in_order(), HashSet::default());
+        let elements = found.iter().map(|added| &added.key().0);
+        elements
+            .filter(|&element| seen.insert(element))
+            .cloned()
+            .collect()
+    }
+}

@@ -1,0 +1,222 @@
+//! Where the map's blocks come from, and where they go when no pinned thread can see them.
+//!
+//! A write of one key makes and retires about five small blocks. Left to the epoch one by one, and
+//! then to the allocator in bursts that overflow its own caches, they would cost more than the
+//! rest of the write. So each thread hands the epoch a batch at a time, and keeps some of the
+//! blocks that come back. Nothing here is shared between threads, except through the epoch.
+
+use std::alloc::{self, Layout};
+use std::cell::Cell;
+use std::ptr::NonNull;
+
+use super::real::pin;
+
+/// A sanitizer sees a late access only if the block really is freed, and soon.
+const WATCHED: bool = cfg!(any(fuzzing, crossbeam_sanitize));
+
+const BATCH: usize = if WATCHED { 2 } else { 128 };
+/// The most that one thread keeps for reuse.
+const IDLE_BYTES: usize = if WATCHED { 0 } else { 160 << 10 };
+
+/// Sizes are rounded up to a multiple of this, so that types can share blocks.
+const STEP: usize = 16;
+const CLASSES: usize = 16;
+
+struct Block {
+    memory: NonNull<u8>,
+    layout: Layout,
+}
+
+/// An idle block starts with the address of the next one in its class.
+type Link = Option<NonNull<u8>>;
+
+struct Local {
+    retired: Cell<Vec<Block>>,
+    idle: [Cell<Link>; CLASSES],
+    idle_bytes: Cell<usize>,
+}
+
+thread_local! {
+    static LOCAL: Local = const {
+        Local {
+            retired: Cell::new(Vec::new()),
+            idle: [const { Cell::new(None) }; CLASSES],
+            idle_bytes: Cell::new(0),
+        }
+    };
+}
+
+const fn layout_of(size: usize, align: usize) -> Layout {
+    let align = if align < align_of::<Link>() {
+        align_of::<Link>()
+    } else {
+        align
+    };
+    match Layout::from_size_align(size.next_multiple_of(STEP), align) {
+        Ok(layout) if size > 0 => layout,
+        _ => panic!("a block has a size"),
+    }
+}
+
+/// Puts what `make` returns in memory that only [`retire`] frees.
+#[inline]
+pub(crate) fn allocate<T>(make: impl FnOnce() -> T) -> NonNull<T> {
+    let layout = const { layout_of(size_of::<T>(), align_of::<T>()) };
+    let reused = LOCAL.try_with(|local| local.take(layout)).ok().flatten();
+    // SAFETY: the layout's size is not zero.
+    let memory = reused.or_else(|| NonNull::new(unsafe { alloc::alloc(layout) }));
+    let memory = memory
+        .unwrap_or_else(|| alloc::handle_alloc_error(layout))
+        .cast();
+    // SAFETY: the memory is ours, and the layout has room for a `T`.
+    unsafe { memory.write(make()) };
+    memory
+}
+
+/// Frees `memory`, without dropping what is in it, after every current pin has ended.
+///
+/// # Safety
+///
+/// `memory` came from [`allocate`], is retired once, and is out of reach of any later pin.
+#[inline]
+pub(crate) unsafe fn retire<T>(memory: NonNull<T>) {
+    let layout = const { layout_of(size_of::<T>(), align_of::<T>()) };
+    let block = || Block {
+        memory: memory.cast(),
+        layout,
+    };
+    let noted = LOCAL.try_with(|local| {
+        let mut retired = local.retired.take();
+        retired.push(block());
+        if retired.len() >= BATCH {
+            defer(std::mem::replace(&mut retired, Vec::with_capacity(BATCH)));
+        }
+        local.retired.set(retired);
+    });
+    if noted.is_err() {
+        defer(vec![block()]); // The thread is exiting.
+    }
+}
+
+#[inline(never)]
+fn defer(batch: Vec<Block>) {
+    let pin = pin();
+    // SAFETY: a `Block` is made only of memory that no later pin can reach. Releasing it runs no
+    // code of its former contents, so any thread may do that at any later time.
+    unsafe { pin.defer_unchecked(move || release(batch)) };
+    pin.flush();
+}
+
+/// Reuses or frees blocks that nobody can see any more.
+fn release(mut batch: Vec<Block>) {
+    let _ = LOCAL.try_with(|local| batch.retain(|block| !local.keep(block)));
+    for Block { memory, layout } in batch {
+        // SAFETY: the block was allocated with this layout, and is ours alone.
+        unsafe { alloc::dealloc(memory.as_ptr(), layout) };
+    }
+}
+
+impl Local {
+    /// The list for blocks of exactly this layout, if there is one.
+    #[inline]
+    fn list(&self, layout: Layout) -> Option<&Cell<Link>> {
+        let plain = layout.align() == align_of::<Link>();
+        self.idle.get(layout.size() / STEP - 1).filter(|_| plain)
+    }
+
+    #[inline]
+    fn take(&self, layout: Layout) -> Link {
+        let list = self.list(layout)?;
+        let first = list.get()?;
+        // SAFETY: `keep` wrote a link there, and nobody else has the block.
+        list.set(unsafe { first.cast::<Link>().read() });
+        self.idle_bytes.update(|bytes| bytes - layout.size());
+        Some(first)
+    }
+
+    /// Takes over a released block, unless it has enough.
+    #[inline]
+    fn keep(&self, &Block { memory, layout }: &Block) -> bool {
+        let bytes = self.idle_bytes.get() + layout.size();
+        let Some(list) = self
+            .list(layout)
+            .filter(|_| IDLE_BYTES.checked_sub(bytes).is_some())
+        else {
+            return false;
+        };
+        // SAFETY: nobody else can see the block, and its layout has room for a link.
+        unsafe { memory.cast::<Link>().write(list.replace(Some(memory))) };
+        self.idle_bytes.set(bytes);
+        true
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        for class in 1..=CLASSES {
+            let layout = layout_of(class * STEP, 1);
+            while let Some(memory) = self.take(layout) {
+                // SAFETY: an idle block is ours alone, and has its list's layout.
+                unsafe { alloc::dealloc(memory.as_ptr(), layout) };
+            }
+        }
+        let retired = self.retired.take();
+        if !retired.is_empty() {
+            defer(retired);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+    use std::thread;
+
+    use super::*;
+
+    /// Makes and retires many blocks of one size, and returns their addresses.
+    fn churn() -> impl Iterator<Item = usize> {
+        (0..20 * BATCH).map(|value| {
+            let block = allocate(|| [value; 5]);
+            // SAFETY: the block is ours alone.
+            unsafe { retire(block) };
+            block.addr().get()
+        })
+    }
+
+    #[test]
+    fn a_block_is_not_reused_while_a_pin_could_see_it() {
+        let _pin = pin();
+        let addresses = thread::spawn(|| Vec::from_iter(churn())).join().unwrap();
+        assert_eq!(HashSet::<_>::from_iter(&addresses).len(), addresses.len());
+    }
+
+    #[test]
+    fn a_thread_keeps_only_blocks_that_it_has_a_list_and_room_for() {
+        let fresh = |layout| {
+            // SAFETY: no size here is zero.
+            let memory = NonNull::new(unsafe { alloc::alloc(layout) }).unwrap();
+            Block { memory, layout }
+        };
+        let [small, large, aligned] =
+            [(40, 8), (257, 8), (64, 64)].map(|(size, align)| layout_of(size, align));
+        let check = move || {
+            release([large, aligned].map(fresh).into());
+            assert_eq!(LOCAL.with(|local| local.idle_bytes.get()), 0);
+            release((0..10_000).map(|_| fresh(small)).collect());
+            assert_eq!(
+                LOCAL.with(|local| local.idle_bytes.get()),
+                IDLE_BYTES / 48 * 48
+            );
+
+            let next = LOCAL.with(|local| local.idle[2].get());
+            let block = allocate(|| [7_u8; 33]);
+            assert!(WATCHED || next == Some(block.cast()));
+            release(vec![Block {
+                memory: block.cast(),
+                layout: small,
+            }]);
+        };
+        thread::spawn(check).join().unwrap();
+    }
+}
