@@ -275,3 +275,21 @@ fn node_memory_stays_bounded_over_many_sets_beside_an_idle_reader() -> Result<()
     assert!(growth < SLACK, "memory grew by {growth} bytes");
     Ok(())
 }
+
+#[test]
+fn a_thread_that_exits_gives_back_the_blocks_that_it_kept() -> Result<()> {
+    let _turn = take_turn();
+    let holder = ConcurrentHolder::new();
+    let before = BYTES.now();
+    for _ in 0..100 {
+        let sets = || (0..500).try_for_each(|step| holder.set("w", scalar(step)).map(drop));
+        thread::scope(|scope| scope.spawn(sets).join().unwrap())?;
+    }
+    collect_nodes();
+    let kept = BYTES.now().saturating_sub(before);
+    assert!(
+        kept < SLACK,
+        "{kept} bytes are kept after the threads have gone"
+    );
+    Ok(())
+}

@@ -119,3 +119,60 @@ fn vacant<V>(slots: usize) -> Box<[Slot<V>]> {
         })
         .collect()
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    /// A memo of the first `len` names.
+    fn memo_of(names: &[&str], len: usize) -> Memo<()> {
+        let mut memo = Memo::new();
+        memo.show(
+            names[..len]
+                .iter()
+                .map(|&name| Entry::new(name.into(), ()))
+                .collect(),
+        );
+        memo
+    }
+
+    /// Different text at each of many addresses.
+    fn suffixes(text: &str) -> Vec<&str> {
+        (0..text.len()).map(|start| &text[start..]).collect()
+    }
+
+    #[test]
+    fn strings_that_come_again_each_have_a_slot_and_are_spread_out() {
+        let text = "w".repeat(500);
+        let names = suffixes(&text);
+        let mut memo = memo_of(&names, 500);
+        (0..4).for_each(|_| assert!(names.iter().all(|name| memo.get(name).is_some())));
+        assert_eq!((memo.used, memo.slots.len()), (500, 1024));
+
+        assert!(
+            names
+                .iter()
+                .all(|name| memo.slots[memo.place(name)].asked == name.as_ptr().addr())
+        );
+        let runs = memo.slots.split(|slot| slot.era != memo.era);
+        assert!(runs.map(<[_]>::len).max() < Some(50));
+
+        // A hit does not look at the trie.
+        let _alive = std::mem::replace(&mut memo.trie, Trie::new());
+        assert!(names.iter().all(|name| memo.get(name).is_some()));
+    }
+
+    #[test]
+    fn strings_at_ever_new_addresses_grow_the_table_only_as_far_as_the_trie_warrants() {
+        let text = "w".repeat(5000);
+        let names = suffixes(&text);
+        for (len, slots) in [(0, 64), (8, 64), (9, 256), (32, 256), (33, 1024)] {
+            let mut memo = memo_of(&names, len);
+            for name in &names {
+                memo.get(name);
+                assert!(SPREAD * memo.used < memo.slots.len());
+            }
+            assert_eq!(memo.slots.len(), slots);
+        }
+    }
+}

@@ -192,6 +192,20 @@ mod tests {
     }
 
     #[test]
+    #[cfg(not(any(fuzzing, crossbeam_sanitize)))]
+    fn retired_blocks_come_back_once_no_pin_is_left() {
+        let busy = || {
+            // Other tests pin now and then, so this may take any number of rounds.
+            while LOCAL.with(|local| local.idle[2].get()).is_none() {
+                churn().for_each(drop);
+            }
+            let idle = LOCAL.with(|local| local.idle[2].get()).unwrap();
+            assert_eq!(churn().next(), Some(idle.addr().get()));
+        };
+        thread::spawn(busy).join().unwrap();
+    }
+
+    #[test]
     fn a_thread_keeps_only_blocks_that_it_has_a_list_and_room_for() {
         let fresh = |layout| {
             // SAFETY: no size here is zero.
@@ -211,7 +225,8 @@ mod tests {
 
             let next = LOCAL.with(|local| local.idle[2].get());
             let block = allocate(|| [7_u8; 33]);
-            assert!(WATCHED || next == Some(block.cast()));
+            let idle = LOCAL.with(|local| local.idle_bytes.get());
+            assert!(WATCHED || (next, idle + 48) == (Some(block.cast()), IDLE_BYTES / 48 * 48));
             release(vec![Block {
                 memory: block.cast(),
                 layout: small,
