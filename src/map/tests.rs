@@ -334,3 +334,11 @@ fn a_part_is_found_by_a_short_name_alone_and_has_a_count_of_its_own() {
     drop(map);
     assert_eq!(part.into_unique(), Some(7));
 }
+
+#[test]
+fn an_entry_finds_its_own_key_among_those_with_its_hash() {
+    let entry = |twin| Entry::new(Rigged { hash: 7, twin }, twin);
+    let trie: Trie<_, _> = [entry(0), entry(1)].into_iter().collect();
+    let found = [0, 1, 2].map(|twin| trie.get(&entry(twin)).copied());
+    assert_eq!(found, [Some(0), Some(1), None]);
+}
