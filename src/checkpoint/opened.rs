@@ -18,6 +18,9 @@ use crate::tensor::{DType, Tensor};
 /// It keeps its files open, so it goes on giving the same tensors after a [`save`](super::save) to
 /// the same path. If another program writes into a file instead, reads from it are refused.
 ///
+/// Reading a tensor is not lock-free: it waits for the disk and for threads of its own. It never
+/// waits for another caller.
+///
 /// ```
 /// use tensorhold::{ConcurrentHolder, Holder, Snapshot, SupplierHolder, Tensor, checkpoint};
 /// # let folder = tempfile::tempdir().unwrap();
