@@ -48,7 +48,8 @@ impl<D: Device> Binding<D> {
 }
 
 #[allow(unsafe_code)]
-impl<D: Device> HasPart for Binding<D> {
+// SAFETY: the handle is a field of the binding, which never changes it.
+unsafe impl<D: Device> HasPart for Binding<D> {
     type Part = Shared;
 
     #[inline]

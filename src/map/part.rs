@@ -13,7 +13,11 @@ use super::node::{Entry, Gone, Node, Pinned};
 use super::root::Map;
 
 /// A value that may own a block.
-pub(crate) trait HasPart {
+///
+/// # Safety
+///
+/// `part` returns only a handle that lies in the value's own bytes and lasts as long as the value.
+pub(crate) unsafe trait HasPart {
     type Part;
 
     /// # Safety

@@ -309,7 +309,8 @@ fn a_memo_answers_for_the_text_and_the_version_that_it_is_asked_about() {
 struct Whole(Counted<u8>);
 
 #[allow(unsafe_code)]
-impl HasPart for Whole {
+// SAFETY: the handle is the value's one field.
+unsafe impl HasPart for Whole {
     type Part = u8;
 
     unsafe fn part<'a>(value: *const Self) -> Option<&'a Counted<u8>> {
