@@ -43,19 +43,22 @@ pub struct Step<'a> {
 pub struct Kernel {
     /// For each context, its scores against a tile of targets, and then their gradients.
     scores: Vec<[f32; 8]>,
-    /// For each block of a row, the change to each target of the tile. Zero between steps.
-    changes: Vec<Changes>,
+    /// The contexts as they were before the step, one after another.
+    before: Vec<Aligned<Block>>,
+    /// For each block of a row, the change to each target of the tile.
+    changes: Vec<Aligned<[Block; TILE]>>,
 }
 
 #[derive(Clone, Debug)]
 #[repr(align(64))]
-struct Changes([Block; TILE]);
+struct Aligned<T>(T);
 
 impl Kernel {
     pub fn new(width: usize) -> Self {
-        let changes = vec![Changes([[0.0; LANES]; TILE]); width / LANES];
+        let changes = vec![Aligned([[0.0; LANES]; TILE]); width / LANES];
         Self {
             scores: Vec::new(),
+            before: Vec::new(),
             changes,
         }
     }
@@ -104,11 +107,20 @@ impl Kernel {
             }
         }
 
-        self.scores.resize(step.contexts.len(), [0.0; 8]);
-        for (&context, scores) in step.contexts.iter().zip(&mut self.scores) {
-            let context = &inputs[context].as_chunks().0[..blocks];
+        if self.scores.len() < step.contexts.len() {
+            self.scores.resize(step.contexts.len(), [0.0; 8]);
+            self.before
+                .resize(step.contexts.len() * blocks, Aligned([0.0; LANES]));
+        }
+        let scores = &mut self.scores[..step.contexts.len()];
+        let before = &mut self.before[..step.contexts.len() * blocks];
+
+        for (c, scores) in scores.iter_mut().enumerate() {
+            let context = &inputs[step.contexts[c]].as_chunks().0[..blocks];
+            let before = &mut before[c * blocks..][..blocks];
             let mut sums = [[0.0; LANES]; N];
             for b in 0..blocks {
+                before[b].0 = context[b];
                 for t in 0..N {
                     add_product(simd, &mut sums[t], &context[b], &targets[t][b]);
                 }
@@ -118,31 +130,48 @@ impl Kernel {
             }
         }
 
-        for scores in &mut self.scores {
+        for scores in &mut *scores {
             for t in 0..8 {
                 scores[t] = (labels[t] - sigmoid(scores[t])) * rates[t];
             }
         }
 
-        for (&context, gradients) in step.contexts.iter().zip(&self.scores) {
+        for (&context, gradients) in step.contexts.iter().zip(&*scores) {
             let context = &mut inputs[context].as_chunks_mut().0[..blocks];
             let gradients: [Block; N] = array::from_fn(|t| [gradients[t]; LANES]);
             for b in 0..blocks {
-                let before = context[b];
-                let mut after = before;
+                let mut after = context[b];
                 for t in 0..N {
                     add_product(simd, &mut after, &gradients[t], &targets[t][b]);
-                    add_product(simd, &mut changes[b].0[t], &gradients[t], &before);
                 }
                 context[b] = after;
             }
         }
 
+        if let [gradients] = scores {
+            for t in 0..N {
+                let target = &mut outputs[first + t].as_chunks_mut().0[..blocks];
+                for (target, before) in target.iter_mut().zip(&*before) {
+                    add_product(simd, target, &[gradients[t]; LANES], &before.0);
+                }
+            }
+            return;
+        }
+        // Each block's changes stay in registers while all the contexts add to them.
+        for (b, changes) in changes.iter_mut().enumerate() {
+            let mut sums = [[0.0; LANES]; N];
+            for (c, gradients) in scores.iter().enumerate() {
+                let before = &before[c * blocks + b].0;
+                for t in 0..N {
+                    add_product(simd, &mut sums[t], &[gradients[t]; LANES], before);
+                }
+            }
+            changes.0[..N].copy_from_slice(&sums);
+        }
         for t in 0..N {
             let target = &mut outputs[first + t].as_chunks_mut().0[..blocks];
-            for b in 0..blocks {
-                let change = std::mem::take(&mut changes[b].0[t]);
-                add_product(simd, &mut target[b], &[1.0; LANES], &change);
+            for (target, changes) in target.iter_mut().zip(&*changes) {
+                add_product(simd, target, &[1.0; LANES], &changes.0[t]);
             }
         }
     }

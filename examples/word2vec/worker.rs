@@ -3,7 +3,7 @@
 use pulp::{Simd, WithSimd};
 use tensorhold::Writer;
 
-use crate::kernel::{Kernel, Step, padded_width};
+use crate::kernel::{Kernel, RowSet, Step, padded_width};
 use crate::random::Random;
 use crate::sampler::{Stratum, Subsampler};
 use crate::settings::{Sampling, Settings};
@@ -12,6 +12,24 @@ use crate::settings::{Sampling, Settings};
 const BATCH: usize = 256;
 /// How many steps ahead output rows are fetched into the cache.
 const LOOKAHEAD: usize = 2;
+
+/// A table as one worker sees it. The benchmarks put a table with no synchronisation in its place.
+pub trait Table {
+    fn rows(&mut self, rows: &[usize]) -> tensorhold::Result<impl RowSet>;
+    fn prefetch(&self, row: usize);
+}
+
+impl Table for Writer<'_, f32> {
+    #[inline(always)]
+    fn rows(&mut self, rows: &[usize]) -> tensorhold::Result<impl RowSet> {
+        self.rows(rows)
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, row: usize) {
+        self.prefetch(row);
+    }
+}
 
 pub struct Worker<'a> {
     pub settings: &'a Settings,
@@ -37,7 +55,7 @@ impl Worker<'_> {
     pub fn train<'c>(
         mut self,
         lines: impl Iterator<Item = &'c [u32]>,
-        [input, output]: &mut [Writer<'_, f32>; 2],
+        [input, output]: &mut [impl Table; 2],
     ) -> tensorhold::Result<()> {
         let mut kernel = Kernel::new(padded_width(self.settings.dim));
         let (mut words, mut plan) = (Vec::new(), Plan::default());
@@ -92,16 +110,16 @@ impl Worker<'_> {
 }
 
 /// A plan and all that is needed to carry it out, in the form that pulp dispatches.
-struct Batch<'a, 'table> {
+struct Batch<'a, T> {
     words: &'a [usize],
     plan: &'a Plan,
     rate: f32,
     kernel: &'a mut Kernel,
-    input: &'a mut Writer<'table, f32>,
-    output: &'a mut Writer<'table, f32>,
+    input: &'a mut T,
+    output: &'a mut T,
 }
 
-impl WithSimd for Batch<'_, '_> {
+impl<T: Table> WithSimd for Batch<'_, T> {
     type Output = tensorhold::Result<()>;
 
     #[inline(always)]

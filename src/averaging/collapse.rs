@@ -168,10 +168,9 @@ impl<T: Float> AveragingProxy<T> {
             limits: self.limits,
             parallel,
         };
-        let mut items = self.items.take().unwrap_or_default();
-        let collapsed = plan.run(self.spare.take(), &mut items);
-        items.shrink_to(4 * items.len());
-        self.items.put(items);
+        let mut order = self.order.take().unwrap_or_default();
+        let collapsed = plan.run(self.spare.take(), &mut order);
+        self.order.put(order);
         collapsed
     }
 

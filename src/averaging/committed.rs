@@ -64,6 +64,10 @@ impl<T: Float> Committed<T> {
 
     #[inline]
     pub(super) fn get(&self, row: usize) -> Option<&[T]> {
+        // Most writers have nothing committed, and this test keeps the search out of their loop.
+        if self.len == 0 {
+            return None;
+        }
         self.copies.get(row)
     }
 

@@ -43,6 +43,20 @@ pub(super) fn dot<T: Float>(a: &[T], b: &[T]) -> T {
     tail.fold(fold(&lanes), |sum, (&a, &b)| sum + a * b)
 }
 
+/// `a·a`, `a·b` and `b·b` with the bits of [`dot`], in one pass over whole lanes.
+#[inline(always)]
+pub(super) fn gram<T: Float>(a: &[T], b: &[T]) -> [T; 3] {
+    let [mut aa, mut ab, mut bb] = [[T::zero(); LANES]; 3];
+    for (a, b) in (a.as_chunks::<LANES>().0.iter()).zip(b.as_chunks::<LANES>().0) {
+        for lane in 0..LANES {
+            aa[lane] += a[lane] * a[lane];
+            ab[lane] += a[lane] * b[lane];
+            bb[lane] += b[lane] * b[lane];
+        }
+    }
+    [fold(&aa), fold(&ab), fold(&bb)]
+}
+
 /// Adds the lanes, halving their number at each step.
 ///
 /// Not inlined: seeing this tree, the optimiser narrows the loop that feeds it to two lanes.
@@ -124,10 +138,15 @@ pub(super) fn rebase<T: Float>(copy: &mut [T], start: &[T], current: &[T]) {
 #[allow(unsafe_code)]
 pub(super) fn prefetch<T>(values: &[T]) {
     #[cfg(target_arch = "x86_64")]
-    for line in values.chunks(64 / size_of::<T>()) {
+    {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 processor has this instruction, and it accesses no memory.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
+        let lines = values.as_ptr_range();
+        let mut line = lines.start.cast::<i8>().map_addr(|address| address & !63);
+        while line < lines.end.cast() {
+            // SAFETY: every x86-64 processor has this instruction, and it accesses no memory.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(line) };
+            line = line.wrapping_add(64);
+        }
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = values;

@@ -6,7 +6,7 @@
 //! | [`index`], [`copies`], [`committed`] | a writer's copies, before and after its commit |
 //! | [`version`] | a published table, and the reuse of its buffer |
 //! | [`state`] | what threads share, and **the protocol** |
-//! | [`plan`] | combining all copies into the next version |
+//! | [`order`], [`plan`] | combining all copies into the next version |
 //! | [`proxy`], [`collapse`] | the table's public methods |
 //! | [`writer`], [`rows`], [`round`] | the ways to write |
 
@@ -17,6 +17,7 @@ mod float;
 mod index;
 mod kernel;
 mod limits;
+mod order;
 mod plan;
 mod proxy;
 mod round;

@@ -5,37 +5,14 @@
 //! nor which error is reported.
 
 use pulp::Arch;
-use rayon::slice::ParallelSliceMut;
 
 use super::copies::Copies;
 use super::kernel::{dispatch, prefetch};
 use super::limits::Limits;
+use super::order::{Item, Order};
 use super::version::{Draft, Spare};
 use super::{Combine, Float, TableSnapshot};
 use crate::error::Result;
-
-/// Where one copy is. The derived order is by row, then by key.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Item {
-    row: usize,
-    /// The slab's position in key order, above the slot in it.
-    place: u64,
-}
-
-impl Item {
-    const SLOT_BITS: u32 = 36;
-
-    fn new(row: usize, slab: usize, slot: usize) -> Self {
-        let place = (slab as u64) << Self::SLOT_BITS | slot as u64;
-        Self { row, place }
-    }
-
-    #[inline(always)]
-    fn copy<'a, T: Float>(self, slabs: &[&'a Copies<T>]) -> &'a [T] {
-        let slot = self.place & ((1 << Self::SLOT_BITS) - 1);
-        slabs[(self.place >> Self::SLOT_BITS) as usize].at(slot as usize)
-    }
-}
 
 /// A computed version that is not yet published.
 pub(super) struct Collapsed<T> {
@@ -67,27 +44,13 @@ struct Part<'a, T> {
 
 /// A part is split while it moves more bytes than this.
 const PART_BYTES: usize = 256 << 10;
-/// How many copies ahead of the one being combined to prefetch.
-const LOOKAHEAD: usize = 6;
+/// How many rows ahead of the one being written to prefetch.
+const LOOKAHEAD: usize = 4;
 
 impl<T: Float> Plan<'_, T> {
-    /// Computes the next version. `items` is scratch space.
-    pub(super) fn run(
-        &self,
-        spare: Option<Spare<T>>,
-        items: &mut Vec<Item>,
-    ) -> Result<Collapsed<T>> {
-        items.clear();
-        for (position, slab) in self.slabs.iter().enumerate() {
-            let rows = slab.rows().iter().enumerate();
-            items.extend(rows.map(|(slot, &row)| Item::new(row, position, slot)));
-        }
-        if self.parallel {
-            items.par_sort_unstable();
-        } else {
-            items.sort_unstable();
-        }
-
+    /// Computes the next version. `order` is scratch space.
+    pub(super) fn run(&self, spare: Option<Spare<T>>, order: &mut Order) -> Result<Collapsed<T>> {
+        let items = order.of(self.slabs);
         let mut draft = Draft::new(self.current, spare, 0)?;
         let shared_rows = self.fill(Part {
             first_row: 0,
@@ -142,19 +105,33 @@ impl<T: Float> Plan<'_, T> {
         let within =
             |row: usize| (row - part.first_row) * width..(row - part.first_row + 1) * width;
 
+        // Nearly every row that is touched here misses the cache, so each is asked for in advance.
+        let mut runs_ahead = part.items.chunk_by(|a, b| a.row == b.row).skip(LOOKAHEAD);
+        let mut stale_ahead = part.stale.iter().skip(LOOKAHEAD);
         let mut stale = part.stale.iter().copied().peekable();
-        let mut ahead = part.items.iter().skip(LOOKAHEAD);
-        let (mut copies, mut scratch, mut shared_rows) = (Vec::new(), Vec::new(), 0);
-        for run in part.items.chunk_by(|a, b| a.row == b.row) {
-            for item in ahead.by_ref().take(run.len()) {
-                prefetch(item.copy(self.slabs));
-            }
-            let row = run[0].row;
-            while let Some(behind) = stale.next_if(|&stale| stale <= row) {
-                if behind != row {
-                    part.out[within(behind)].copy_from_slice(published(behind));
+        let mut catch_up = |out: &mut [T], until: usize| {
+            while let Some(behind) = stale.next_if(|&stale| stale <= until) {
+                if let Some(&row) = stale_ahead.next() {
+                    prefetch(published(row));
+                    prefetch(&out[within(row)]);
+                }
+                if behind != until {
+                    out[within(behind)].copy_from_slice(published(behind));
                 }
             }
+        };
+
+        let (mut copies, mut scratch, mut shared_rows) = (Vec::new(), Vec::new(), 0);
+        for run in part.items.chunk_by(|a, b| a.row == b.row) {
+            if let Some(run) = runs_ahead.next() {
+                run.iter().for_each(|item| prefetch(item.copy(self.slabs)));
+                prefetch(&part.out[within(run[0].row)]);
+                if run.len() > 1 {
+                    prefetch(published(run[0].row));
+                }
+            }
+            let row = run[0].row;
+            catch_up(part.out, row);
             let out = &mut part.out[within(row)];
             if let [only] = run {
                 out.copy_from_slice(only.copy(self.slabs));
@@ -166,9 +143,7 @@ impl<T: Float> Plan<'_, T> {
                 shared_rows += 1;
             }
         }
-        for behind in stale {
-            part.out[within(behind)].copy_from_slice(published(behind));
-        }
+        catch_up(part.out, usize::MAX);
         Ok(shared_rows)
     }
 }

@@ -7,7 +7,7 @@ use ndarray::Array2;
 
 use super::copies::Copies;
 use super::limits::Limits;
-use super::plan::Item;
+use super::order::Order;
 use super::state::State;
 use super::version::Spare;
 use super::{Combine, Float, TableSnapshot, Writer};
@@ -45,7 +45,7 @@ pub struct AveragingProxy<T: Float = f32> {
 
     // Memory kept for reuse. Finding a slot empty costs time and changes no result.
     pub(super) spare: Slot<Spare<T>>,
-    pub(super) items: Slot<Vec<Item>>,
+    pub(super) order: Slot<Order>,
     pub(super) round_slabs: Slot<Vec<Copies<T>>>,
     writer_slabs: Box<[Slot<Copies<T>>]>,
 }
@@ -62,7 +62,7 @@ impl<T: Float> AveragingProxy<T> {
             rule: Combine::Mean,
             limits: Limits::NONE,
             spare: Slot::empty(),
-            items: Slot::empty(),
+            order: Slot::empty(),
             round_slabs: Slot::empty(),
             writer_slabs: (0..WRITER_SLABS).map(|_| Slot::empty()).collect(),
         }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Float;
-use super::kernel::{LANES, all_finite, dot, largest_magnitude, well_scaled, zip, zip2};
+use super::kernel::{LANES, all_finite, gram, largest_magnitude, well_scaled, zip, zip2};
 
 type CustomRule<T> = dyn Fn(&[T], &[&[T]], &mut [T]) + Send + Sync;
 
@@ -125,9 +125,12 @@ fn sum<T: Float>(row: &[T], copies: &[&[T]], out: &mut [T]) {
 fn ada_sum<T: Float>(row: &[T], copies: &[&[T]], out: &mut [T], changes: &mut Vec<T>) {
     // Changes are padded with zeros to whole lanes, so the loops over them have no tails.
     let stride = row.len().next_multiple_of(LANES).max(LANES);
-    changes.clear();
-    changes.resize(copies.len() * stride, T::zero());
+    if changes.len() < copies.len() * stride {
+        changes.resize(copies.len() * stride, T::zero());
+    }
+    let changes = &mut changes[..copies.len() * stride];
     for (change, copy) in changes.chunks_exact_mut(stride).zip(copies) {
+        change[row.len()..].fill(T::zero());
         zip2(change, copy, row, |_, copy, row| copy - row);
     }
 
@@ -149,7 +152,7 @@ fn ada_sum<T: Float>(row: &[T], copies: &[&[T]], out: &mut [T], changes: &mut Ve
 /// Merges the change `b` into `a`.
 #[inline(always)]
 fn merge<T: Float>(a: &mut [T], b: &[T]) {
-    let (aa, ab, bb) = (dot(a, a), dot(a, b), dot(b, b));
+    let [aa, ab, bb] = gram(a, b);
     if !(well_scaled(aa) && well_scaled(bb)) {
         return merge_scaled(a, b);
     }

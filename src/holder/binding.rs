@@ -55,9 +55,12 @@ unsafe impl<D: Device> HasPart for Binding<D> {
     #[inline]
     unsafe fn part<'a>(binding: *const Self) -> Option<&'a Counted<Shared>> {
         // SAFETY: the caller keeps the bytes allocated, and the handle is among them.
-        match *unsafe { &*binding } {
-            Self::Stored(ref version) => Some(&version.tensor.0),
-            Self::Supplied(_) => None,
+        // Matching on the place makes no reference to the rest, which may have been dropped.
+        unsafe {
+            match *binding {
+                Self::Stored(Replicated { ref tensor, .. }) => Some(&tensor.0),
+                Self::Supplied(_) => None,
+            }
         }
     }
 }

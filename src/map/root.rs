@@ -15,7 +15,8 @@
 //! counts. Every block that it meets was alive at that load, which came after the pin, so none is
 //! freed before it unpins. It takes a count on the one node it wants. If that node's value is
 //! gone, a write has succeeded since the load, and the reader starts again. Keys are compared
-//! after unpinning, under the count, so no caller's code ever runs pinned.
+//! after unpinning, under the count, so no caller's code ever runs pinned. (A get of a tensor
+//! [compares a short name pinned](super::part), which runs none either, and counts the tensor.)
 //!
 //! A **batch** takes long to build, and would lose every race against quick writers. So its owner
 //! first *announces* it, with a swap as quick as any: the same trie, plus the batch. Readers
