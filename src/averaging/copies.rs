@@ -6,7 +6,11 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Float;
 use super::index::Index;
+use super::kernel::prefetch;
 use crate::error::Result;
+
+/// How many slots ahead of the one being filled to prefetch.
+const LOOKAHEAD: usize = 4;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -120,6 +124,10 @@ impl<T: Float> Copies<T> {
         if lines > self.slab.len() {
             self.slab.resize(lines, CacheLine::zeroed());
         }
+        // A reused slab has long left the cache, and stores that miss soon stall the processor.
+        let ahead = (slot + LOOKAHEAD) * self.stride;
+        let elements: &[T] = bytemuck::cast_slice(&self.slab);
+        prefetch(elements.get(ahead..ahead + self.stride).unwrap_or_default());
         self.at_mut(slot).copy_from_slice(values);
         slot
     }

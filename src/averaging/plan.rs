@@ -45,7 +45,7 @@ struct Part<'a, T> {
 /// A part is split while it moves more bytes than this.
 const PART_BYTES: usize = 256 << 10;
 /// How many rows ahead of the one being written to prefetch.
-const LOOKAHEAD: usize = 4;
+const LOOKAHEAD: usize = 10;
 
 impl<T: Float> Plan<'_, T> {
     /// Computes the next version. `order` is scratch space.

@@ -1,0 +1,132 @@
+"""The three trainers, on one text with the same settings, and the score of their vectors.
+
+Speed is the corpus's words (before rare words are dropped and frequent ones thinned)
+times the epochs, over the wall time of the training loop alone.
+"""
+
+import gzip
+import importlib
+import re
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+# gensim has no type information. Importing it by name says so once, here.
+gensim: Any = importlib.import_module("gensim")
+
+ROOT = Path(__file__).resolve().parents[2]
+SCRATCH = ROOT / "target" / "word2vec-bench"
+PROGRAMS = {
+    "tensorhold": ROOT / "target/release/examples/word2vec",
+    "Hogwild": ROOT / "benches/target/release/examples/hogwild",
+}
+WORDS_PER_LINE = 1000
+DIM, WINDOW, NEGATIVE, SAMPLE, MIN_COUNT = 100, 5, 5, 1e-3, 5
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run. gensim takes no notice of the fields after `seed`."""
+
+    trainer: str = "tensorhold"
+    lr: float = 0.1
+    epochs: int = 3
+    seed: int = 0
+    sampling: str = "shared"
+    strata: int = 1
+    workers: int = 8
+    rule: str = "adasum"
+    round_words: int | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """The time of one run, and Spearman's correlation of its vectors with two sets of ratings."""
+
+    seconds: float
+    wordsim: float
+    simlex: float
+
+    @property
+    def quality(self) -> float:
+        """The figure by which a learning rate is chosen."""
+        return (self.wordsim + self.simlex) / 2
+
+
+class Bench:
+    """Runs jobs on one corpus, and stops if two trainers did not do the same work."""
+
+    def __init__(self, text: bytes, threads: int) -> None:
+        SCRATCH.mkdir(parents=True, exist_ok=True)
+        words = re.findall(rb"[a-z]+", text.lower())
+        self.corpus, self.words, self.threads = SCRATCH / "corpus.txt", len(words), threads
+        self.vocabulary: int | None = None
+        with self.corpus.open("wb") as file:
+            for start in range(0, len(words), WORDS_PER_LINE):
+                file.write(b" ".join(words[start : start + WORDS_PER_LINE]) + b"\n")
+
+    def run(self, job: Job) -> Result | None:
+        """Train and score, or return None if training diverged."""
+        trained = self._gensim(job) if job.trainer == "gensim" else self._program(job)
+        if trained is None:
+            return None
+        words, seconds, vectors = trained
+        self.vocabulary = self.vocabulary or len(vectors)
+        if (words, len(vectors)) != (self.words, self.vocabulary):
+            sys.exit(f"{job.trainer} read {words} words and kept {len(vectors)}, unlike the others")
+        scores = (correlation(vectors, name) for name in ("wordsim353.tsv", "simlex999.txt"))
+        result = Result(seconds, *scores)
+        print(job, result, file=sys.stderr, flush=True)
+        return result
+
+    def _program(self, job: Job) -> tuple[int, float, Any] | None:
+        output = SCRATCH / "vectors.bin"
+        flags = {name.replace("_", "-"): value for name, value in vars(job).items()}
+        flags |= {"corpus": self.corpus, "output": output, "threads": self.threads, "dim": DIM}
+        flags |= {"window": WINDOW, "negative": NEGATIVE, "sample": SAMPLE, "min-count": MIN_COUNT}
+        command = [str(PROGRAMS[flags.pop("trainer")]), "--binary"]
+        command += [f"--{name}={value}" for name, value in flags.items() if value is not None]
+        ended = subprocess.run(command, capture_output=True, text=True, check=False)
+        if "training diverged" in ended.stderr:
+            return None
+        if ended.returncode != 0:
+            sys.exit(f"{job.trainer} failed: {ended.stderr}")
+        fields = dict(re.findall(r"^(\w[\w ]*): (\S+)", ended.stdout, re.MULTILINE))
+        vectors = gensim.models.KeyedVectors.load_word2vec_format(str(output), binary=True)
+        return int(fields["corpus words"]), float(fields["training seconds"]), vectors
+
+    def _gensim(self, job: Job) -> tuple[int, float, Any]:
+        """Train from `corpus_file`, gensim's fastest mode, which takes no Python lock."""
+        model = gensim.models.Word2Vec(
+            sg=1,
+            workers=self.threads,
+            alpha=job.lr,
+            seed=job.seed,
+            vector_size=DIM,
+            window=WINDOW,
+            negative=NEGATIVE,
+            sample=SAMPLE,
+            min_count=MIN_COUNT,
+        )
+        model.build_vocab(corpus_file=str(self.corpus))
+        started = time.perf_counter()
+        model.train(corpus_file=str(self.corpus), total_words=self.words, epochs=job.epochs)
+        return model.corpus_total_words, time.perf_counter() - started, model.wv
+
+
+def correlation(vectors: Any, name: str) -> float:
+    """Score vectors against ratings that gensim ships, over the pairs in the vocabulary."""
+    ratings = Path(gensim.__file__).parent / "test" / "test_data" / name
+    _, spearman, _ = vectors.evaluate_word_pairs(str(ratings))
+    return float(spearman.statistic)
+
+
+def gcide(dictionary: Path) -> bytes:
+    """The dictionary's text, less pronunciations and notes."""
+    if not dictionary.is_file():
+        sys.exit(f"there is no {dictionary}; run `apt-get install dict-gcide`")
+    text = re.sub(rb"\\[^\\\n]*\\", b"", gzip.decompress(dictionary.read_bytes()))
+    return re.sub(rb"\[[^]\n]*\]", b"", text)
