@@ -5,73 +5,34 @@
 
 use crate::random::Random;
 
-/// This many of the most frequent words are in every stratum.
-const COMMON_WORDS: usize = 4096;
-
-/// Draws words in proportion to `count^0.75`.
-///
-/// Rare words are dealt into strata, and each worker draws from one stratum in a round, where they
-/// are as many times more likely as there are strata. One worker then copies a rare word's row as
-/// a negative, where otherwise most would. The strata rotate among the workers, and together they
-/// give the whole distribution.
+/// Draws words in proportion to `count^0.75`, in constant time, by the alias method.
 #[derive(Debug)]
-pub struct NegativeSampler {
-    strata: Vec<Stratum>,
-}
+pub struct NegativeSampler(Vec<Column>);
 
-impl NegativeSampler {
-    /// `counts` must be in descending order.
-    pub fn new(counts: &[u64], strata: usize) -> Self {
-        let common = counts.len().min(COMMON_WORDS);
-        let weight = |word: usize| (counts[word] as f64 * (counts[word] as f64).sqrt()).sqrt();
-        let stratum = |first: usize| {
-            let rare = (common + first..counts.len()).step_by(strata);
-            let rare = rare.map(|word| (word as u32, weight(word) * strata as f64));
-            Stratum::new(
-                (0..common)
-                    .map(|word| (word as u32, weight(word)))
-                    .chain(rare),
-            )
-        };
-        Self {
-            strata: (0..strata).map(stratum).collect(),
-        }
-    }
-
-    pub fn stratum(&self, round: usize, worker: usize) -> &Stratum {
-        &self.strata[(round + worker) % self.strata.len()]
-    }
-}
-
-/// Weighted words to draw from in constant time, by the alias method.
-#[derive(Debug)]
-pub struct Stratum(Vec<Column>);
-
-/// An equal share of the probability, split between two words.
+/// An equal share of the probability, split between the word with this number and another.
 #[derive(Clone, Copy, Debug)]
 struct Column {
-    word: u32,
     own_share: u32,
     alias: u32,
 }
 
-impl Stratum {
-    fn new(weighted: impl Iterator<Item = (u32, f64)>) -> Self {
-        let whole = |word| Column {
-            word,
-            own_share: u32::MAX,
-            alias: word,
-        };
-        let (mut columns, mut heights): (Vec<Column>, Vec<f64>) =
-            weighted.map(|(word, weight)| (whole(word), weight)).unzip();
+impl NegativeSampler {
+    pub fn new(counts: &[u64]) -> Self {
+        let weight = |&count: &u64| (count as f64 * (count as f64).sqrt()).sqrt();
+        let mut heights: Vec<f64> = counts.iter().map(weight).collect();
         let scale = heights.len() as f64 / heights.iter().sum::<f64>();
         heights.iter_mut().for_each(|height| *height *= scale);
 
+        let whole = |alias| Column {
+            own_share: u32::MAX,
+            alias,
+        };
+        let mut columns: Vec<Column> = (0..counts.len() as u32).map(whole).collect();
         let (mut short, mut tall): (Vec<usize>, Vec<usize>) =
             (0..columns.len()).partition(|&column| heights[column] < 1.0);
         while let (Some(column), Some(&donor)) = (short.pop(), tall.last()) {
             columns[column].own_share = threshold(heights[column]);
-            columns[column].alias = columns[donor].word;
+            columns[column].alias = donor as u32;
             heights[donor] -= 1.0 - heights[column];
             if heights[donor] < 1.0 {
                 short.extend(tall.pop());
@@ -82,13 +43,9 @@ impl Stratum {
 
     #[inline]
     pub fn draw(&self, random: &mut Random) -> usize {
-        let (column, coin) = random.below_with_spare(self.0.len());
-        let Column {
-            word,
-            own_share,
-            alias,
-        } = self.0[column];
-        std::hint::select_unpredictable(coin < own_share, word, alias) as usize
+        let (word, coin) = random.below_with_spare(self.0.len());
+        let Column { own_share, alias } = self.0[word];
+        std::hint::select_unpredictable(coin < own_share, word, alias as usize)
     }
 }
 
@@ -136,41 +93,14 @@ mod tests {
 
     #[test]
     fn negatives_follow_the_three_quarter_power() {
-        let sampler = NegativeSampler::new(&[625, 256, 81, 16, 1], 8);
+        let sampler = NegativeSampler::new(&[625, 256, 81, 16, 1]);
         let mut random = Random::for_worker(1, 0, 0);
         let mut seen = [0.0_f64; 5];
         for _ in 0..DRAWS {
-            seen[sampler.stratum(0, 0).draw(&mut random)] += 1.0 / DRAWS as f64;
+            seen[sampler.draw(&mut random)] += 1.0 / DRAWS as f64;
         }
         for (seen, weight) in seen.into_iter().zip([125.0, 64.0, 27.0, 8.0, 1.0]) {
             assert!((seen - weight / 225.0).abs() < 0.005, "{seen} for {weight}");
-        }
-    }
-
-    #[test]
-    fn the_strata_together_give_the_whole_distribution() {
-        let counts = vec![1; COMMON_WORDS + 1024];
-        let sampler = NegativeSampler::new(&counts, 2);
-        let mut random = Random::for_worker(1, 0, 0);
-        let mut draws = |round, worker| {
-            let mut seen = vec![0; counts.len()];
-            for _ in 0..DRAWS {
-                seen[sampler.stratum(round, worker).draw(&mut random)] += 1;
-            }
-            seen
-        };
-        let (first, other_worker, next_round) = (draws(0, 0), draws(0, 1), draws(1, 0));
-        for other in [other_worker, next_round] {
-            let rare = COMMON_WORDS..counts.len();
-            let rare_draws: usize = rare.clone().map(|word| first[word] + other[word]).sum();
-            assert!(
-                (39_000..41_000).contains(&rare_draws),
-                "a fifth of the draws"
-            );
-            assert!(
-                rare.clone()
-                    .all(|word| (first[word] > 0) != (other[word] > 0))
-            );
         }
     }
 

@@ -5,10 +5,10 @@ use std::ops::Range;
 use crate::settings::Settings;
 
 /// Long rounds are faster, since a row is copied and combined once however often it is used.
-const LONGEST_SHARE: usize = 20_000;
+const LONGEST_SHARE: usize = 80_000;
 const SHORTEST_SHARE: usize = 500;
 /// Workers learn from each other only between rounds, so a small corpus gets shorter ones.
-const ROUNDS_WANTED_PER_EPOCH: usize = 16;
+const ROUNDS_WANTED_PER_EPOCH: usize = 8;
 
 /// Cuts the corpus into one stretch per worker, and each stretch into one share per round.
 #[derive(Debug)]
@@ -23,7 +23,9 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(settings: &Settings, tokens: usize) -> Self {
         let stretch = tokens.div_ceil(settings.workers);
-        let fitting = (stretch / ROUNDS_WANTED_PER_EPOCH).clamp(SHORTEST_SHARE, LONGEST_SHARE);
+        let fitting = stretch
+            .div_ceil(ROUNDS_WANTED_PER_EPOCH)
+            .clamp(SHORTEST_SHARE, LONGEST_SHARE);
         Self {
             tokens,
             workers: settings.workers,

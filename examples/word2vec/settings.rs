@@ -77,11 +77,6 @@ pub struct Settings {
     #[arg(long, value_enum, default_value_t = Sampling::Shared)]
     pub sampling: Sampling,
 
-    /// Groups of rare words, at most one per worker; a worker draws negatives from one in a round.
-    /// 1 is slower, and gives somewhat better vectors
-    #[arg(long, default_value_t = 8, value_parser = within(1..=64_usize))]
-    pub strata: usize,
-
     /// Thin out words that make up more than about this share of the text; 0 keeps all
     #[arg(long, default_value_t = 1e-3, value_parser = within(0.0..=1.0_f64))]
     pub sample: f64,
@@ -128,7 +123,6 @@ impl Settings {
             window,
             negative,
             sampling,
-            strata,
             sample,
             min_count,
             rule,
@@ -145,7 +139,6 @@ impl Settings {
             ("--window", window.to_string()),
             ("--negative", negative.to_string()),
             ("--sampling", name_of(sampling)),
-            ("--strata", strata.to_string()),
             ("--sample", sample.to_string()),
             ("--min-count", min_count.to_string()),
             ("--rule", name_of(rule)),

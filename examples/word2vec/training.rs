@@ -73,7 +73,7 @@ impl<'a> Trainer<'a> {
             settings,
             corpus,
             schedule,
-            negatives: NegativeSampler::new(counts, settings.strata.min(settings.workers)),
+            negatives: NegativeSampler::new(counts),
             subsampler: Subsampler::new(counts, settings.sample),
             round: Round::new(settings.workers)?.with_threads(threads)?,
             input: table(settings, vectors)?,
@@ -122,7 +122,7 @@ impl<'a> Trainer<'a> {
             .run([&self.input, &self.output], |index, writers| {
                 let worker = Worker {
                     settings: self.settings,
-                    negatives: self.negatives.stratum(number, index),
+                    negatives: &self.negatives,
                     subsampler: &self.subsampler,
                     random: Random::for_worker(self.settings.seed, number, index),
                     rate: self.schedule.rate(number),

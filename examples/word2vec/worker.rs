@@ -5,7 +5,7 @@ use tensorhold::Writer;
 
 use crate::kernel::{Kernel, RowSet, Step, padded_width};
 use crate::random::Random;
-use crate::sampler::{Stratum, Subsampler};
+use crate::sampler::{NegativeSampler, Subsampler};
 use crate::settings::{Sampling, Settings};
 
 /// Centre words planned at once. Bounds the plan's memory however long a line is.
@@ -33,7 +33,7 @@ impl Table for Writer<'_, f32> {
 
 pub struct Worker<'a> {
     pub settings: &'a Settings,
-    pub negatives: &'a Stratum,
+    pub negatives: &'a NegativeSampler,
     pub subsampler: &'a Subsampler,
     pub random: Random,
     pub rate: f32,

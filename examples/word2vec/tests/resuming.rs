@@ -213,7 +213,7 @@ fn a_failed_last_save_fails_the_run_but_finished_vectors_are_written() {
 #[test]
 fn a_checkpoint_of_format_1_still_resumes() {
     let flags = "--split unicode --workers 2 --epochs 100 --dim 4 --lr 0.1 --window 2 \
-                 --negative 2 --sampling shared --strata 1 --sample 0 --min-count 2 \
+                 --negative 2 --sampling shared --sample 0 --min-count 2 \
                  --rule adasum --round-words 100 --seed 1";
     let job = Job::resumable(TEXT);
     fs::write(
