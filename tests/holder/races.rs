@@ -230,3 +230,15 @@ fn large_batches_finish_against_busy_writers_and_undo_none_of_their_writes() -> 
         })
     })
 }
+
+/// A long name's text is freed with its entry, so the sanitizers see a get that reads it uncounted.
+#[test]
+fn a_get_of_a_long_name_never_goes_back_in_time() -> Result<()> {
+    let (holder, name) = (ConcurrentHolder::new(), &"layer.".repeat(20));
+    holder.set(name, scalar(0))?;
+    let check = || {
+        assert!(number(&holder.get(name)?) <= number(&holder.get(name)?));
+        Ok(())
+    };
+    check_during(check, |n| holder.set(name, scalar(n)))
+}
