@@ -108,12 +108,16 @@ fn original(race: Race, table: &mut Original, rounds: &Rounds) -> f64 {
 
 pub fn run(report: &Report) {
     let table = &AveragingProxy::new(Array2::from_elem((ROWS, WIDTH), 1.0));
-    let (copies, spread) = (Mutex::default(), &rounds(WORKERS, ROWS));
+    let (copies, spread, hot) = (
+        Mutex::default(),
+        &rounds(WORKERS, ROWS),
+        &rounds(WORKERS, 1),
+    );
     let theirs = &Mutex::new(Original {
         table: vec![1.0; ROWS * WIDTH],
         copies,
     });
-    for (which, rounds) in [("Zipf rows", spread), ("one hot row", &rounds(WORKERS, 1))] {
+    for (which, rounds) in [("Zipf rows", spread), ("one hot row", hot)] {
         report.compare(
             &format!("Row writes and collapse, {which}"),
             &[
@@ -124,6 +128,25 @@ pub fn run(report: &Report) {
             ],
         );
     }
+
+    // No store can be quicker than this, which bounds its lead over the mutex.
+    let alone = |race: Race| {
+        race.run(|_| {
+            let mut row = vec![1.0; WIDTH];
+            move || {
+                (0..WRITES).for_each(|_| train(black_box(&mut row)));
+                WRITES
+            }
+        })
+    };
+    report.compare_on(
+        1,
+        "Row writes and collapse, one hot row",
+        &[
+            ("ours", &|race| ours(race, table, hot)),
+            ("the additions alone", &alone),
+        ],
+    );
 
     // Both costs are for one row's bytes. The memcpy is of all the copies in a round, at once.
     let collapse = |race| {

@@ -91,7 +91,7 @@ fn main() -> Result<()> {
     let corpus = &corpus::Corpus::load(settings)?;
     let counts = corpus.vocabulary.counts();
     let schedule = &schedule::Schedule::new(settings, corpus.len());
-    let negatives = &sampler::NegativeSampler::new(counts, settings.strata.min(settings.workers));
+    let negatives = &sampler::NegativeSampler::new(counts);
     let subsampler = &sampler::Subsampler::new(counts, settings.sample);
 
     // Rows start on cache lines, so that no two share one.
@@ -113,7 +113,7 @@ fn main() -> Result<()> {
             for index in (thread..settings.workers).step_by(threads) {
                 let worker = worker::Worker {
                     settings,
-                    negatives: negatives.stratum(round, index),
+                    negatives,
                     subsampler,
                     random: random::Random::for_worker(settings.seed, round, index),
                     rate: schedule.rate(round),

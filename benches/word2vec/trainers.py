@@ -36,7 +36,6 @@ class Job:
     epochs: int = 3
     seed: int = 0
     sampling: str = "shared"
-    strata: int = 1
     workers: int = 8
     rule: str = "adasum"
     round_words: int | None = None

@@ -1,0 +1,74 @@
+"""Draw the charts of docs/performance.md from what `benches/run` measured.
+
+Usage: charts.py PEERS_TABLE CURVES_JSON FOLDER
+"""
+
+import importlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+# Imported by name, so that checking types needs no matplotlib.
+pyplot: Any = importlib.import_module("matplotlib.pyplot")
+
+COLOURS = ("#0072b2", "#e69f00", "#555555")
+MARKERS = ("o", "s", "^")
+
+
+def draw_ratios(table: str) -> Any:
+    """One line for each work and peer, with the median and quartiles on 1 and 2 threads."""
+    lines: dict[str, dict[str, list[float]]] = {}
+    for line in table.strip().splitlines()[2:]:
+        work, threads, peer, _, _, ratio, quartiles = line.replace("`", "")[2:-2].split(" | ")
+        if threads in ("1", "2") and not work.startswith("Growth"):
+            figures = [float(figure) for figure in (ratio, *quartiles.split(" to "))]
+            lines.setdefault(f"{work}: {peer}", {})[threads] = figures
+
+    figure, axes = pyplot.subplots(figsize=(9, 1 + 0.23 * len(lines)), layout="constrained")
+    for side, (threads, label) in enumerate((("1", "1 thread"), ("2", "2 threads"))):
+        points = [(y, *line[threads]) for y, line in enumerate(lines.values()) if threads in line]
+        places, ratios, lows, highs = zip(*points)
+        places = tuple(y + 0.3 * side - 0.15 for y in places)
+        axes.hlines(places, lows, highs, color=COLOURS[side])
+        axes.plot(ratios, places, MARKERS[side], color=COLOURS[side], markersize=4, label=label)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_yticks(range(len(lines)), list(lines), fontsize=8)
+    axes.set(xscale="log", xlabel="Their time over ours: right of 1 we win", ylim=(len(lines), -1))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.grid(color="#e5e5e5")
+    axes.legend()
+    return figure
+
+
+def draw_quality(curves: dict[str, dict[str, dict[str, float]]]) -> Any:
+    """Each score against the time of a whole run, labelled with its epochs."""
+    figure, panels = pyplot.subplots(1, 2, figsize=(9, 3.4), layout="constrained")
+    for axes, score, title in zip(panels, ("wordsim", "simlex"), ("WordSim-353", "SimLex-999")):
+        for (name, runs), colour, marker in zip(curves.items(), COLOURS, MARKERS):
+            points = {n: (runs[n]["seconds"], runs[n][score]) for n in sorted(runs, key=int)}
+            axes.plot(*zip(*points.values()), marker=marker, color=colour, label=name)
+            for epochs, point in points.items():
+                axes.annotate(epochs, point, (4, -10), textcoords="offset points", color=colour)
+        axes.set(xscale="log", xlabel="Seconds of training; numbers are epochs", title=title)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.grid(color="#e5e5e5", which="both")
+    panels[0].set_ylabel("Spearman's correlation")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return figure
+
+
+def main() -> None:
+    """Write ratios.svg and quality.svg."""
+    table, curves, folder = map(Path, sys.argv[1:])
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
+    for name, figure in (
+        ("ratios", draw_ratios(table.read_text())),
+        ("quality", draw_quality(json.loads(curves.read_text()))),
+    ):
+        figure.savefig(folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
+    print(f"\nThe charts are in {folder}.")
+
+
+if __name__ == "__main__":
+    main()
