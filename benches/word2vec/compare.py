@@ -30,6 +30,8 @@ CURVES = {
 
 def at_best_rate(bench: Bench, job: Job, rates: list[float]) -> Job:
     """The job with whichever of `rates` gives it the best vectors."""
+    if len(rates) == 1:
+        return replace(job, lr=rates[0])
     results = {rate: bench.run(replace(job, lr=rate)) for rate in rates}
     quality = {rate: result.quality for rate, result in results.items() if result}
     return replace(job, lr=max(quality, key=quality.__getitem__))

@@ -8,7 +8,7 @@ use crate::settings::Settings;
 const LONGEST_SHARE: usize = 80_000;
 const SHORTEST_SHARE: usize = 500;
 /// Workers learn from each other only between rounds, so a small corpus gets shorter ones.
-const ROUNDS_WANTED_PER_EPOCH: usize = 8;
+const ROUNDS_WANTED_PER_EPOCH: usize = 16;
 
 /// Cuts the corpus into one stretch per worker, and each stretch into one share per round.
 #[derive(Debug)]

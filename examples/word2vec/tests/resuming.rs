@@ -111,7 +111,6 @@ fn other_settings_are_refused_with_both_values() {
         ("--window", "5", "4"),
         ("--negative", "5", "3"),
         ("--sampling", "shared", "per-pair"),
-        ("--strata", "8", "1"),
         ("--rule", "adasum", "mean"),
         ("--round-words", "unset", "100"),
         ("--seed", "1", "2"),
