@@ -52,6 +52,16 @@ pub enum Error {
         cause: Box<Error>,
     },
 
+    /// There is no usable CUDA driver, or it refused a call.
+    #[error("CUDA cannot {action}: {reason}")]
+    #[non_exhaustive]
+    Cuda {
+        /// What was being done.
+        action: &'static str,
+        /// What the driver said.
+        reason: String,
+    },
+
     /// A write met a name that is bound to a supplier.
     #[error("`{name}` is bound to a supplier; remove it before storing a tensor there")]
     #[non_exhaustive]
@@ -135,6 +145,16 @@ pub enum Error {
         needed: usize,
         /// The limit that applied.
         limit: usize,
+    },
+
+    /// Another rank failed or has left. That rank has the error itself, if there is one.
+    #[error("rank {rank} failed: {reason}")]
+    #[non_exhaustive]
+    Rank {
+        /// The rank.
+        rank: usize,
+        /// What its error says.
+        reason: String,
     },
 
     /// No variable has a key.

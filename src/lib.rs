@@ -74,6 +74,12 @@ pub mod checkpoint;
 #[path = "candle/mod.rs"]
 pub mod candle_0_11;
 
+#[cfg(feature = "cuda")]
+pub mod cuda;
+
+#[cfg(feature = "mpi")]
+pub mod mpi;
+
 pub use averaging::{
     AveragingProxy, Combine, Float, Round, RoundOutcome, RoundStats, Rows, TableSnapshot, Writer,
 };

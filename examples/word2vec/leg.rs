@@ -9,6 +9,7 @@ use indicatif::ProgressBar;
 
 use crate::checkpoint::CheckpointFile;
 use crate::interrupt::Signal;
+use crate::ranks::Ranks;
 use crate::saver;
 use crate::training::{State, Trainer};
 
@@ -20,7 +21,13 @@ pub struct Saving<'a, Caught> {
 }
 
 impl<Caught: Fn() -> Option<Signal>> Saving<'_, Caught> {
-    pub fn train(&self, trainer: &Trainer<'_>, first: usize, bar: &ProgressBar) -> Result<Leg> {
+    pub fn train(
+        &self,
+        trainer: &Trainer<'_>,
+        first: usize,
+        ranks: &mut Ranks,
+        bar: &ProgressBar,
+    ) -> Result<Leg> {
         let file = &self.file;
         let save = |state| {
             if let Err(error) = file.save(state) {
@@ -29,13 +36,14 @@ impl<Caught: Fn() -> Option<Signal>> Saving<'_, Caught> {
             }
         };
         saver::while_saving(self.interval, save, |mut saver| {
-            train(trainer, first, bar, |state| {
-                let signal = (self.caught)();
+            train(trainer, first, ranks, bar, |state, ranks| {
+                let signal = ranks.first_signal((self.caught)())?;
                 match signal {
+                    _ if !ranks.leads() => {}
                     Some(_) => tell(bar, "saving; a second Ctrl-C quits at once"),
                     None => saver.offer(state),
                 }
-                signal
+                Ok(signal)
             })
         })
     }
@@ -48,6 +56,7 @@ pub struct Leg {
     pub stopped_by: Option<Signal>,
     time: Duration,
     combining: Duration,
+    bytes_sent: u64,
 }
 
 impl Leg {
@@ -59,6 +68,10 @@ impl Leg {
             "rounds: {} ({combining:.0}% of the time spent combining)",
             self.rounds
         )?;
+        if self.bytes_sent > 0 {
+            let bytes = self.bytes_sent / self.rounds as u64;
+            writeln!(report, "bytes sent by rank 0 in a round: {bytes}")?;
+        }
         writeln!(report, "queries answered while training: {answers}")?;
         writeln!(report, "training seconds: {seconds:.3}")?;
         writeln!(report, "words per second: {:.0}", words / seconds)
@@ -69,8 +82,9 @@ impl Leg {
 pub fn train(
     trainer: &Trainer<'_>,
     first: usize,
+    ranks: &mut Ranks,
     bar: &ProgressBar,
-    mut between_rounds: impl FnMut(State) -> Option<Signal>,
+    mut between_rounds: impl FnMut(State, &mut Ranks) -> Result<Option<Signal>>,
 ) -> Result<Leg> {
     bar.set_length(trainer.rounds() as u64);
     bar.set_position(first as u64);
@@ -78,12 +92,13 @@ pub fn train(
     let started = Instant::now();
     let mut leg = Leg::default();
     for round in first..trainer.rounds() {
-        let (state, stats) = trainer.run_round(round)?;
+        let (state, stats) = trainer.run_round(round, ranks)?;
         leg.rounds += 1;
         leg.combining += stats.collapse_time;
+        leg.bytes_sent += stats.bytes_sent;
         bar.inc(1);
         if state.rounds_done < trainer.rounds() {
-            leg.stopped_by = between_rounds(state);
+            leg.stopped_by = between_rounds(state, ranks)?;
             if leg.stopped_by.is_some() {
                 break;
             }
@@ -96,5 +111,6 @@ pub fn train(
 /// Writes a line to standard error. Unlike `eprintln!` it survives a closed pipe, as when Ctrl-C
 /// has also reached `tee`.
 pub fn tell(bar: &ProgressBar, message: impl fmt::Display) {
-    let _ = bar.suspend(|| writeln!(io::stderr(), "{message}"));
+    let line = format!("{message}\n"); // One write, so that the lines of ranks do not mix.
+    let _ = bar.suspend(|| io::stderr().write_all(line.as_bytes()));
 }

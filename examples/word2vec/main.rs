@@ -14,6 +14,7 @@ mod leg;
 mod neighbours;
 mod output;
 mod random;
+mod ranks;
 mod sampler;
 mod saver;
 mod schedule;
@@ -38,6 +39,7 @@ use crate::checkpoint::CheckpointFile;
 use crate::corpus::Corpus;
 use crate::interrupt::Signal;
 use crate::leg::{Saving, tell, train};
+use crate::ranks::Ranks;
 use crate::settings::Settings;
 use crate::training::Trainer;
 
@@ -45,16 +47,21 @@ fn main() -> ExitCode {
     let style = ProgressStyle::with_template("{bar:24} {percent:>3}% {eta:>4}  {wide_msg}")
         .expect("the template is well formed");
     let bar = ProgressBar::no_length().with_style(style);
-    match run(
-        &Settings::parse(),
-        &bar,
-        &mut io::stdout(),
-        interrupt::listen,
-    ) {
+    let settings = Settings::parse();
+    let complain = |error| tell(&bar, format_args!("error: {error:#}"));
+    // An error is printed before the other ranks hear of it, since the first to exit ends them all.
+    let ended = Ranks::join().map_err(complain).and_then(|mut ranks| {
+        let mut report: Box<dyn Write> = match ranks.leads() {
+            true => Box::new(io::stdout()),
+            false => Box::new(io::sink()),
+        };
+        run(&settings, &mut ranks, &bar, &mut report, interrupt::listen).map_err(complain)
+    });
+    match ended {
         Ok(None) => return ExitCode::SUCCESS,
         // Dying of the signal tells a calling script to stop too.
         Ok(Some(signal)) => drop(signal_hook::low_level::emulate_default_handler(signal)),
-        Err(error) => tell(&bar, format_args!("error: {error:#}")),
+        Err(()) => {}
     }
     ExitCode::FAILURE
 }
@@ -62,11 +69,13 @@ fn main() -> ExitCode {
 /// The whole program. Returns the signal that stopped it early, if one did.
 fn run<Caught: Fn() -> Option<Signal>>(
     settings: &Settings,
+    ranks: &mut Ranks,
     bar: &ProgressBar,
     report: &mut impl Write,
     listen: impl FnOnce() -> io::Result<Caught>,
 ) -> Result<Option<Signal>> {
-    if let Some(path) = &settings.output {
+    let leads = ranks.leads();
+    if let Some(path) = settings.output.as_ref().filter(|_| leads) {
         output::check_writable(path, settings.corpus.as_deref())?;
     }
     let checkpoint_at = |path| CheckpointFile::new(path, settings);
@@ -76,7 +85,7 @@ fn run<Caught: Fn() -> Option<Signal>>(
         .map(checkpoint_at)
         .transpose()?;
     let corpus = Corpus::load(settings)?;
-    if corpus.unreadable > 0 {
+    if leads && corpus.unreadable > 0 {
         eprintln!(
             "warning: {} characters of the corpus are not text and were read as spaces; \
              if it is in another encoding, convert it to UTF-8",
@@ -85,12 +94,13 @@ fn run<Caught: Fn() -> Option<Signal>>(
     }
     let vocabulary = &corpus.vocabulary;
     let queries = neighbours::choose_queries(settings, vocabulary)?;
-    let mut trainer = Trainer::new(settings, &corpus)?;
+    let mut trainer = Trainer::new(settings, &corpus, ranks.size())?;
     let first = match &mut file {
         Some(file) => file.resume(&corpus, &mut trainer)?,
         None => 0,
     };
     let rounds = trainer.rounds();
+    ranks.check_same_run(settings, &corpus, first)?;
     let saving = match file.filter(|_| first < rounds) {
         Some(file) => Some(Saving {
             file,
@@ -100,8 +110,8 @@ fn run<Caught: Fn() -> Option<Signal>>(
         None => None,
     };
     let save = |rounds_done| match &saving {
-        Some(saving) => saving.file.save(trainer.state(rounds_done)),
-        None => Ok(()),
+        Some(saving) if leads => saving.file.save(trainer.state(rounds_done)),
+        _ => Ok(()),
     };
     // Only a real save shows that the folder is writable and the disk has room.
     save(first)?;
@@ -114,15 +124,18 @@ fn run<Caught: Fn() -> Option<Signal>>(
     let describe =
         |query| neighbours::describe(trainer.vectors().snapshot().view(), vocabulary, query);
     let (leg, answers) = neighbours::while_answering(
-        &queries,
+        if leads { &queries } else { &[] },
         |query| bar.set_message(describe(query)),
         || match &saving {
-            Some(saving) => saving.train(&trainer, first, bar),
-            None => train(&trainer, first, bar, |_| None),
+            Some(saving) => saving.train(&trainer, first, ranks, bar),
+            None => train(&trainer, first, ranks, bar, |_, _| Ok(None)),
         },
     );
     bar.finish_and_clear();
     let leg = leg?;
+    if !leads {
+        return Ok(leg.stopped_by);
+    }
     let done = first + leg.rounds;
     let saved = save(done);
     if leg.stopped_by.is_some() {

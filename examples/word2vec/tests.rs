@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use crate::corpus::BUILT_IN;
 use crate::interrupt::Signal;
 use crate::random::Random;
+use crate::ranks::Ranks;
 use crate::settings::Settings;
 
 fn parse(flags: &str) -> Result<Settings, clap::Error> {
@@ -61,9 +62,13 @@ impl Job {
         settings.output = Some(self.output.clone());
         settings.checkpoint = self.checkpoint.clone();
         let mut report = Vec::new();
-        crate::run(&settings, &ProgressBar::hidden(), &mut report, || {
-            Ok(caught)
-        })
+        crate::run(
+            &settings,
+            &mut Ranks::Alone,
+            &ProgressBar::hidden(),
+            &mut report,
+            || Ok(caught),
+        )
         .map_err(|error| format!("{error:#}"))?;
         Ok(String::from_utf8(report).unwrap())
     }

@@ -14,6 +14,7 @@ use crate::corpus::Corpus;
 use crate::digest::Digest;
 use crate::kernel::padded_width;
 use crate::random::Random;
+use crate::ranks::Ranks;
 use crate::sampler::{NegativeSampler, Subsampler};
 use crate::schedule::Schedule;
 use crate::settings::{Sampling, Settings};
@@ -49,10 +50,10 @@ pub struct Trainer<'a> {
 }
 
 impl<'a> Trainer<'a> {
-    pub fn new(settings: &'a Settings, corpus: &'a Corpus) -> Result<Self> {
+    pub fn new(settings: &'a Settings, corpus: &'a Corpus, ranks: usize) -> Result<Self> {
         let counts = corpus.vocabulary.counts();
         let schedule = Schedule::new(settings, corpus.len());
-        let needed = most_gibibytes(settings, counts.len(), schedule.share_len());
+        let needed = most_gibibytes(settings, counts.len(), schedule.share_len(), ranks);
         ensure!(
             needed <= settings.max_memory,
             "training {} words could take {needed:.3} GiB, and --max-memory is {}; raise it or \
@@ -116,10 +117,11 @@ impl<'a> Trainer<'a> {
         }
     }
 
-    pub fn run_round(&self, number: usize) -> Result<(State, RoundStats)> {
-        let outcome = self
-            .round
-            .run([&self.input, &self.output], |index, writers| {
+    pub fn run_round(&self, number: usize, ranks: &mut Ranks) -> Result<(State, RoundStats)> {
+        let outcome = ranks.run(
+            &self.round,
+            [&self.input, &self.output],
+            |index, writers| {
                 let worker = Worker {
                     settings: self.settings,
                     negatives: &self.negatives,
@@ -127,11 +129,10 @@ impl<'a> Trainer<'a> {
                     random: Random::for_worker(self.settings.seed, number, index),
                     rate: self.schedule.rate(number),
                 };
-                worker.train(
-                    self.corpus.lines(self.schedule.share(number, index)),
-                    writers,
-                )
-            });
+                let lines = self.corpus.lines(self.schedule.share(number, index));
+                worker.train(lines, writers)
+            },
+        );
         let place = || format!("round {} of {}", number + 1, self.rounds());
         match outcome {
             Ok(outcome) => {
@@ -162,8 +163,8 @@ fn is_divergence(error: &Error) -> bool {
     matches!(error, Error::NotFinite { .. } | Error::NormLimit { .. })
 }
 
-/// An upper bound on the versions of each table plus the copies that one round can make.
-fn most_gibibytes(settings: &Settings, words: usize, share_len: usize) -> f64 {
+/// An upper bound on the versions of each table plus the copies that one round makes on a rank.
+fn most_gibibytes(settings: &Settings, words: usize, share_len: usize, ranks: usize) -> f64 {
     let draws_per_word = match settings.sampling {
         Sampling::Shared => settings.negative,
         Sampling::PerPair => settings.negative * 2 * settings.window,
@@ -175,6 +176,16 @@ fn most_gibibytes(settings: &Settings, words: usize, share_len: usize) -> f64 {
     } else {
         2.0
     };
-    let rows = 2.0 * versions * words as f64 + settings.workers as f64 * copies as f64;
+    let (table, copies) = (
+        words as f64,
+        settings.workers.div_ceil(ranks) as f64 * copies as f64,
+    );
+    // Between ranks, the copies are also in a message out and a message in, and so are new rows.
+    let messages = if ranks > 1 {
+        2.0 * copies + 2.0 * table
+    } else {
+        0.0
+    };
+    let rows = 2.0 * versions * table + copies + messages;
     rows * (padded_width(settings.dim) * size_of::<f32>()) as f64 / f64::from(1 << 30)
 }

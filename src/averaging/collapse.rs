@@ -6,10 +6,10 @@ use std::ops::Range;
 
 use ndarray::ArrayView2;
 
-use super::copies::Copies;
+use super::order::Slab;
 use super::plan::{Collapsed, Plan};
 use super::state::State;
-use super::version::{Draft, Spare};
+use super::version::Draft;
 use super::{AveragingProxy, Float, TableSnapshot};
 use crate::error::{Error, Result};
 use crate::sync::Arc;
@@ -73,7 +73,7 @@ impl<T: Float> AveragingProxy<T> {
         // Settling may have pushed a copy past the limits that its commit checked.
         let checked =
             (slabs.iter()).try_for_each(|(key, slab)| self.limits.check_copies(*key, slab));
-        let borrowed: Vec<_> = slabs.iter().map(|(_, slab)| &**slab).collect();
+        let borrowed: Vec<_> = slabs.iter().map(|(_, copies)| copies.slab()).collect();
         let collapsed = checked.and_then(|()| self.compute(&current, &borrowed, false));
 
         let decided = seal.end(|state| match &collapsed {
@@ -83,8 +83,8 @@ impl<T: Float> AveragingProxy<T> {
         if !decided {
             return Ok(false);
         }
-        let collapsed = collapsed?;
-        self.keep_spare(current, &collapsed.version, collapsed.changed);
+        collapsed?;
+        self.spare.put(current);
         for (key, slab) in slabs {
             if let Ok(slab) = Arc::try_unwrap(slab) {
                 self.recycle(key, slab);
@@ -122,7 +122,7 @@ impl<T: Float> AveragingProxy<T> {
                 Ok(())
             });
             if installed.is_ok() {
-                self.keep_spare(current, &grown, Vec::new());
+                self.spare.put(current);
                 return Ok(added);
             }
         }
@@ -140,51 +140,45 @@ impl<T: Float> AveragingProxy<T> {
                 format!("{total} rows are too many"),
             ));
         }
-        let Draft {
-            mut buffer, stale, ..
-        } = Draft::new(current, self.spare.take(), rows.len())?;
-        for row in stale {
-            buffer[row * width..][..width].copy_from_slice(current.existing_row(row));
+        let mut draft = Draft::new(current, self.spare.take(), rows.len())?;
+        for &row in draft.stale {
+            draft.buffer[row * width..][..width].copy_from_slice(current.existing_row(row));
         }
-        buffer.extend(rows);
-        let added = buffer[current.as_slice().len()..].chunks(width.max(1));
+        draft.buffer.extend(rows);
+        let added = draft.buffer[current.as_slice().len()..].chunks(width.max(1));
         for (row, values) in (current.nrows()..).zip(added) {
             self.limits.check_row(row, None, values)?;
         }
-        Ok(Draft::finish(buffer, total, width))
+        Ok(draft.finish(total))
     }
 
     /// The successor of `current`, given `slabs` of checked copies in key order.
     pub(super) fn compute(
         &self,
         current: &TableSnapshot<T>,
-        slabs: &[&Copies<T>],
+        slabs: &[Slab<'_, T>],
         parallel: bool,
     ) -> Result<Collapsed<T>> {
-        let plan = Plan {
-            current,
-            slabs,
-            rule: &self.rule,
-            limits: self.limits,
-            parallel,
-        };
         let mut order = self.order.take().unwrap_or_default();
+        let plan = self.plan(current, slabs, parallel);
         let collapsed = plan.run(self.spare.take(), &mut order);
         self.order.put(order);
         collapsed
     }
 
-    pub(super) fn keep_spare(
-        &self,
-        version: TableSnapshot<T>,
-        successor: &TableSnapshot<T>,
-        changed: Vec<usize>,
-    ) {
-        self.spare.put(Spare {
-            version,
-            successor: successor.id(),
-            changed,
-        });
+    pub(super) fn plan<'a>(
+        &'a self,
+        current: &'a TableSnapshot<T>,
+        slabs: &'a [Slab<'a, T>],
+        parallel: bool,
+    ) -> Plan<'a, T> {
+        Plan {
+            current,
+            slabs,
+            rule: &self.rule,
+            limits: self.limits,
+            parallel,
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use super::Float;
 use super::index::Index;
 use super::kernel::prefetch;
+use super::order::Slab;
 use crate::error::Result;
 
 /// How many slots ahead of the one being filled to prefetch.
@@ -56,6 +57,15 @@ impl<T: Float> Copies<T> {
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (usize, &[T])> {
         (self.rows().iter().enumerate()).map(|(slot, &row)| (row, self.at(slot)))
+    }
+
+    pub(super) fn slab(&self) -> Slab<'_, T> {
+        Slab {
+            rows: self.rows(),
+            elements: self.elements(),
+            width: self.width,
+            stride: self.stride,
+        }
     }
 
     /// Every copy, with its padding.

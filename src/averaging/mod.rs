@@ -8,8 +8,10 @@
 //! | [`state`] | what threads share, and **the protocol** |
 //! | [`order`], [`plan`] | combining all copies into the next version |
 //! | [`proxy`], [`collapse`] | the table's public methods |
-//! | [`writer`], [`rows`], [`round`] | the ways to write |
+//! | [`writer`], [`rows`], [`claim`], [`round`] | the ways to write |
+//! | `ranks` | a round that spans processes |
 
+mod claim;
 mod collapse;
 mod committed;
 mod copies;
@@ -20,6 +22,8 @@ mod limits;
 mod order;
 mod plan;
 mod proxy;
+#[cfg(any(feature = "mpi", all(test, not(loom))))]
+pub(crate) mod ranks;
 mod round;
 mod rows;
 mod rule;

@@ -3,8 +3,23 @@
 //! The slabs come in key order, so a stable sort by row is enough. It is a radix sort, whose passes
 //! follow the highest row that has a copy.
 
-use super::Float;
-use super::copies::Copies;
+/// Copies of distinct rows, borrowed from a writer's slab or from a message.
+#[derive(Clone, Copy)]
+pub(super) struct Slab<'a, T> {
+    /// The row in each slot.
+    pub(super) rows: &'a [usize],
+    pub(super) elements: &'a [T],
+    pub(super) width: usize,
+    /// The elements from one slot to the next.
+    pub(super) stride: usize,
+}
+
+impl<'a, T> Slab<'a, T> {
+    #[inline(always)]
+    pub(super) fn at(&self, slot: usize) -> &'a [T] {
+        &self.elements[slot * self.stride..][..self.width]
+    }
+}
 
 /// Where one copy is.
 #[derive(Clone, Copy, Default)]
@@ -23,7 +38,7 @@ impl Item {
     }
 
     #[inline(always)]
-    pub(super) fn copy<'a, T: Float>(self, slabs: &[&'a Copies<T>]) -> &'a [T] {
+    pub(super) fn copy<'a, T>(self, slabs: &[Slab<'a, T>]) -> &'a [T] {
         let slot = self.place & ((1 << Self::SLOT_BITS) - 1);
         slabs[(self.place >> Self::SLOT_BITS) as usize].at(slot as usize)
     }
@@ -42,16 +57,21 @@ const DIGIT_BITS: u32 = 9;
 const FEW: usize = 256;
 
 impl Order {
-    pub(super) fn of<T: Float>(&mut self, slabs: &[&Copies<T>]) -> &[Item] {
+    pub(super) fn of<T>(&mut self, slabs: &[Slab<'_, T>]) -> &[Item] {
         let Self { items, scratch } = self;
+        let count = slabs.iter().map(|slab| slab.rows.len()).sum();
+        for list in [&mut *items, &mut *scratch] {
+            // A little room to spare, so that rounds of about one size allocate nothing.
+            if !(count..=4 * count).contains(&list.capacity()) {
+                *list = Vec::with_capacity(count + count / 8);
+            }
+        }
         items.clear();
         for (position, slab) in slabs.iter().enumerate() {
-            let rows = slab.rows().iter().enumerate();
+            let rows = slab.rows.iter().enumerate();
             items.extend(rows.map(|(slot, &row)| Item::new(row, position, slot)));
         }
-        scratch.resize(items.len(), Item::default());
-        items.shrink_to(4 * items.len());
-        scratch.shrink_to(4 * items.len());
+        scratch.resize(count, Item::default());
 
         if items.len() < FEW {
             items.sort_unstable_by_key(|item| (item.row, item.place));
@@ -83,6 +103,7 @@ fn distribute(from: &[Item], to: &mut [Item], shift: u32) {
 
 #[cfg(all(test, not(loom)))]
 mod tests {
+    use super::super::copies::Copies;
     use super::*;
 
     #[test]
@@ -98,7 +119,7 @@ mod tests {
             let mut expected = Vec::from_iter(copies.map(|(row, copy)| (row, copy[0])));
             expected.sort_by_key(|&(row, _)| row);
 
-            let slabs = Vec::from_iter(&slabs);
+            let slabs = Vec::from_iter(slabs.iter().map(Copies::slab));
             let listed = order.of(&slabs).iter();
             let listed = Vec::from_iter(listed.map(|item| (item.row, item.copy(&slabs)[0])));
             assert_eq!(listed, expected);

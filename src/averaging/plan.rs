@@ -6,19 +6,18 @@
 
 use pulp::Arch;
 
-use super::copies::Copies;
 use super::kernel::{dispatch, prefetch};
 use super::limits::Limits;
-use super::order::{Item, Order};
-use super::version::{Draft, Spare};
+use super::order::{Item, Order, Slab};
+use super::version::Draft;
 use super::{Combine, Float, TableSnapshot};
 use crate::error::Result;
 
 /// A computed version that is not yet published.
 pub(super) struct Collapsed<T> {
     pub(super) version: TableSnapshot<T>,
-    /// The rows that had copies, ascending.
-    pub(super) changed: Vec<usize>,
+    /// The rows that had copies.
+    pub(super) rows: usize,
     /// How many of them had several.
     pub(super) shared_rows: usize,
     pub(super) copied_table: bool,
@@ -27,7 +26,7 @@ pub(super) struct Collapsed<T> {
 pub(super) struct Plan<'a, T> {
     pub(super) current: &'a TableSnapshot<T>,
     /// In key order.
-    pub(super) slabs: &'a [&'a Copies<T>],
+    pub(super) slabs: &'a [Slab<'a, T>],
     pub(super) rule: &'a Combine<T>,
     pub(super) limits: Limits,
     /// Whether to use the current rayon pool.
@@ -45,28 +44,30 @@ struct Part<'a, T> {
 /// A part is split while it moves more bytes than this.
 const PART_BYTES: usize = 256 << 10;
 /// How many rows ahead of the one being written to prefetch.
-const LOOKAHEAD: usize = 10;
+pub(super) const LOOKAHEAD: usize = 10;
 
-impl<T: Float> Plan<'_, T> {
+impl<'a, T: Float> Plan<'a, T> {
     /// Computes the next version. `order` is scratch space.
-    pub(super) fn run(&self, spare: Option<Spare<T>>, order: &mut Order) -> Result<Collapsed<T>> {
+    pub(super) fn run(
+        &self,
+        spare: Option<TableSnapshot<T>>,
+        order: &mut Order,
+    ) -> Result<Collapsed<T>> {
         let items = order.of(self.slabs);
         let mut draft = Draft::new(self.current, spare, 0)?;
         let shared_rows = self.fill(Part {
             first_row: 0,
             out: &mut draft.buffer,
             items,
-            stale: &draft.stale,
+            stale: draft.stale,
         })?;
 
-        let mut changed = draft.stale;
-        changed.clear();
-        changed.extend(items.chunk_by(|a, b| a.row == b.row).map(|run| run[0].row));
+        draft.changed.extend(runs(items).map(|run| run[0].row));
         Ok(Collapsed {
-            version: Draft::finish(draft.buffer, self.current.nrows(), self.current.ncols()),
-            changed,
+            rows: draft.changed.len(),
             shared_rows,
             copied_table: draft.copied,
+            version: draft.finish(self.current.nrows()),
         })
     }
 
@@ -106,7 +107,7 @@ impl<T: Float> Plan<'_, T> {
             |row: usize| (row - part.first_row) * width..(row - part.first_row + 1) * width;
 
         // Nearly every row that is touched here misses the cache, so each is asked for in advance.
-        let mut runs_ahead = part.items.chunk_by(|a, b| a.row == b.row).skip(LOOKAHEAD);
+        let mut runs_ahead = runs(part.items).skip(LOOKAHEAD);
         let mut stale_ahead = part.stale.iter().skip(LOOKAHEAD);
         let mut stale = part.stale.iter().copied().peekable();
         let mut catch_up = |out: &mut [T], until: usize| {
@@ -121,31 +122,58 @@ impl<T: Float> Plan<'_, T> {
             }
         };
 
-        let (mut copies, mut scratch, mut shared_rows) = (Vec::new(), Vec::new(), 0);
-        for run in part.items.chunk_by(|a, b| a.row == b.row) {
+        let (mut scratch, mut shared_rows) = (Scratch::default(), 0);
+        for run in runs(part.items) {
             if let Some(run) = runs_ahead.next() {
-                run.iter().for_each(|item| prefetch(item.copy(self.slabs)));
+                self.prefetch(run);
                 prefetch(&part.out[within(run[0].row)]);
-                if run.len() > 1 {
-                    prefetch(published(run[0].row));
-                }
             }
             let row = run[0].row;
             catch_up(part.out, row);
-            let out = &mut part.out[within(row)];
-            if let [only] = run {
-                out.copy_from_slice(only.copy(self.slabs));
-            } else {
-                copies.clear();
-                copies.extend(run.iter().map(|item| item.copy(self.slabs)));
-                self.rule.apply(published(row), &copies, out, &mut scratch);
-                self.limits.check_row(row, None, out)?;
-                shared_rows += 1;
-            }
+            self.combine(run, &mut part.out[within(row)], &mut scratch)?;
+            shared_rows += usize::from(run.len() > 1);
         }
         catch_up(part.out, usize::MAX);
         Ok(shared_rows)
     }
+
+    /// Asks for all that [`combine`](Self::combine) will read.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, run: &[Item]) {
+        run.iter().for_each(|item| prefetch(item.copy(self.slabs)));
+        if run.len() > 1 {
+            prefetch(self.current.existing_row(run[0].row));
+        }
+    }
+
+    /// Writes to `out` the new row that a `run` of its copies makes.
+    #[inline(always)]
+    pub(super) fn combine(
+        &self,
+        run: &[Item],
+        out: &mut [T],
+        scratch: &mut Scratch<'a, T>,
+    ) -> Result<()> {
+        if let [only] = run {
+            out.copy_from_slice(only.copy(self.slabs));
+            return Ok(());
+        }
+        let (row, (copies, changes)) = (run[0].row, scratch);
+        copies.clear();
+        copies.extend(run.iter().map(|item| item.copy(self.slabs)));
+        self.rule
+            .apply(self.current.existing_row(row), copies, out, changes);
+        self.limits.check_row(row, None, out)
+    }
+}
+
+/// Room for one row's copies, and for the rule.
+pub(super) type Scratch<'a, T> = (Vec<&'a [T]>, Vec<T>);
+
+/// The copies of each row in turn.
+#[inline(always)]
+pub(super) fn runs(items: &[Item]) -> impl Iterator<Item = &[Item]> {
+    items.chunk_by(|a, b| a.row == b.row)
 }
 
 impl<T> Part<'_, T> {

@@ -9,7 +9,6 @@ use super::copies::Copies;
 use super::limits::Limits;
 use super::order::Order;
 use super::state::State;
-use super::version::Spare;
 use super::{Combine, Float, TableSnapshot, Writer};
 use crate::error::{Error, Result};
 use crate::sync::{ArcCell, Slot};
@@ -44,7 +43,7 @@ pub struct AveragingProxy<T: Float = f32> {
     pub(super) limits: Limits,
 
     // Memory kept for reuse. Finding a slot empty costs time and changes no result.
-    pub(super) spare: Slot<Spare<T>>,
+    pub(super) spare: Slot<TableSnapshot<T>>,
     pub(super) order: Slot<Order>,
     pub(super) round_slabs: Slot<Vec<Copies<T>>>,
     writer_slabs: Box<[Slot<Copies<T>>]>,

@@ -1,15 +1,17 @@
 //! Repeatable training: a fixed number of logical workers, then one collapse.
 
+use std::array;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{array, ptr};
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use super::claim::Claim;
 use super::copies::Copies;
+use super::order::Slab;
 use super::plan::Collapsed;
-use super::state::State;
 use super::{AveragingProxy, Float, TableSnapshot, Writer};
 use crate::error::{Error, Result};
 
@@ -43,7 +45,7 @@ pub struct Round {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RoundOutcome<R, T, const N: usize> {
-    /// What each worker returned, in order.
+    /// What each worker returned, in order. Across ranks, each rank has those of its own workers.
     pub results: Vec<R>,
     /// Each table as this round left it. Serve and save these: separate calls of
     /// [`snapshot`](AveragingProxy::snapshot) may fall either side of a round.
@@ -64,11 +66,16 @@ pub struct RoundStats {
     pub shared_rows: usize,
     /// The tables that were copied whole, because no earlier buffer was free.
     pub copied_tables: usize,
-    /// The time until the last worker finished.
+    /// The bytes that this rank sent to the others, if the round spanned several.
+    pub bytes_sent: u64,
+    /// The time until the last worker in this process finished.
     pub work_time: Duration,
-    /// The time taken to combine and publish.
+    /// The time taken to combine and publish, with any exchange between ranks.
     pub collapse_time: Duration,
 }
+
+/// Each worker's copies in each table.
+type ByWorker<T, const N: usize> = Vec<[Copies<T>; N]>;
 
 const MAX_WORKERS: usize = 1 << 16;
 const MAX_THREADS: usize = 1 << 10;
@@ -127,69 +134,58 @@ impl Round {
         tables: [&AveragingProxy<T>; N],
         work: impl Fn(usize, &mut [Writer<'_, T>; N]) -> Result<R> + Sync,
     ) -> Result<RoundOutcome<R, T, N>> {
-        let mut claims = Vec::with_capacity(N);
-        for (position, &table) in tables.iter().enumerate() {
-            if let Some(first) = tables[..position].iter().position(|&t| ptr::eq(t, table)) {
-                let reason = format!("numbers {first} and {position} are the same table");
-                return Err(Error::invalid("tables", reason));
-            }
-            claims.push(Claim::new(table)?);
-        }
-        let run = || self.run_claimed(claims, &work);
+        let (claims, started) = (Claim::all(&tables)?, Instant::now());
+        let (results, copies) = self.run_workers(0..self.workers, &claims, &work)?;
+        let stats = RoundStats {
+            copies: copies.iter().flatten().map(Copies::len).sum(),
+            work_time: started.elapsed(),
+            ..RoundStats::default()
+        };
+        let slabs = |table: usize| Vec::from_iter(copies.iter().map(|of| of[table].slab()));
+        let computed = self.compute(&claims, array::from_fn::<_, N, _>(slabs))?;
+        recycle(&claims, copies);
+        Ok(publish(claims, computed, results, stats, started))
+    }
+
+    /// Runs `work` on this round's threads.
+    pub(super) fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
         match &self.pool {
-            Some(pool) => pool.install(run),
-            None => run(),
+            Some(pool) => pool.install(work),
+            None => work(),
         }
     }
 
-    fn run_claimed<T: Float, R: Send, const N: usize>(
+    /// The results and the checked copies of `workers`, in order.
+    pub(super) fn run_workers<T: Float, R: Send, const N: usize>(
         &self,
-        claims: Vec<Claim<'_, T>>,
+        workers: Range<usize>,
+        claims: &[Claim<'_, T>],
         work: &(impl Fn(usize, &mut [Writer<'_, T>; N]) -> Result<R> + Sync),
-    ) -> Result<RoundOutcome<R, T, N>> {
-        let started = Instant::now();
+    ) -> Result<(Vec<R>, ByWorker<T, N>)> {
         let mut idle: [_; N] = array::from_fn(|t| claims[t].table.round_slabs.take());
         let mut slab = |t: usize| {
             let idle = idle[t].as_mut().and_then(Vec::pop);
             idle.unwrap_or_else(|| Copies::new(claims[t].table.width))
         };
-        let slabs: Vec<[_; N]> = (0..self.workers)
-            .map(|_| array::from_fn(&mut slab))
-            .collect();
+        let crew = Vec::from_iter(workers.map(|worker| (worker, array::from_fn(&mut slab))));
 
         // Every worker runs, whichever fail, so that the error reported never depends on timing.
-        let finished: Vec<Result<_>> = (slabs.into_par_iter().enumerate().with_max_len(1))
-            .map(|(worker, slabs)| self.run_worker(worker, &claims, slabs, work))
-            .collect();
-        let (results, slabs): (Vec<R>, Vec<_>) = finished.into_iter().collect::<Result<_>>()?;
-        let mut stats = RoundStats {
-            copies: slabs.iter().flatten().map(Copies::len).sum(),
-            work_time: started.elapsed(),
-            ..RoundStats::default()
-        };
+        let run = |(worker, slabs)| self.run_worker(worker, claims, slabs, work);
+        let finished: Vec<_> =
+            self.install(|| crew.into_par_iter().with_max_len(1).map(run).collect());
+        finished.into_iter().collect()
+    }
 
-        let computed: Vec<Result<_>> = (claims.par_iter().enumerate())
-            .map(|(t, claim)| claim.compute(&slabs.iter().map(|s| &s[t]).collect::<Vec<_>>()))
-            .collect();
-        let computed = computed.into_iter().collect::<Result<Vec<_>>>()?;
-        for collapsed in computed.iter().flatten() {
-            stats.rows += collapsed.changed.len();
-            stats.shared_rows += collapsed.shared_rows;
-            stats.copied_tables += usize::from(collapsed.copied_table);
-        }
-
-        recycle(&claims, slabs);
-        let mut published = claims
-            .into_iter()
-            .zip(computed)
-            .map(|(c, next)| c.publish(next));
-        let snapshots = array::from_fn(|_| published.next().expect("each table has a claim"));
-        stats.collapse_time = started.elapsed().saturating_sub(stats.work_time);
-        Ok(RoundOutcome {
-            results,
-            snapshots,
-            stats,
-        })
+    /// The next version of each table that has copies in its `slabs`.
+    pub(super) fn compute<T: Float, const N: usize>(
+        &self,
+        claims: &[Claim<'_, T>],
+        slabs: [Vec<Slab<'_, T>>; N],
+    ) -> Result<Vec<Option<Collapsed<T>>>> {
+        let tables = claims.par_iter().zip(&slabs[..]);
+        let computed: Vec<_> =
+            self.install(|| tables.map(|(claim, of)| claim.compute(of)).collect());
+        computed.into_iter().collect()
     }
 
     fn run_worker<T: Float, R, const N: usize>(
@@ -221,6 +217,29 @@ impl Round {
     }
 }
 
+/// Ends a round that began at `started`, and completes its `stats`.
+pub(super) fn publish<T: Float, R, const N: usize>(
+    claims: Vec<Claim<'_, T>>,
+    computed: Vec<Option<Collapsed<T>>>,
+    results: Vec<R>,
+    mut stats: RoundStats,
+    started: Instant,
+) -> RoundOutcome<R, T, N> {
+    for collapsed in computed.iter().flatten() {
+        stats.rows += collapsed.rows;
+        stats.shared_rows += collapsed.shared_rows;
+        stats.copied_tables += usize::from(collapsed.copied_table);
+    }
+    let mut published = (claims.into_iter().zip(computed)).map(|(claim, next)| claim.publish(next));
+    let snapshots = array::from_fn(|_| published.next().expect("each table has a claim"));
+    stats.collapse_time = started.elapsed().saturating_sub(stats.work_time);
+    RoundOutcome {
+        results,
+        snapshots,
+        stats,
+    }
+}
+
 fn check_count(what: &'static str, count: usize, max: usize) -> Result<()> {
     if !(1..=max).contains(&count) {
         let reason = format!("expected 1 to {max}, got {count}");
@@ -230,7 +249,7 @@ fn check_count(what: &'static str, count: usize, max: usize) -> Result<()> {
 }
 
 /// Keeps the slabs so that each worker pops its own, which has the right size, in the next round.
-fn recycle<T: Float, const N: usize>(claims: &[Claim<'_, T>], slabs: Vec<[Copies<T>; N]>) {
+pub(super) fn recycle<T: Float, const N: usize>(claims: &[Claim<'_, T>], slabs: ByWorker<T, N>) {
     let mut idle: [_; N] = array::from_fn(|_| Vec::with_capacity(slabs.len()));
     for of_worker in slabs.into_iter().rev() {
         for (idle, mut slab) in idle.iter_mut().zip(of_worker) {
@@ -240,63 +259,5 @@ fn recycle<T: Float, const N: usize>(claims: &[Claim<'_, T>], slabs: Vec<[Copies
     }
     for (claim, idle) in claims.iter().zip(idle) {
         claim.table.round_slabs.put(idle);
-    }
-}
-
-/// A round's exclusive right to write to a table. Dropping it releases the table.
-struct Claim<'table, T: Float> {
-    table: &'table AveragingProxy<T>,
-    state: State<T>,
-    /// The version to publish with the release.
-    next: Option<TableSnapshot<T>>,
-}
-
-impl<'table, T: Float> Claim<'table, T> {
-    fn new(table: &'table AveragingProxy<T>) -> Result<Self> {
-        let state = table.try_transition(|state| {
-            state.check_no_round()?;
-            let reason = if !state.open.is_empty() {
-                "it has open writers; commit or drop them before a round"
-            } else if state.copies() > 0 {
-                "it has pending copies; collapse or discard them before a round"
-            } else {
-                state.in_round = true;
-                return Ok(state.clone());
-            };
-            Err(Error::Busy { reason })
-        })?;
-        let next = None;
-        Ok(Self { table, state, next })
-    }
-
-    /// The next version, unless nothing was written.
-    fn compute(&self, slabs: &[&Copies<T>]) -> Result<Option<Collapsed<T>>> {
-        let written = slabs.iter().any(|slab| slab.len() > 0);
-        let compute = || self.table.compute(&self.state.version, slabs, true);
-        written.then(compute).transpose()
-    }
-
-    fn publish(mut self, collapsed: Option<Collapsed<T>>) -> TableSnapshot<T> {
-        let current = self.state.version.clone();
-        let Some(Collapsed {
-            version, changed, ..
-        }) = collapsed
-        else {
-            return current;
-        };
-        self.table.keep_spare(current, &version, changed);
-        self.next = Some(version.clone());
-        version
-    }
-}
-
-impl<T: Float> Drop for Claim<'_, T> {
-    fn drop(&mut self) {
-        self.table.transition(|state| {
-            if let Some(version) = &self.next {
-                state.publish(version.clone());
-            }
-            state.in_round = false;
-        });
     }
 }

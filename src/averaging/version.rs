@@ -2,17 +2,19 @@
 //!
 //! A version never changes, so the next needs another buffer. Copying the table for each would
 //! make a collapse cost the table's size. Instead the version before the current one is kept as a
-//! [`Spare`], with the list of rows in which it is behind. If its count shows that nobody else
-//! holds it, nobody can ever reach it again, and copying those rows brings it up to date.
+//! *spare*, and the current one's [`Lineage`] lists the rows in which it is behind. If its count
+//! shows that nobody else holds it, nobody can ever reach it again, and copying those rows brings
+//! it up to date.
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use ndarray::{Array2, ArrayView2};
 
 use super::Float;
 use crate::error::{Error, Result};
-use crate::tensor::{Tensor, TensorId};
+use crate::tensor::{Lineage, Tensor, TensorId};
 
 /// One version of an [`AveragingProxy`](crate::AveragingProxy)'s table, which never changes.
 ///
@@ -64,7 +66,7 @@ impl<T: Float> TableSnapshot<T> {
     #[allow(unsafe_code)]
     pub fn as_slice(&self) -> &[T] {
         let array = self.tensor.array::<T>().expect("a version holds `T`s");
-        // SAFETY: `new` saw to it that the array is this many elements in row-major order, and a
+        // SAFETY: `new` and `finish` saw to it that the array is this many elements in row-major order, and a
         // tensor never changes. (The safe `as_slice` would check the strides for every row read.)
         unsafe { std::slice::from_raw_parts(array.as_ptr(), self.rows * self.width) }
     }
@@ -93,11 +95,14 @@ impl<T: Float> TableSnapshot<T> {
         self.tensor.id()
     }
 
-    /// The elements, if nobody else holds them and they start their allocation.
-    fn into_buffer(self) -> Option<Vec<T>> {
+    /// The elements, if nobody else holds them and they start their allocation, and a list to reuse.
+    fn into_buffers(self) -> Option<(Vec<T>, Vec<usize>)> {
+        let list = self.tensor.lineage().map(|lineage| lineage.rows.clone());
         let (mut buffer, offset) = self.tensor.into_unique()?.into_raw_vec_and_offset();
         buffer.truncate(self.rows * self.width);
-        (offset == Some(0)).then_some(buffer)
+        let mut list = list.and_then(Arc::into_inner).unwrap_or_default();
+        list.clear();
+        (offset == Some(0)).then_some((buffer, list))
     }
 }
 
@@ -113,36 +118,31 @@ impl<T> fmt::Debug for TableSnapshot<T> {
     }
 }
 
-/// A superseded version, kept for its buffer.
-pub(super) struct Spare<T> {
-    pub(super) version: TableSnapshot<T>,
-    pub(super) successor: TensorId,
-    /// The rows that the successor changed, ascending. It may also have appended some.
-    pub(super) changed: Vec<usize>,
-}
-
 /// The next version, while it is being written.
-pub(super) struct Draft<T> {
+pub(super) struct Draft<'a, T> {
+    current: &'a TableSnapshot<T>,
     /// The elements of the current version, except in the `stale` rows.
     pub(super) buffer: Vec<T>,
     /// Ascending.
-    pub(super) stale: Vec<usize>,
+    pub(super) stale: &'a [usize],
+    /// For the rows that will differ from the current version, ascending.
+    pub(super) changed: Vec<usize>,
     /// Whether the whole table had to be copied.
     pub(super) copied: bool,
 }
 
-impl<T: Float> Draft<T> {
+impl<'a, T: Float> Draft<'a, T> {
     /// Starts a successor of `current`, with room for `extra` more elements.
     pub(super) fn new(
-        current: &TableSnapshot<T>,
-        spare: Option<Spare<T>>,
+        current: &'a TableSnapshot<T>,
+        spare: Option<TableSnapshot<T>>,
         extra: usize,
     ) -> Result<Self> {
-        let reusable = spare
-            .filter(|spare| spare.successor == current.id())
-            .and_then(|spare| Some((spare.version.into_buffer()?, spare.changed)));
+        let reusable = (spare.zip(current.tensor.lineage()))
+            .filter(|(spare, lineage)| lineage.parent == spare.id())
+            .and_then(|(spare, lineage)| Some((spare.into_buffers()?, &lineage.rows[..])));
         let copied = reusable.is_none();
-        let (mut buffer, stale) = reusable.unwrap_or_default();
+        let ((mut buffer, changed), stale) = reusable.unwrap_or_default();
 
         let missing = &current.as_slice()[buffer.len()..];
         let room = missing.len().saturating_add(extra);
@@ -150,15 +150,28 @@ impl<T: Float> Draft<T> {
         buffer.try_reserve(room).map_err(no_room)?;
         buffer.extend_from_slice(missing);
         Ok(Self {
+            current,
             buffer,
             stale,
+            changed,
             copied,
         })
     }
 
     /// The finished version, for a caller that has written every stale row.
-    pub(super) fn finish(buffer: Vec<T>, rows: usize, width: usize) -> TableSnapshot<T> {
-        let array = Array2::from_shape_vec((rows, width), buffer);
-        TableSnapshot::new(array.expect("a draft has the elements of its shape"))
+    pub(super) fn finish(self, rows: usize) -> TableSnapshot<T> {
+        let width = self.current.width;
+        let array = Array2::from_shape_vec((rows, width), self.buffer);
+        let array = array.expect("a draft has the elements of its shape");
+        let lineage = Lineage {
+            parent: self.current.id(),
+            rows: Arc::new(self.changed),
+        };
+        TableSnapshot {
+            tensor: Tensor::new(array.into_dyn(), Some(lineage)),
+            rows,
+            width,
+            element: PhantomData,
+        }
     }
 }

@@ -7,8 +7,8 @@ use bytemuck::Pod;
 use ndarray::{ArrayD, ShapeBuilder};
 
 use super::fault::{Fallible, refuse};
-use super::layout::{CHARACTER_BYTES, Layout, match_dtype, reorder};
-use crate::tensor::{Element, Tensor};
+use super::layout::{CHARACTER_BYTES, Layout, reorder};
+use crate::tensor::{Element, Tensor, match_dtype};
 
 /// The memory of a tensor that is being read.
 pub(super) trait Buffer: Send {

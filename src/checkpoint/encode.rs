@@ -6,9 +6,9 @@ use bytemuck::NoUninit;
 use ndarray::ArrayD;
 
 use super::fault::Fallible;
-use super::layout::{CHARACTER_BYTES, Layout, match_dtype, reorder};
+use super::layout::{CHARACTER_BYTES, Layout, reorder};
 use super::options::Options;
-use crate::tensor::{Element, Tensor};
+use crate::tensor::{Element, Tensor, match_dtype};
 
 const PIECE_BYTES: usize = 4 << 20;
 

@@ -62,23 +62,6 @@ impl Layout {
     }
 }
 
-/// Matches on a [`DType`], with one arm for all the number types, in which `$T` is that type.
-macro_rules! match_dtype {
-    ($dtype:expr, { number $T:ident => $number:expr, bool => $bool:expr, text => $text:expr, }) => {
-        match_dtype!(@ $dtype, $T, $number, $bool, $text,
-            F16 half::f16, BF16 half::bf16, F32 f32, F64 f64,
-            I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64)
-    };
-    (@ $dtype:expr, $T:ident, $number:expr, $bool:expr, $text:expr, $($name:ident $type:ty),*) => {
-        match $dtype {
-            $($crate::DType::$name => { type $T = $type; $number })*
-            $crate::DType::Bool => $bool,
-            $crate::DType::String => $text,
-        }
-    };
-}
-pub(super) use match_dtype;
-
 /// Turns words of `word` bytes from this machine's byte order to the one given, or back.
 pub(super) fn reorder(bytes: &mut [u8], word: usize, big_endian: bool) {
     if big_endian != cfg!(target_endian = "big") {

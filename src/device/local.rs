@@ -45,7 +45,7 @@ impl<D: Device> DeviceLocal<D> {
         tensor: Tensor,
     ) -> Result<Self> {
         let devices = Devices::new(devices, replication);
-        let current = ArcCell::new(devices.prepare(None, tensor)?);
+        let current = ArcCell::new(devices.prepare(None, tensor, None)?);
         Ok(Self { current, devices })
     }
 
@@ -76,7 +76,9 @@ impl<D: Device> DeviceLocal<D> {
     /// [`Error::Upload`](crate::Error::Upload) if an eager upload fails.
     #[doc(alias = "broadcast")]
     pub fn set(&self, tensor: Tensor) -> Result<Tensor> {
-        let version = self.devices.prepare(None, tensor)?;
+        let old = tensor.lineage().map(|_| self.current.load());
+        let version = self.devices.prepare(None, tensor, old.as_deref())?;
+        drop(old);
         let old = self.current.swap(version);
         let tensor = old.tensor.clone();
         drop(old); // Now, so that a panic here does not leak `tensor`.
@@ -93,7 +95,9 @@ impl<D: Device> DeviceLocal<D> {
         loop {
             let old = self.current.load();
             let new = step(&old.tensor)?;
-            let version = self.devices.prepare(None, new.clone())?;
+            let version =
+                self.devices
+                    .prepare(None, new.clone(), new.lineage().and(Some(&*old)))?;
             if self.current.replace(&old, version) {
                 drop(old); // Now, so that a panic here does not leak `new`.
                 return Ok(new);

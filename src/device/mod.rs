@@ -1,5 +1,6 @@
 //! Devices, and the copies of a tensor that live on them.
 
+mod base;
 mod local;
 mod replicas;
 
@@ -44,6 +45,28 @@ pub trait Device: Send + Sync + 'static {
     ///
     /// [`Error::Upload`]: crate::Error::Upload
     fn upload(&self, tensor: &Tensor) -> Result<Self::Replica>;
+
+    /// Makes a replica of `tensor`, a table that differs from the one in `earlier` only in `rows`.
+    /// By default this is [`upload`](Self::upload). A device whose uploads are slow should copy
+    /// `earlier`, which others may still be reading, and send only those rows.
+    ///
+    /// A holder or a [`DeviceLocal`] calls this when each version of an
+    /// [`AveragingProxy`](crate::AveragingProxy) has been set in place of the one before, and at
+    /// most half of the earlier replica's rows have changed. The `rows` are ascending, and include
+    /// any that the table has gained.
+    ///
+    /// # Errors
+    ///
+    /// As for `upload`. A lazy holder then lets go of `earlier`, and its next try is an upload.
+    fn refresh(
+        &self,
+        earlier: &Self::Replica,
+        tensor: &Tensor,
+        rows: &[usize],
+    ) -> Result<Self::Replica> {
+        let _ = (earlier, rows);
+        self.upload(tensor)
+    }
 }
 
 /// Ordinary memory as a device. Its replica is an equal tensor with memory of its own.

@@ -90,7 +90,10 @@ impl<D: Device> ConcurrentHolder<D> {
 
     /// An entry that is ready to publish: eager uploads are done.
     fn prepare(&self, name: &str, tensor: Tensor) -> Result<Named<D>> {
-        let version = self.devices.prepare(Some(name), tensor)?;
+        // Only a version of a table has anything to gain from the one that it replaces.
+        let old = tensor.lineage().and_then(|_| self.map.get(name));
+        let stored = old.as_ref().and_then(|old| old.value().stored());
+        let version = self.devices.prepare(Some(name), tensor, stored)?;
         Ok(Entry::new(name.into(), Binding::Stored(version)))
     }
 

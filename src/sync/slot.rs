@@ -72,6 +72,10 @@ impl<T> OnceSlot<T> {
         }
     }
 
+    pub(crate) fn get(&self) -> Option<&T> {
+        self.get_or_try_fill(|| Err(())).ok()
+    }
+
     /// Returns the value, first offering the one from `make` if there is none yet.
     pub(crate) fn get_or_try_fill<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
         let cell = &self.owner.pointer;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use ndarray::{Array, ArrayD, ArrayView, ArrayViewD, Dimension};
 
+use super::Lineage;
 use super::element::{DType, Element, Storage, Stored, with_array};
 use crate::error::{Error, Result};
 use crate::map::{self, Counted};
@@ -36,9 +37,19 @@ pub struct Tensor(pub(crate) Counted<Shared>);
 pub(crate) struct Shared {
     id: TensorId,
     storage: Storage,
+    lineage: Option<Lineage>,
 }
 
 impl Tensor {
+    pub(crate) fn new<T: Element>(array: ArrayD<T>, lineage: Option<Lineage>) -> Self {
+        map::initialize();
+        Self(Counted::new(Shared {
+            id: TensorId(sync::unique_id()),
+            storage: Stored::wrap(array),
+            lineage,
+        }))
+    }
+
     /// The tensor's identity.
     pub fn id(&self) -> TensorId {
         self.0.id
@@ -85,6 +96,12 @@ impl Tensor {
         T::peek(&self.0.storage)
     }
 
+    /// How the tensor follows from another, if it is a later version of a table.
+    #[inline]
+    pub(crate) fn lineage(&self) -> Option<&Lineage> {
+        self.0.lineage.as_ref()
+    }
+
     /// The array, if it holds `T`s and this is the only handle on it.
     pub(crate) fn into_unique<T: Element>(self) -> Option<ArrayD<T>> {
         T::unwrap(self.into_storage()?)
@@ -103,11 +120,7 @@ impl Tensor {
 /// Takes the array as it is, without copying.
 impl<T: Element, D: Dimension> From<Array<T, D>> for Tensor {
     fn from(array: Array<T, D>) -> Self {
-        map::initialize();
-        Self(Counted::new(Shared {
-            id: TensorId(sync::unique_id()),
-            storage: Stored::wrap(array.into_dyn()),
-        }))
+        Self::new(array.into_dyn(), None)
     }
 }
 

@@ -2,10 +2,14 @@
 
 mod element;
 mod handle;
+mod lineage;
 mod pool;
 mod stacking;
 
+#[cfg(any(feature = "checkpoint", feature = "cuda"))]
+pub(crate) use element::match_dtype;
 pub use element::{DType, Element};
 pub(crate) use handle::Shared;
 pub use handle::{Tensor, TensorId};
+pub(crate) use lineage::Lineage;
 pub use pool::{BufferPool, PoolStats};

@@ -9,6 +9,7 @@ mod bindings;
 mod callbacks;
 mod device_local;
 mod races;
+mod refresh;
 mod replicas;
 mod snapshots;
 mod suppliers;

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use tensorhold::{Device, DeviceLocal, Host, Replication, Result, Tensor};
+use tensorhold::ndarray::Array2;
+use tensorhold::{AveragingProxy, Device, DeviceLocal, Host, Replication, Result, Tensor};
 use tensorhold_loom_tests::{Model, Scene, Threads};
 use tensorhold_reference::Pick;
 use tensorhold_reference::device_local::Op::*;
@@ -32,6 +33,8 @@ pub fn models() -> Vec<Model> {
             [1, 2],
             two_lazy_uploads,
         ),
+        Model::new("device_local::two_refreshes", 2, [1, 2], two_refreshes),
+        Model::new("device_local::refresh_against_the_next_set", 2, [1, 2], refresh_against_set),
     ]);
     models.extend(lazy.freeze_each(&[writes, reads].concat()));
     models
@@ -58,4 +61,59 @@ fn two_lazy_uploads(threads: &Threads) -> usize {
     assert!(Arc::ptr_eq(&ours, &theirs));
     assert_eq!(value(&ours), 1);
     *uploads.lock().unwrap()
+}
+
+/// Uploads zeros only, so any later replica must come from a refresh. It counts those.
+struct Follower(Arc<Mutex<usize>>);
+
+impl Device for Follower {
+    type Replica = [f32; 4];
+
+    fn upload(&self, tensor: &Tensor) -> Result<[f32; 4]> {
+        assert_eq!(tensor.view::<f32>()?.sum(), 0.0, "a whole table was sent");
+        Ok([0.0; 4])
+    }
+
+    fn refresh(&self, earlier: &[f32; 4], tensor: &Tensor, rows: &[usize]) -> Result<[f32; 4]> {
+        *self.0.lock().unwrap() += 1;
+        let (mut replica, table) = (*earlier, tensor.view()?);
+        rows.iter().for_each(|&row| replica[row] = table[[row, 0]]);
+        Ok(replica)
+    }
+}
+
+/// A table's second version, which has the first one's replica as its base, and the third version.
+fn following(refreshes: &Arc<Mutex<usize>>) -> (Arc<DeviceLocal<Follower>>, Tensor) {
+    let table = AveragingProxy::new(Array2::zeros((4, 1)));
+    let device = Follower(refreshes.clone());
+    let local = DeviceLocal::new([device], Replication::Lazy, table.snapshot().into()).unwrap();
+    local.get_on(0).unwrap();
+    let [second, third] = [0, 1].map(|row| {
+        let mut writer = table.writer(0).unwrap();
+        writer.writeable(row).unwrap().fill(1.0_f32);
+        writer.commit().unwrap();
+        table.collapse().unwrap();
+        table.snapshot().into()
+    });
+    local.set(second).unwrap();
+    (Arc::new(local), third)
+}
+
+/// The reader that comes second finds the base or the replica, and never neither.
+fn two_refreshes(threads: &Threads) -> usize {
+    let refreshes = Arc::default();
+    let get = |local: &DeviceLocal<Follower>| local.get_on(0).unwrap();
+    let (ours, theirs) = threads.race(&following(&refreshes).0, get, get);
+    assert!(Arc::ptr_eq(&ours, &theirs) && *ours == [1.0, 0.0, 0.0, 0.0]);
+    *refreshes.lock().unwrap()
+}
+
+/// So does the set of the next version.
+fn refresh_against_set(threads: &Threads) -> usize {
+    let refreshes = Arc::default();
+    let (local, third) = following(&refreshes);
+    let get = |local: &DeviceLocal<Follower>| local.get_on(0).unwrap();
+    threads.race(&local, get, move |local| drop(local.set(third).unwrap()));
+    assert_eq!(*get(&local), [1.0, 1.0, 0.0, 0.0]);
+    *refreshes.lock().unwrap()
 }

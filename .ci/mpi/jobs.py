@@ -1,0 +1,156 @@
+"""Run the MPI tests and the word2vec example under mpirun. `run` sets up the folder and network."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+# A job that takes this long has hung.
+PATIENCE = 300
+WORD2VEC = ["./word2vec", "--workers", "8", "--threads", "1"]
+CHECKPOINT = Path("run.safetensors")
+
+
+def mpirun(ranks: int, transport: str = "vader") -> list[str]:
+    """The launcher's command, for shared memory or for TCP, on the loopback interface alone."""
+    settings = {"plm": "isolated", "pml": "ob1", "btl": f"self,{transport}"}
+    settings |= {"oob_tcp_if_include": "lo", "btl_tcp_if_include": "lo", "mpi_yield_when_idle": "1"}
+    settings |= {"btl_vader_single_copy_mechanism": "none"}
+    command = ["mpirun", "-H", "localhost:4", "--bind-to", "none"]
+    command += [word for setting in settings.items() for word in ("--mca", *setting)]
+    return [*command, "-np", str(ranks)]
+
+
+def require(condition: bool, problem: str) -> None:
+    """Stop unless `condition` holds."""
+    if not condition:
+        sys.exit(f"FAILED: {problem}")
+
+
+@contextmanager
+def started(command: list[str]) -> Iterator["subprocess.Popen[str]"]:
+    """A running job. If it is left running, it gets the signal on which mpirun ends its ranks."""
+    pipe, merged = subprocess.PIPE, subprocess.STDOUT
+    with subprocess.Popen(command, stdout=pipe, stderr=merged, text=True) as job:
+        try:
+            yield job
+        finally:
+            job.terminate()
+
+
+def run(command: list[str], succeeds: bool = True) -> str:
+    """Everything that `command` prints."""
+    with started(command) as job:
+        printed = job.communicate(timeout=PATIENCE)[0]
+    require((job.returncode == 0) == succeeds, f"{command} gave {job.returncode}: {printed}")
+    return printed
+
+
+def field(report: str, name: str) -> str:
+    """The first word after `name`, which only one rank may have printed."""
+    found = re.findall(rf"^{name}: (\S+)", report, re.MULTILINE)
+    require(len(found) == 1, f"expected one `{name}` in: {report}")
+    return str(found[0])
+
+
+def rounds_saved() -> int:
+    """How far the checkpoint has come."""
+    if not CHECKPOINT.exists():
+        return 0
+    with CHECKPOINT.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    return int(header["__metadata__"]["rounds_done"])
+
+
+def stop_a_rank(command: list[str], rank: int, how: signal.Signals) -> str:
+    """Start a job, signal one of its ranks once it has saved more rounds, and await its end."""
+    goal, deadline = rounds_saved() + 5, time.monotonic() + PATIENCE
+    with started(command) as job:
+        while rounds_saved() < goal:
+            require(job.poll() is None and time.monotonic() < deadline, "the job saved too little")
+            time.sleep(0.01)
+        lists = Path(f"/proc/{job.pid}/task").glob("*/children")
+        children = [child for path in lists for child in path.read_text().split()]
+        mark = f"OMPI_COMM_WORLD_RANK={rank}\0".encode()
+        [victim] = [pid for pid in children if mark in Path(f"/proc/{pid}/environ").read_bytes()]
+        os.kill(int(victim), how)
+        printed = job.communicate(timeout=PATIENCE)[0]
+    require(job.returncode != 0, f"the job went on without rank {rank}: {printed}")
+    print(f"{how.name} to rank {rank} ended the job, with {rounds_saved()} rounds saved")
+    return printed
+
+
+def check_digests() -> None:
+    """Any number of ranks gives the digest of one process, over either transport."""
+    expected = field(run(WORD2VEC), "digest")
+    for ranks, transport in [(1, "vader"), (2, "vader"), (3, "vader"), (4, "vader"), (3, "tcp")]:
+        report = run(mpirun(ranks, transport) + WORD2VEC)
+        require(field(report, "digest") == expected, f"{ranks} ranks did not give {expected}")
+        require(("bytes sent" in report) == (ranks > 1), f"the ranks trained apart: {report}")
+        print(f"{ranks} ranks over {transport}: {expected}")
+
+
+def check_failures() -> None:
+    """A failure on any rank ends the job with its cause."""
+    second = [":", "-np", "1", *WORD2VEC]
+    for flags, cause in [
+        (["--rule", "sum", "--lr", "1"], "training diverged"),
+        ([*second, "--seed", "2"], "rank 2 has --seed 2, and rank 0 has --seed 1"),
+        ([*second, "--corpus", "missing.txt"], "missing.txt"),
+    ]:
+        printed = run(mpirun(2) + WORD2VEC + flags, succeeds=False)
+        require(cause in printed, f"expected `{cause}` in: {printed}")
+        print(f"refused: {cause}")
+
+
+def check_resuming() -> None:
+    """A job that loses a rank resumes on another number of ranks, and ends as if unbroken."""
+    long = [*WORD2VEC, "--epochs", "40"]
+    saving = [*long, "--checkpoint", str(CHECKPOINT), "--checkpoint-every", "0"]
+    stop_a_rank(mpirun(3) + saving, 1, signal.SIGKILL)
+    stop_a_rank(mpirun(4) + saving, 0, signal.SIGKILL)
+    printed = stop_a_rank(mpirun(3) + saving, 2, signal.SIGTERM)
+    require(f"saved after round {rounds_saved()} of" in printed, f"no last save: {printed}")
+    saved, report = rounds_saved(), run(mpirun(2) + saving)
+    require(field(report, "resumed after round") == str(saved), f"it did not resume: {report}")
+    require(field(report, "digest") == field(run(long), "digest"), "the resumed digest differs")
+    print("resumed on 2 ranks to the digest of an unbroken process")
+
+
+def measure() -> None:
+    """Print medians of three turns."""
+    command = [*WORD2VEC, "--corpus", "corpus.txt", "--epochs", "1"]
+    jobs = [(1, "vader"), (2, "vader"), (2, "tcp"), (3, "tcp"), (4, "tcp")]
+    turns = [{job: run(mpirun(*job) + command) for job in jobs} for _ in range(3)]
+    print("| Ranks | Transport | Sent by rank 0 | A round | Range |\n|--:|---|--:|--:|--:|")
+    for ranks, transport in jobs:
+        reports = [turn[ranks, transport] for turn in turns]
+        times = [1000 * float(field(r, "training seconds")) / int(field(r, "rounds")) for r in reports]
+        sent = int(field(reports[0], "bytes sent by rank 0 in a round")) if ranks > 1 else 0
+        spread = f"{median(times):.0f} ms | {min(times):.0f} to {max(times):.0f}"
+        print(f"| {ranks} | {transport} | {sent / 1e6:.1f} MB | {spread} |")
+
+
+def main() -> None:
+    """Check everything, or measure."""
+    if sys.argv[1:] == ["--measure"]:
+        measure()
+        return
+    for ranks, transport in [(2, "vader"), (3, "tcp"), (4, "vader")]:
+        passed = run([*mpirun(ranks, transport), "./tests"]).count("passed")
+        require(passed == ranks, f"{passed} of {ranks} ranks passed")
+        print(f"the tests passed on {ranks} ranks over {transport}")
+    check_digests()
+    check_failures()
+    check_resuming()
+
+
+if __name__ == "__main__":
+    main()

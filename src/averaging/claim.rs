@@ -1,0 +1,77 @@
+//! A round's exclusive right to write to a table.
+
+use std::ptr;
+
+use super::order::Slab;
+use super::plan::Collapsed;
+use super::state::State;
+use super::{AveragingProxy, Float, TableSnapshot};
+use crate::error::{Error, Result};
+
+/// Dropping it releases the table.
+pub(super) struct Claim<'table, T: Float> {
+    pub(super) table: &'table AveragingProxy<T>,
+    pub(super) state: State<T>,
+    /// The version to publish with the release.
+    next: Option<TableSnapshot<T>>,
+}
+
+impl<'table, T: Float> Claim<'table, T> {
+    /// Claims all of `tables`, or none.
+    pub(super) fn all(tables: &[&'table AveragingProxy<T>]) -> Result<Vec<Self>> {
+        let claim = |(position, &table): (usize, &&'table AveragingProxy<T>)| {
+            if let Some(first) = tables[..position].iter().position(|&t| ptr::eq(t, table)) {
+                let reason = format!("numbers {first} and {position} are the same table");
+                return Err(Error::invalid("tables", reason));
+            }
+            Self::new(table)
+        };
+        tables.iter().enumerate().map(claim).collect()
+    }
+
+    fn new(table: &'table AveragingProxy<T>) -> Result<Self> {
+        let state = table.try_transition(|state| {
+            state.check_no_round()?;
+            let reason = if !state.open.is_empty() {
+                "it has open writers; commit or drop them before a round"
+            } else if state.copies() > 0 {
+                "it has pending copies; collapse or discard them before a round"
+            } else {
+                state.in_round = true;
+                return Ok(state.clone());
+            };
+            Err(Error::Busy { reason })
+        })?;
+        let next = None;
+        Ok(Self { table, state, next })
+    }
+
+    /// The next version, unless nothing was written.
+    pub(super) fn compute(&self, slabs: &[Slab<'_, T>]) -> Result<Option<Collapsed<T>>> {
+        let written = slabs.iter().any(|slab| !slab.rows.is_empty());
+        let compute = || self.table.compute(&self.state.version, slabs, true);
+        written.then(compute).transpose()
+    }
+
+    /// Releases the table with the `collapsed` version, if any, and returns what it then holds.
+    pub(super) fn publish(mut self, collapsed: Option<Collapsed<T>>) -> TableSnapshot<T> {
+        let current = self.state.version.clone();
+        let Some(Collapsed { version, .. }) = collapsed else {
+            return current;
+        };
+        self.table.spare.put(current);
+        self.next = Some(version.clone());
+        version
+    }
+}
+
+impl<T: Float> Drop for Claim<'_, T> {
+    fn drop(&mut self) {
+        self.table.transition(|state| {
+            if let Some(version) = &self.next {
+                state.publish(version.clone());
+            }
+            state.in_round = false;
+        });
+    }
+}

@@ -1,0 +1,180 @@
+//! The life of a replica's memory: filled once, read on any stream, and freed after all of that.
+//!
+//! # Protocol
+//!
+//! Memory is **filled** on lanes, whose streams are all synchronized before it is handed out or,
+//! after a failure, freed. So a reader needs to wait for nothing.
+//!
+//! Whoever queues a **read** then records an event on that stream, and makes the GPU's one *freeing
+//! stream* wait for it. A drop queues the **free** on the freeing stream, behind every read. The
+//! driver hands memory out again only in an order that respects this, and no thread waits.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::num::NonZero;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use super::driver::{Address, Context, Event, Pool, Stream, refusal};
+use super::lane::{Cargo, Lane, Scatter};
+use crate::error::Result;
+
+/// Past this many, more threads would only fight over the memory bus.
+const MOST_LANES: usize = 8;
+/// A lane is worth its thread if it gets this much to send.
+const BYTES_PER_LANE: usize = 1 << 20;
+
+/// What a [`Gpu`](super::Gpu) and its replicas share.
+pub(super) struct Memory {
+    pub(super) context: Arc<Context>,
+    pub(super) scatter: Scatter,
+    pool: Pool,
+    freeing: Stream,
+    /// Locked only to add or remove lanes.
+    idle: Mutex<Vec<Lane>>,
+    most_lanes: usize,
+}
+
+impl Memory {
+    pub(super) fn open(ordinal: usize) -> Result<Self> {
+        let context = Context::open(ordinal)?;
+        Ok(Self {
+            scatter: Scatter::new(&context)?,
+            pool: Pool::new(&context)?,
+            freeing: Stream::new(&context)?,
+            idle: Mutex::default(),
+            most_lanes: thread::available_parallelism()
+                .map_or(1, NonZero::get)
+                .min(MOST_LANES),
+            context,
+        })
+    }
+
+    pub(super) fn trim(&self) -> Result<()> {
+        let lanes = std::mem::take(&mut *self.idle());
+        drop(lanes);
+        self.freeing.synchronize()?;
+        self.pool.trim()
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Lane>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Memory on a GPU that has been filled, and never changes again.
+pub(super) struct Allocation {
+    pub(super) memory: Arc<Memory>,
+    /// 0 if it is empty.
+    pub(super) address: Address,
+    pub(super) bytes: usize,
+}
+
+impl Allocation {
+    /// Memory for the tensor in `cargo`, with as much of `earlier` as fits, and then the cargo.
+    pub(super) fn new(
+        memory: &Arc<Memory>,
+        earlier: Option<&Self>,
+        cargo: Cargo<'_>,
+    ) -> Result<Self> {
+        let (Cargo::Whole(tensor) | Cargo::Rows { table: tensor, .. }) = cargo;
+        let mut made = Self {
+            memory: memory.clone(),
+            address: 0,
+            bytes: tensor.len(),
+        };
+        if made.bytes == 0 {
+            return Ok(made);
+        }
+        let (parts, part_bytes) = cargo.parts();
+        let count = (parts * part_bytes / BYTES_PER_LANE).clamp(1, memory.most_lanes);
+        let lane = |_| {
+            let idle = memory.idle().pop();
+            idle.map_or_else(|| Lane::new(&memory.context), Ok)
+        };
+        let mut lanes = (0..count).map(lane).collect::<Result<Vec<_>>>()?;
+
+        made.address = lanes[0].stream.allocate(&memory.pool, made.bytes)?;
+        // SAFETY: every lane is synchronized below, while `earlier` and `made` are both alive.
+        let queued = unsafe { made.queue(&mut lanes, earlier, cargo) };
+        let finished = lanes.iter().rev().map(|lane| lane.stream.synchronize());
+        finished.fold(queued, Result::and)?;
+        memory.idle().append(&mut lanes);
+        Ok(made)
+    }
+
+    /// # Safety
+    ///
+    /// The first lane allocated this memory. Whatever this returns, the caller synchronizes every
+    /// lane before it frees this memory or `earlier`.
+    unsafe fn queue(
+        &self,
+        lanes: &mut [Lane],
+        earlier: Option<&Self>,
+        cargo: Cargo<'_>,
+    ) -> Result<()> {
+        let (parts, count, target) = (cargo.parts().0, lanes.len(), self.address);
+        let (first, others) = lanes.split_first_mut().expect("there is a lane");
+        if let Some(earlier) = earlier.filter(|earlier| earlier.bytes > 0) {
+            // SAFETY: both have this many bytes, and the caller keeps them.
+            unsafe {
+                first
+                    .stream
+                    .copy(target, earlier.address, earlier.bytes.min(self.bytes))
+            }?;
+        }
+        if !others.is_empty() {
+            let ready = Event::new(&self.memory.context)?;
+            first.stream.record(&ready)?;
+            others
+                .iter()
+                .try_for_each(|lane| lane.stream.wait_for(&ready))?;
+        }
+
+        let send = |lane: &mut Lane, number: usize| {
+            let start = |number: usize| (parts.div_ceil(count) * number).min(parts);
+            // SAFETY: `new` gave the memory the tensor's length, and the caller does the rest.
+            unsafe { lane.send(cargo, start(number)..start(number + 1), target) }
+        };
+        thread::scope(|scope| {
+            let spawn = |(lane, number)| {
+                thread::Builder::new().spawn_scoped(scope, move || send(lane, number))
+            };
+            let threads = Vec::from_iter(others.iter_mut().zip(1..).map(spawn));
+            threads.into_iter().fold(send(first, 0), |sent, thread| {
+                let thread = thread.map_err(|cause| refusal("start a thread", cause.to_string()));
+                sent.and(thread.and_then(|thread| thread.join().expect("sending does not panic")))
+            })
+        })
+    }
+
+    /// Keeps the memory from reuse until `stream` has done all the work that it has now.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a live stream of this GPU's primary context.
+    pub(super) unsafe fn outlast(&self, stream: *mut c_void) {
+        let Memory {
+            context, freeing, ..
+        } = &*self.memory;
+        let ordered = Event::new(context).and_then(|done| {
+            // SAFETY: the caller's promise.
+            unsafe { done.record_on(stream) }?;
+            freeing.wait_for(&done)
+        });
+        if ordered.is_err() {
+            // If this fails too, the context is lost, and runs no work and hands out no memory.
+            let _ = context.synchronize();
+        }
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        if self.address != 0 {
+            // SAFETY: the filling is over, and the freeing stream waits for every read.
+            let _ = unsafe { self.memory.freeing.free(self.address) };
+        }
+    }
+}
