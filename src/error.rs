@@ -81,13 +81,15 @@ pub enum Error {
     },
 
     /// A row number is out of range.
-    #[error("there is no row {row}: the number of rows is {rows}")]
+    #[error("there is no row {row}{}: the number of rows is {rows}", of_table(*.table))]
     #[non_exhaustive]
     NoSuchRow {
         /// The row that was asked for.
         row: usize,
         /// How many rows the table has.
         rows: usize,
+        /// The table's position in a round that has several.
+        table: Option<usize>,
     },
 
     /// Another writer has this key.
@@ -107,19 +109,21 @@ pub enum Error {
     },
 
     /// A row holds a NaN or an infinity.
-    #[error("{} holds a NaN or an infinity; the table is unchanged", row_of(*.row, *.key))]
+    #[error("{} holds a NaN or an infinity; the table is unchanged", row_of(*.row, *.table, *.key))]
     #[non_exhaustive]
     NotFinite {
         /// The lowest such row.
         row: usize,
         /// The key of the writer that made it, if it is a writer's copy.
         key: Option<u64>,
+        /// The table's position in a round that has several.
+        table: Option<usize>,
     },
 
     /// A row is longer than the table's norm limit.
     #[error(
         "{} has norm {norm}, above the limit of {limit}; the table is unchanged",
-        row_of(*.row, *.key)
+        row_of(*.row, *.table, *.key)
     )]
     #[non_exhaustive]
     NormLimit {
@@ -127,6 +131,8 @@ pub enum Error {
         row: usize,
         /// The key of the writer that made it, if it is a writer's copy.
         key: Option<u64>,
+        /// The table's position in a round that has several.
+        table: Option<usize>,
         /// The row's Euclidean norm.
         norm: f64,
         /// The table's limit.
@@ -135,12 +141,15 @@ pub enum Error {
 
     /// Copies of rows would take more memory than the table allows.
     #[error(
-        "with those of key {key}, copies would take {needed} bytes, above the limit of {limit}"
+        "with those of key {key}, copies{} would take {needed} bytes, above the limit of {limit}",
+        of_table(*.table)
     )]
     #[non_exhaustive]
     CopyLimit {
         /// The key of the writer that was refused.
         key: u64,
+        /// The table's position in a round that has several.
+        table: Option<usize>,
         /// The bytes that the copies would take.
         needed: usize,
         /// The limit that applied.
@@ -251,9 +260,35 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn no_such_row(row: usize, rows: usize) -> Self {
+        let table = None;
+        Self::NoSuchRow { row, rows, table }
+    }
+
+    /// Says which of a round's tables the error is about.
+    #[cold]
+    pub(crate) fn in_table(mut self, position: Option<usize>) -> Self {
+        if let Self::NoSuchRow { table, .. }
+        | Self::NotFinite { table, .. }
+        | Self::NormLimit { table, .. }
+        | Self::CopyLimit { table, .. } = &mut self
+        {
+            *table = position;
+        }
+        self
+    }
+
+    #[cold]
     pub(crate) fn invalid(what: &'static str, reason: impl Into<String>) -> Self {
         let reason = reason.into();
         Self::Invalid { what, reason }
+    }
+}
+
+/// So that `?` works on ndarray's changes of shape, in a closure that returns our [`Result`].
+impl From<ndarray::ShapeError> for Error {
+    fn from(error: ndarray::ShapeError) -> Self {
+        Self::other(error)
     }
 }
 
@@ -262,9 +297,14 @@ fn quoted_or(name: &Option<String>, otherwise: &str) -> String {
         .map_or_else(|| otherwise.into(), |name| format!("`{name}`"))
 }
 
-fn row_of(row: usize, key: Option<u64>) -> String {
+fn of_table(table: Option<usize>) -> String {
+    table.map_or_else(String::new, |table| format!(" of table {table}"))
+}
+
+fn row_of(row: usize, table: Option<usize>, key: Option<u64>) -> String {
+    let table = of_table(table);
     match key {
-        Some(key) => format!("the copy of row {row} by key {key}"),
-        None => format!("the new row {row}"),
+        Some(key) => format!("the copy of row {row}{table} by key {key}"),
+        None => format!("the new row {row}{table}"),
     }
 }

@@ -18,6 +18,13 @@
 //! | reuse the memory of freed tensors | [`BufferPool`] |
 //! | save and load safetensors, `.npy` and `.npz` | the module `checkpoint` |
 //!
+//! | Feature | Adds the module | For |
+//! |---|---|---|
+//! | `checkpoint` (default) | `checkpoint` | files |
+//! | `candle-0_11` | `candle_0_11` | running candle's models from a holder |
+//! | `cuda` | `cuda` | replicas on NVIDIA GPUs |
+//! | `mpi` | `mpi` | rounds that span machines |
+//!
 //! # Train while serving
 //!
 //! ```
@@ -48,6 +55,8 @@
 //! There is no lock, spin-wait or parking anywhere on the operation's path, so a thread that stalls
 //! holds up no other. The memory allocator, code of yours that an operation calls, and the first
 //! constructor in a process are outside that promise. Any other exception is stated on its method.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 // Each module imports only from those above it.
 mod error;
@@ -86,7 +95,7 @@ pub use averaging::{
 pub use dependency::{DependencyMap, Group, Removed};
 pub use device::{Device, DeviceLocal, Host, Replication};
 pub use error::{Error, Result};
-pub use holder::{ConcurrentHolder, Holder, Reader, Snapshot, SupplierHolder};
+pub use holder::{ConcurrentHolder, Holder, Reader, Snapshot, SnapshotIter, SupplierHolder};
 pub use tensor::{BufferPool, DType, Element, PoolStats, Tensor, TensorId};
 pub use variable::{
     FlowPath, FrameState, NodeState, Stash, TensorList, Usage, Variable, VariableKey,
@@ -113,8 +122,10 @@ mod manual {
         Averaging: "../docs/averaging.md",
         BufferPool: "../docs/buffer-pool.md",
         #[cfg(feature = "checkpoint")] Checkpoints: "../docs/checkpoints.md",
+        #[cfg(feature = "cuda")] Cuda: "../docs/cuda.md",
         DependencyMap: "../docs/dependency-map.md",
         Holders: "../docs/holders.md",
+        #[cfg(feature = "mpi")] Mpi: "../docs/mpi.md",
         Variables: "../docs/variables.md",
         MustNotCompile: "../tests/must_not_compile.md",
     }

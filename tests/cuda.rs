@@ -75,12 +75,13 @@ fn simulator(function: &str, mut number: u64) -> u64 {
 
 #[test]
 fn a_missing_driver_or_gpu_is_an_error() {
+    let refusal = message(Gpu::new(usize::MAX));
     // SAFETY: this only loads the driver.
-    let expected = match unsafe { sys::is_culib_present() } {
-        true => format!("there is no device {}", usize::MAX),
-        false => "CUDA cannot start: no NVIDIA driver is installed".into(),
-    };
-    assert!(message(Gpu::new(usize::MAX)).starts_with(&expected));
+    match (unsafe { sys::is_culib_present() }, Gpu::count()) {
+        (false, _) => assert_eq!(refusal, "CUDA cannot start: no NVIDIA driver is installed"),
+        (true, Ok(_)) => assert!(refusal.starts_with("there is no device")),
+        (true, Err(_)) => assert!(refusal.starts_with("CUDA cannot start")),
+    }
 }
 
 #[test]
@@ -211,10 +212,12 @@ fn a_full_gpu_is_an_error_and_leaves_the_holder_as_it_was() -> Result<()> {
         .unwrap();
     assert!(matches!(error, Error::Upload { .. }) && error.to_string().contains("out of memory"));
     assert!(set(0).is_err() && holder.len() == stored);
-    assert_holds(&*holder.get_on(0, "0")?, &vec![1_u8; 64 << 20]);
 
-    holder.remove("0")?;
-    set(stored).map(drop)
+    holder.remove("1")?;
+    set(stored)?;
+    holder.remove("2")?;
+    assert_holds(&*holder.get_on(0, "0")?, &vec![1_u8; 64 << 20]);
+    Ok(())
 }
 
 #[test]
@@ -238,6 +241,7 @@ fn simulated_traffic_is_the_rows_that_changed() -> Result<()> {
 fn simulated_failure_of_each_call_changes_nothing() -> Result<()> {
     let table = AveragingProxy::new(numbered(40, 30_000));
     let versions = [table.snapshot().into(), negate(&table, 0..20)?];
+    let mut failures = 0;
     for call in 1.. {
         simulator("simulatedSwapCountdown", call);
         let mut stored = None;
@@ -251,21 +255,22 @@ fn simulated_failure_of_each_call_changes_nothing() -> Result<()> {
             };
             versions.iter().try_for_each(set).is_err()
         });
-        assert_eq!(
-            failed,
-            simulator("simulatedSwapCountdown", 0) == 0,
-            "call {call}"
-        );
+        let injected = simulator("simulatedSwapCountdown", 0) == 0;
+        assert!(injected || !failed, "call {call}");
+        failures += usize::from(failed);
         if let (Ok(holder), Some(stored)) = (holder, stored) {
             assert_holds(
                 &*holder.get_on(0, "t")?,
                 stored.view::<f32>()?.as_slice().unwrap(),
             );
         }
-        if !failed {
-            assert!(call > 20);
+        if !injected {
             break;
         }
     }
+    assert!(
+        failures > 5,
+        "only allocations and refreshes are tried again"
+    );
     Ok(())
 }

@@ -31,7 +31,8 @@ const CONTEXT: usize = 1;
 enum Object {
     Plain,
     Module(Arc<Kernel>),
-    Pinned(Vec<u64>),
+    /// Each queued copy has a count on it.
+    Pinned(Arc<Vec<u64>>),
 }
 
 #[derive(Default)]
@@ -77,10 +78,14 @@ impl Driver {
         kernel.clone()
     }
 
-    /// Whether `address` is in pinned memory.
-    fn pinned(&self, address: usize) -> bool {
-        let buffer = self.objects.range(..=address).next_back();
-        matches!(buffer, Some((start, Object::Pinned(words))) if address < start + 8 * words.len())
+    /// The pinned buffer that has `address`.
+    fn pinned(&self, address: usize) -> Option<Arc<Vec<u64>>> {
+        match self.objects.range(..=address).next_back()? {
+            (start, Object::Pinned(words)) if address < start + 8 * words.len() => {
+                Some(words.clone())
+            }
+            _ => None,
+        }
     }
 
     fn may_fail(&mut self) -> Result<(), Refusal> {
@@ -176,11 +181,11 @@ exports! { driver, check_context(driver);
     fn cuMemFree_v2(address: u64) { driver.machine.free(address) }
     fn cuMemFreeAsync(address: u64, stream: usize) { driver.machine.queue(driver.live(stream), Step::Free(address)) }
     fn cuMemFreeHost(address: usize) {
-        driver.machine.finish_all();
-        driver.destroy(address)
+        let Some(Object::Pinned(words)) = driver.objects.remove(&address) else { panic!("it is not pinned") };
+        assert_eq!(Arc::strong_count(&words), 1, "a queued copy still needs the buffer")
     }
     fn cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, bytes: usize, stream: usize) {
-        let (pinned, to) = (driver.pinned(to.addr()), to.expose_provenance());
+        let (pinned, to) = (driver.pinned(to.addr()).is_some(), to.expose_provenance());
         driver.machine.run(driver.live(stream), move |memory| {
             let to = ptr::with_exposed_provenance_mut::<u8>(to);
             // SAFETY: the caller keeps room for the copy until it is made.
@@ -222,7 +227,7 @@ exports! { driver, { check_context(driver); driver.may_fail()? };
     fn cuMemHostAlloc(address: Out<'_, usize>, bytes: usize, flags: u32) {
         let mut words = vec![u64::MAX; bytes.div_ceil(8)];
         let address = address.write(words.as_mut_ptr().expose_provenance());
-        driver.objects.insert(*address, Object::Pinned(words))
+        driver.objects.insert(*address, Object::Pinned(Arc::new(words)))
     }
     fn cuMemsetD8Async(to: u64, value: u8, bytes: usize, stream: usize) {
         driver.machine.run(driver.live(stream), move |memory| memory.at(to, bytes).fill(value))
@@ -237,10 +242,12 @@ exports! { driver, { check_context(driver); driver.may_fail()? };
         let from = from.expose_provenance();
         // SAFETY: the caller keeps pinned memory until the copy is made, and the rest for this call.
         let read = move || unsafe { slice::from_raw_parts(ptr::with_exposed_provenance::<u8>(from), bytes) }.to_vec();
-        let staged = (!driver.pinned(from)).then(read);
+        let pinned = driver.pinned(from);
+        let staged = pinned.is_none().then(read);
         driver.bytes_uploaded += bytes as u64;
         driver.machine.run(driver.live(stream), move |memory| {
             memory.at(to, bytes).copy_from_slice(&staged.unwrap_or_else(read));
+            drop(pinned);
         })
     }
     fn cuModuleLoadData(module: Out<'_, usize>, text: *const c_char) {

@@ -98,11 +98,7 @@ impl Machine {
     /// An address that has never been used, if there is room.
     pub fn reserve(&mut self, bytes: usize) -> Option<u64> {
         assert_ne!(bytes, 0, "the driver refuses an empty allocation");
-        let fits = |machine: &Self| machine.reserved.values().sum::<usize>() + bytes <= CAPACITY;
-        if !fits(self) {
-            self.finish_all();
-        }
-        fits(self).then(|| {
+        (self.reserved.values().sum::<usize>() + bytes <= CAPACITY).then(|| {
             self.allocations += 1;
             self.reserved.insert(self.allocations << 32, bytes);
             self.allocations << 32

@@ -12,6 +12,8 @@ use crate::error::{Error, Result};
 pub(super) struct Claim<'table, T: Float> {
     pub(super) table: &'table AveragingProxy<T>,
     pub(super) state: State<T>,
+    /// The table's place in its round, for errors, unless it is the only one.
+    pub(super) position: Option<usize>,
     /// The version to publish with the release.
     next: Option<TableSnapshot<T>>,
 }
@@ -24,12 +26,12 @@ impl<'table, T: Float> Claim<'table, T> {
                 let reason = format!("numbers {first} and {position} are the same table");
                 return Err(Error::invalid("tables", reason));
             }
-            Self::new(table)
+            Self::new(table, (tables.len() > 1).then_some(position))
         };
         tables.iter().enumerate().map(claim).collect()
     }
 
-    fn new(table: &'table AveragingProxy<T>) -> Result<Self> {
+    fn new(table: &'table AveragingProxy<T>, position: Option<usize>) -> Result<Self> {
         let state = table.try_transition(|state| {
             state.check_no_round()?;
             let reason = if !state.open.is_empty() {
@@ -43,14 +45,20 @@ impl<'table, T: Float> Claim<'table, T> {
             Err(Error::Busy { reason })
         })?;
         let next = None;
-        Ok(Self { table, state, next })
+        Ok(Self {
+            table,
+            state,
+            position,
+            next,
+        })
     }
 
     /// The next version, unless nothing was written.
     pub(super) fn compute(&self, slabs: &[Slab<'_, T>]) -> Result<Option<Collapsed<T>>> {
         let written = slabs.iter().any(|slab| !slab.rows.is_empty());
         let compute = || self.table.compute(&self.state.version, slabs, true);
-        written.then(compute).transpose()
+        let computed = written.then(compute).transpose();
+        computed.map_err(|error| error.in_table(self.position))
     }
 
     /// Releases the table with the `collapsed` version, if any, and returns what it then holds.

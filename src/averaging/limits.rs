@@ -27,17 +27,21 @@ impl Limits {
         key: Option<u64>,
         values: &[T],
     ) -> Result<()> {
+        let table = None;
         let Some(limit) = self.norm else {
             return all_finite(values)
                 .then_some(())
-                .ok_or(Error::NotFinite { row, key });
+                .ok_or(Error::NotFinite { row, key, table });
         };
         // A finite norm vouches for every element, which saves a pass over a good row.
         match norm(values) {
-            norm if !norm.is_finite() && !all_finite(values) => Err(Error::NotFinite { row, key }),
+            norm if !norm.is_finite() && !all_finite(values) => {
+                Err(Error::NotFinite { row, key, table })
+            }
             norm if norm > limit => Err(Error::NormLimit {
                 row,
                 key,
+                table,
                 norm,
                 limit,
             }),
@@ -73,7 +77,12 @@ impl Limits {
 pub(super) fn check_bytes<T>(key: u64, copies: usize, width: usize, limit: usize) -> Result<()> {
     let needed = copies.saturating_mul(width * size_of::<T>());
     if needed > limit {
-        return Err(Error::CopyLimit { key, needed, limit });
+        return Err(Error::CopyLimit {
+            key,
+            table: None,
+            needed,
+            limit,
+        });
     }
     Ok(())
 }

@@ -55,16 +55,7 @@ const WRITER_SLABS: usize = if cfg!(loom) { 1 } else { 64 };
 impl<T: Float> AveragingProxy<T> {
     /// Takes `table` as the first version, without copying it if it is in row-major order.
     pub fn new(table: Array2<T>) -> Self {
-        Self {
-            width: table.ncols(),
-            state: ArcCell::new(State::new(TableSnapshot::new(table))),
-            rule: Combine::Mean,
-            limits: Limits::NONE,
-            spare: Slot::empty(),
-            order: Slot::empty(),
-            round_slabs: Slot::empty(),
-            writer_slabs: (0..WRITER_SLABS).map(|_| Slot::empty()).collect(),
-        }
+        TableSnapshot::new(table).into()
     }
 
     /// Sets how a row's copies are combined. The default is [`Combine::Mean`].
@@ -193,6 +184,22 @@ impl<T: Float> AveragingProxy<T> {
 
     fn writer_slab(&self, key: u64) -> &Slot<Copies<T>> {
         &self.writer_slabs[(key % self.writer_slabs.len() as u64) as usize]
+    }
+}
+
+/// Goes on from `first`, in O(1). The rule and the limits are the defaults.
+impl<T: Float> From<TableSnapshot<T>> for AveragingProxy<T> {
+    fn from(first: TableSnapshot<T>) -> Self {
+        Self {
+            width: first.ncols(),
+            state: ArcCell::new(State::new(first)),
+            rule: Combine::Mean,
+            limits: Limits::NONE,
+            spare: Slot::empty(),
+            order: Slot::empty(),
+            round_slabs: Slot::empty(),
+            writer_slabs: (0..WRITER_SLABS).map(|_| Slot::empty()).collect(),
+        }
     }
 }
 

@@ -36,6 +36,7 @@ use crate::error::{Error, Result};
 /// # Ok::<(), tensorhold::Error>(())
 /// ```
 #[derive(Clone, Debug)]
+#[must_use = "a round does nothing until it is run"]
 pub struct Round {
     workers: usize,
     pool: Option<Arc<ThreadPool>>,
@@ -198,9 +199,8 @@ impl Round {
         let key = worker as u64;
         let mut each_claim = claims.iter();
         let mut writers = slabs.map(|slab| {
-            let Claim { table, state, .. } = each_claim.next().expect("each table has a claim");
-            let share = table.limits.copy_bytes / self.workers;
-            Writer::in_round(table, key, state.sight(key), slab, share)
+            let claim = each_claim.next().expect("each table has a claim");
+            Writer::in_round(claim, key, slab, self.workers)
         });
         let result = work(worker, &mut writers)?;
 
@@ -211,7 +211,8 @@ impl Round {
         }
         let slabs = writers.each_mut().map(Writer::take_copies);
         for (slab, claim) in slabs.iter().zip(claims) {
-            claim.table.limits.check_copies(key, slab)?;
+            let checked = claim.table.limits.check_copies(key, slab);
+            checked.map_err(|error| error.in_table(claim.position))?;
         }
         Ok((result, slabs))
     }

@@ -14,7 +14,7 @@ type CustomRule<T> = dyn Fn(&[T], &[&[T]], &mut [T]) + Send + Sync;
 /// give the same bits on every instruction set, and overflow only if their result does.
 #[derive(Clone, Default)]
 #[non_exhaustive]
-pub enum Combine<T> {
+pub enum Combine<T = f32> {
     /// The mean of the copies. It cannot diverge, but it divides the step by their number.
     #[default]
     Mean,

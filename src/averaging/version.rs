@@ -21,7 +21,7 @@ use crate::tensor::{Lineage, Tensor, TensorId};
 /// Cloning it, and converting it into a [`Tensor`], copy nothing. Holding it across two collapses
 /// makes the second one copy the whole table, since it cannot reuse this buffer.
 #[derive(Clone)]
-pub struct TableSnapshot<T> {
+pub struct TableSnapshot<T = f32> {
     /// Holds `rows * width` elements of type `T`, in row-major order.
     tensor: Tensor,
     rows: usize,
@@ -31,16 +31,19 @@ pub struct TableSnapshot<T> {
 
 impl<T: Float> TableSnapshot<T> {
     pub(super) fn new(array: Array2<T>) -> Self {
-        let (rows, width) = array.dim();
-        let tensor = if array.is_standard_layout() {
-            Tensor::from(array)
-        } else {
-            Tensor::from(array.view())
+        let array = match array.is_standard_layout() {
+            true => array,
+            false => array.as_standard_layout().into_owned(),
         };
+        Self::of(Tensor::new(array.into_dyn(), Some(Lineage::default())))
+    }
+
+    /// `tensor` must be a matrix of `T`s in row-major order.
+    fn of(tensor: Tensor) -> Self {
         Self {
+            rows: tensor.shape()[0],
+            width: tensor.shape()[1],
             tensor,
-            rows,
-            width,
             element: PhantomData,
         }
     }
@@ -66,7 +69,7 @@ impl<T: Float> TableSnapshot<T> {
     #[allow(unsafe_code)]
     pub fn as_slice(&self) -> &[T] {
         let array = self.tensor.array::<T>().expect("a version holds `T`s");
-        // SAFETY: `new` and `finish` saw to it that the array is this many elements in row-major order, and a
+        // SAFETY: the callers of `of` saw to it that the array is this many elements in row-major order, and a
         // tensor never changes. (The safe `as_slice` would check the strides for every row read.)
         unsafe { std::slice::from_raw_parts(array.as_ptr(), self.rows * self.width) }
     }
@@ -80,7 +83,7 @@ impl<T: Float> TableSnapshot<T> {
     pub fn row(&self, row: usize) -> Result<&[T]> {
         let rows = self.rows;
         if row >= rows {
-            return Err(Error::NoSuchRow { row, rows });
+            return Err(Error::no_such_row(row, rows));
         }
         Ok(self.existing_row(row))
     }
@@ -112,6 +115,27 @@ impl<T: Float> From<TableSnapshot<T>> for Tensor {
     }
 }
 
+/// Reads a matrix by rows: one from a holder or a checkpoint, say. It is copied only if it is not in
+/// row-major order.
+impl<T: Float> TryFrom<Tensor> for TableSnapshot<T> {
+    type Error = Error;
+
+    /// # Errors
+    ///
+    /// [`Error::WrongType`], or [`Error::Invalid`] unless the tensor has two axes.
+    fn try_from(tensor: Tensor) -> Result<Self> {
+        let view = tensor.view::<T>()?;
+        if view.ndim() != 2 {
+            let reason = format!("expected two axes, got the shape {:?}", view.shape());
+            return Err(Error::invalid("table", reason));
+        }
+        Ok(Self::of(match view.is_standard_layout() {
+            true => tensor,
+            false => tensor.duplicate(),
+        }))
+    }
+}
+
 impl<T> fmt::Debug for TableSnapshot<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("TableSnapshot").field(&self.tensor).finish()
@@ -139,7 +163,7 @@ impl<'a, T: Float> Draft<'a, T> {
         extra: usize,
     ) -> Result<Self> {
         let reusable = (spare.zip(current.tensor.lineage()))
-            .filter(|(spare, lineage)| lineage.parent == spare.id())
+            .filter(|(spare, lineage)| lineage.parent == Some(spare.id()))
             .and_then(|(spare, lineage)| Some((spare.into_buffers()?, &lineage.rows[..])));
         let copied = reusable.is_none();
         let ((mut buffer, changed), stale) = reusable.unwrap_or_default();
@@ -164,14 +188,9 @@ impl<'a, T: Float> Draft<'a, T> {
         let array = Array2::from_shape_vec((rows, width), self.buffer);
         let array = array.expect("a draft has the elements of its shape");
         let lineage = Lineage {
-            parent: self.current.id(),
+            parent: Some(self.current.id()),
             rows: Arc::new(self.changed),
         };
-        TableSnapshot {
-            tensor: Tensor::new(array.into_dyn(), Some(lineage)),
-            rows,
-            width,
-            element: PhantomData,
-        }
+        TableSnapshot::of(Tensor::new(array.into_dyn(), Some(lineage)))
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::{fmt, mem, ptr};
 
+use super::claim::Claim;
 use super::committed::Committed;
 use super::copies::Copies;
 use super::kernel::{prefetch, rebase, same_bits};
@@ -29,6 +30,8 @@ pub struct Writer<'table, T: Float = f32> {
     allowance: usize,
     /// Whether this writer has its key to give back. In a round, the round has the whole table.
     claimed: bool,
+    /// The table's place in a round that has several.
+    position: Option<usize>,
     /// Scratch space for [`Writer::rows`].
     slots: Vec<usize>,
 }
@@ -40,27 +43,29 @@ impl<'table, T: Float> Writer<'table, T> {
         opened: Sight<T>,
         copies: Copies<T>,
     ) -> Self {
-        let mut writer = Self::in_round(table, key, opened, copies, table.limits.copy_bytes);
-        writer.claimed = true;
-        writer
-    }
-
-    pub(super) fn in_round(
-        table: &'table AveragingProxy<T>,
-        key: u64,
-        opened: Sight<T>,
-        copies: Copies<T>,
-        allowance: usize,
-    ) -> Self {
         Self {
             table,
             key,
             opened,
             copies,
-            allowance,
-            claimed: false,
+            allowance: table.limits.copy_bytes,
+            claimed: true,
+            position: None,
             slots: Vec::new(),
         }
+    }
+
+    /// The writer of one of a round's `workers`.
+    pub(super) fn in_round(
+        claim: &Claim<'table, T>,
+        key: u64,
+        copies: Copies<T>,
+        workers: usize,
+    ) -> Self {
+        let mut writer = Self::claimed(claim.table, key, claim.state.sight(key), copies);
+        writer.allowance /= workers;
+        (writer.claimed, writer.position) = (false, claim.position);
+        writer
     }
 
     /// This writer's key. In a round it is the worker's number.
@@ -80,9 +85,11 @@ impl<'table, T: Float> Writer<'table, T> {
     /// [`Error::NoSuchRow`] if `row` is out of range.
     #[inline]
     pub fn readable(&self, row: usize) -> Result<&[T]> {
-        self.copies
+        let found = self
+            .copies
             .get(row)
-            .map_or_else(|| self.opened.row(row), Ok)
+            .map_or_else(|| self.opened.row(row), Ok);
+        found.map_err(|error| error.in_table(self.position))
     }
 
     /// This key's copy of `row`, made on first use. It enters the collapse, changed or not.
@@ -204,11 +211,12 @@ impl<'table, T: Float> Writer<'table, T> {
     #[inline]
     fn slot(&mut self, row: usize) -> Result<usize> {
         let copies = self.copies.len() + 1;
-        self.copies.slot_or_copy(row, || {
+        let slot = self.copies.slot_or_copy(row, || {
             let start = self.opened.row(row)?;
             check_bytes::<T>(self.key, copies, start.len(), self.allowance)?;
             Ok(start)
-        })
+        });
+        slot.map_err(|error| error.in_table(self.position))
     }
 
     /// Whether this is the writer that a round lent to `worker` for `table`.

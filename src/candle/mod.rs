@@ -24,6 +24,8 @@ mod builder;
 mod convert;
 
 pub use builder::var_builder;
+#[doc(no_inline)]
+pub use {candle_core_0_11 as candle_core, candle_nn_0_11 as candle_nn};
 
 use candle_core_0_11 as candle;
 

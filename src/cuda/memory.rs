@@ -5,15 +5,16 @@
 //! Memory is **filled** on lanes, whose streams are all synchronized before it is handed out or,
 //! after a failure, freed. So a reader needs to wait for nothing.
 //!
-//! Whoever queues a **read** then records an event on that stream, and makes the GPU's one *freeing
-//! stream* wait for it. A drop queues the **free** on the freeing stream, behind every read. The
-//! driver hands memory out again only in an order that respects this, and no thread waits.
+//! Whoever queues a **read** then records an event on that stream, and makes the replica's own
+//! *freeing stream* wait for it. A drop queues the **free** there, behind every read of this replica
+//! and of no other. The driver hands memory out again only in an order that respects this, and no
+//! thread waits.
 
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
 use std::num::NonZero;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 
 use super::driver::{Address, Context, Event, Pool, Stream, refusal};
@@ -30,6 +31,7 @@ pub(super) struct Memory {
     pub(super) context: Arc<Context>,
     pub(super) scatter: Scatter,
     pool: Pool,
+    /// Frees the memory that nobody has read.
     freeing: Stream,
     /// Locked only to add or remove lanes.
     idle: Mutex<Vec<Lane>>,
@@ -54,8 +56,22 @@ impl Memory {
     pub(super) fn trim(&self) -> Result<()> {
         let lanes = std::mem::take(&mut *self.idle());
         drop(lanes);
-        self.freeing.synchronize()?;
+        self.reclaim()
+    }
+
+    /// Waits for all queued frees, and gives their memory back to the driver.
+    fn reclaim(&self) -> Result<()> {
+        self.context.synchronize()?;
         self.pool.trim()
+    }
+
+    /// Fills up `lanes` to `count`, and allocates on the first.
+    fn allocate(&self, lanes: &mut Vec<Lane>, count: usize, bytes: usize) -> Result<Address> {
+        while lanes.len() < count {
+            let idle = self.idle().pop();
+            lanes.push(idle.map_or_else(|| Lane::new(&self.context), Ok)?);
+        }
+        lanes[0].stream.allocate(&self.pool, bytes)
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Lane>> {
@@ -69,6 +85,8 @@ pub(super) struct Allocation {
     /// 0 if it is empty.
     pub(super) address: Address,
     pub(super) bytes: usize,
+    /// Made by the first read.
+    freeing: OnceLock<Stream>,
 }
 
 impl Allocation {
@@ -83,25 +101,29 @@ impl Allocation {
             memory: memory.clone(),
             address: 0,
             bytes: tensor.len(),
+            freeing: OnceLock::new(),
         };
         if made.bytes == 0 {
             return Ok(made);
         }
         let (parts, part_bytes) = cargo.parts();
         let count = (parts * part_bytes / BYTES_PER_LANE).clamp(1, memory.most_lanes);
-        let lane = |_| {
-            let idle = memory.idle().pop();
-            idle.map_or_else(|| Lane::new(&memory.context), Ok)
-        };
-        let mut lanes = (0..count).map(lane).collect::<Result<Vec<_>>>()?;
+        let mut lanes = Vec::new();
+        let mut allocate = || memory.allocate(&mut lanes, count, made.bytes);
+        // The driver may refuse while the room that is needed is still waiting to be freed.
+        let allocated = allocate().or_else(|_| memory.reclaim().and_then(|()| allocate()));
 
-        made.address = lanes[0].stream.allocate(&memory.pool, made.bytes)?;
-        // SAFETY: every lane is synchronized below, while `earlier` and `made` are both alive.
-        let queued = unsafe { made.queue(&mut lanes, earlier, cargo) };
+        let queued = allocated.and_then(|address| {
+            made.address = address;
+            // SAFETY: every lane is synchronized below, while `earlier` and `made` are both alive.
+            unsafe { made.queue(&mut lanes, earlier, cargo) }
+        });
         let finished = lanes.iter().rev().map(|lane| lane.stream.synchronize());
-        finished.fold(queued, Result::and)?;
+        Vec::from_iter(finished)
+            .into_iter()
+            .collect::<Result<()>>()?; // All, even if one fails.
         memory.idle().append(&mut lanes);
-        Ok(made)
+        queued.map(|()| made)
     }
 
     /// # Safety
@@ -155,12 +177,19 @@ impl Allocation {
     ///
     /// `stream` is a live stream of this GPU's primary context.
     pub(super) unsafe fn outlast(&self, stream: *mut c_void) {
-        let Memory {
-            context, freeing, ..
-        } = &*self.memory;
+        let context = &self.memory.context;
         let ordered = Event::new(context).and_then(|done| {
             // SAFETY: the caller's promise.
             unsafe { done.record_on(stream) }?;
+            let made = self
+                .freeing
+                .get()
+                .is_none()
+                .then(|| Stream::new(context))
+                .transpose()?;
+            let freeing = self
+                .freeing
+                .get_or_init(|| made.expect("there was no stream"));
             freeing.wait_for(&done)
         });
         if ordered.is_err() {
@@ -173,8 +202,9 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         if self.address != 0 {
+            let freeing = self.freeing.get().unwrap_or(&self.memory.freeing);
             // SAFETY: the filling is over, and the freeing stream waits for every read.
-            let _ = unsafe { self.memory.freeing.free(self.address) };
+            let _ = unsafe { freeing.free(self.address) };
         }
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! **This module has not run on a GPU.** It is tested on a simulated driver.
 //!
-//! ```no_run
+//! ```
 //! use tensorhold::{ConcurrentHolder, Holder, Replication, Tensor, cuda::Gpu, ndarray::Array2};
 //!
+//! # if !Gpu::count().is_ok_and(|count| count > 0) { return Ok(()); }
 //! let holder = ConcurrentHolder::with_devices([Gpu::new(0)?], Replication::Lazy);
 //! holder.set("w", Tensor::from(Array2::<f32>::ones((1000, 128))))?;
 //!
@@ -65,7 +66,7 @@ impl Gpu {
     }
 
     /// Gives idle staging buffers, and the memory of dropped replicas, back to the system. It first
-    /// waits for the work that was queued through [`GpuTensor::read_on`].
+    /// waits for all work on the GPU.
     ///
     /// # Errors
     ///
@@ -135,7 +136,7 @@ fn check_refresh(earlier: &GpuTensor, tensor: &Tensor, rows: &[usize]) -> Result
         }
     };
     if let Some(&row) = rows.iter().find(|&&row| row >= after) {
-        return Err(Error::NoSuchRow { row, rows: after });
+        return Err(Error::no_such_row(row, after));
     }
     if !rows.is_sorted_by(|a, b| a < b) {
         return refuse("its rows are not ascending".into());

@@ -1,6 +1,6 @@
 //! Devices, and the copies of a tensor that live on them.
 
-mod base;
+mod follower;
 mod local;
 mod replicas;
 
@@ -57,7 +57,8 @@ pub trait Device: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// As for `upload`. A lazy holder then lets go of `earlier`, and its next try is an upload.
+    /// Whatever the device reports, such as no room for both. The caller then lets go of `earlier`
+    /// if it can, and tries `upload` instead.
     fn refresh(
         &self,
         earlier: &Self::Replica,

@@ -2,19 +2,14 @@
 //!
 //! Replicas belong to one version of a tensor and are replaced with it, so none is ever stale and
 //! there is nothing to invalidate. Each is written at most once, into a [`OnceSlot`].
-//!
-//! A table's next version starts with a [`Base`] on each device: its parent's replica, or else the
-//! parent's own base, behind by more rows. A base is only ever a short cut to the same replica, so
-//! any race over it can cost time and nothing else. It is dropped *after* its place is filled, and
-//! read *before* that place is. So whoever looks finds one of the two, and sends no whole table.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use super::base::Base;
+use super::follower::Follower;
 use super::{Device, Replication};
 use crate::error::{Error, Result};
-use crate::sync::{ArcCell, ArcSlice, OnceSlot};
+use crate::sync::{ArcSlice, OnceSlot};
 use crate::tensor::Tensor;
 
 /// One version of a tensor. Clones share the replicas, present and future.
@@ -28,69 +23,35 @@ pub(crate) struct Replicated<D: Device> {
 type Replicas<D> = ArcSlice<Place<D>>;
 
 /// One version's place on one device.
-struct Place<D: Device> {
-    replica: OnceSlot<Arc<D::Replica>>,
-    base: Option<ArcCell<Option<Base<D>>>>,
-}
-
-impl<D: Device> Place<D> {
-    fn new(base: Option<Base<D>>) -> Self {
-        Self {
-            replica: OnceSlot::empty(),
-            base: base.map(|base| ArcCell::new(Some(base))),
-        }
-    }
-
-    /// The replica of `tensor`, which is made now if there is none.
-    fn fill(&self, device: &D, tensor: &Tensor) -> Result<&Arc<D::Replica>> {
-        let upload = || device.upload(tensor).map(Arc::new);
-        let Some(cell) = &self.base else {
-            return self.replica.get_or_try_fill(upload);
-        };
-        if let Some(replica) = self.replica.get() {
-            return Ok(replica);
-        }
-        let base = cell.load();
-        let replica = self.replica.get_or_try_fill(|| match &*base {
-            Some(base) => base.refresh(device, tensor).map(Arc::new),
-            None => upload(),
-        });
-        // After a failure too: the base may hold the very memory that was lacking.
-        cell.swap(None);
-        replica
-    }
-
-    /// The place of a child that differs in `rows` from this place's `tensor`.
-    fn for_child(&self, tensor: &Tensor, rows: &Arc<Vec<usize>>) -> Self {
-        let inherited = self.base.as_ref().map(ArcCell::load);
-        Self::new(match self.replica.get() {
-            Some(replica) => Base::new(replica.clone(), tensor).after(rows),
-            None => inherited.and_then(|base| Option::as_ref(&base)?.after(rows)),
-        })
-    }
+enum Place<D: Device> {
+    Plain(OnceSlot<Arc<D::Replica>>),
+    Table(Follower<D>),
 }
 
 impl<D: Device> Replicated<D> {
     fn replicas(&self) -> &Replicas<D> {
-        let none = || Ok::<_, Infallible>((0..self.devices).map(|_| Place::new(None)).collect());
+        let place = |_| match self.tensor.lineage() {
+            Some(_) => Place::Table(Follower::default()),
+            None => Place::Plain(OnceSlot::empty()),
+        };
+        let none = || Ok::<_, Infallible>((0..self.devices).map(place).collect());
         let Ok(replicas) = self.replicas.get_or_try_fill(none);
         replicas
     }
 
-    /// What `tensor` can take over from this version, if it is the same tensor or its child.
-    fn bequest(&self, tensor: &Tensor) -> Option<Replicas<D>> {
-        if tensor.id() == self.tensor.id() {
+    /// What `table` can take over from this version, if it is the same table or its child.
+    fn bequest(&self, table: &Tensor) -> Option<Replicas<D>> {
+        if table.id() == self.tensor.id() {
             return Some(self.replicas().clone());
         }
-        let lineage = tensor
+        let lineage = table
             .lineage()
-            .filter(|of| of.parent == self.tensor.id())?;
-        let places = self.replicas.get()?.iter();
-        Some(
-            places
-                .map(|place| place.for_child(&self.tensor, &lineage.rows))
-                .collect(),
-        )
+            .filter(|of| of.parent == Some(self.tensor.id()))?;
+        let place = |place: &Place<D>| match place {
+            Place::Table(parent) => Place::Table(parent.for_child(&self.tensor, &lineage.rows)),
+            Place::Plain(_) => Place::Table(Follower::default()),
+        };
+        Some(self.replicas.get()?.iter().map(place).collect())
     }
 }
 
@@ -167,7 +128,11 @@ impl<D: Device> Devices<D> {
         version: &Replicated<D>,
     ) -> Result<Arc<D::Replica>> {
         self.check(device)?;
-        let replica = version.replicas()[device].fill(&self.list[device], &version.tensor);
+        let (target, tensor) = (&self.list[device], &version.tensor);
+        let replica = match &version.replicas()[device] {
+            Place::Plain(slot) => slot.get_or_try_fill(|| target.upload(tensor).map(Arc::new)),
+            Place::Table(follower) => follower.fill(target, tensor),
+        };
         replica.cloned().map_err(|cause| Error::Upload {
             name: name.map(String::from),
             device,

@@ -50,14 +50,28 @@ impl Default for ConcurrentHolder {
     }
 }
 
+/// An independent holder with the snapshot's tensors, devices and replicas, in O(1).
+impl<D: Device> From<Snapshot<D>> for ConcurrentHolder<D> {
+    fn from(snapshot: Snapshot<D>) -> Self {
+        Self {
+            map: Map::new(snapshot.bindings, ()),
+            devices: snapshot.devices,
+            admits_suppliers: false,
+        }
+    }
+}
+
+/// Collects tensors as a [`Snapshot`] does.
+impl<S: AsRef<str>> FromIterator<(S, Tensor)> for ConcurrentHolder {
+    fn from_iter<I: IntoIterator<Item = (S, Tensor)>>(tensors: I) -> Self {
+        Snapshot::from_iter(tensors).into()
+    }
+}
+
 impl<D: Device> ConcurrentHolder<D> {
     /// An empty holder that replicates to `devices`, numbered from 0 in the order given.
     pub fn with_devices(devices: impl IntoIterator<Item = D>, replication: Replication) -> Self {
-        Self {
-            map: Map::new(Trie::new(), ()),
-            devices: Devices::new(devices, replication),
-            admits_suppliers: false,
-        }
+        Snapshot::new(Trie::new(), Devices::new(devices, replication)).into()
     }
 
     /// The number of devices.

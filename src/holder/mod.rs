@@ -16,4 +16,4 @@ pub use concurrent::ConcurrentHolder;
 pub use interface::Holder;
 pub use overlay::SupplierHolder;
 pub use reader::Reader;
-pub use snapshot::Snapshot;
+pub use snapshot::{Snapshot, SnapshotIter};

@@ -111,6 +111,12 @@ fn supplied<D: Device>(name: &str, supplier: Supplier<D>) -> Named<D> {
     Entry::new(name.into(), Binding::Supplied(sync::Arc::new(supplier)))
 }
 
+impl Default for SupplierHolder {
+    fn default() -> Self {
+        Self::new(ConcurrentHolder::new())
+    }
+}
+
 impl<D: Device> Sealed for SupplierHolder<D> {}
 
 impl<D: Device> Holder for SupplierHolder<D> {

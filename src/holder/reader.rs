@@ -31,6 +31,7 @@ use crate::tensor::Tensor;
 /// }
 /// # Ok::<(), tensorhold::Error>(())
 /// ```
+#[must_use = "a reader does nothing until it is asked"]
 pub struct Reader<'holder, D: Device = Host> {
     map: &'holder Map<Name, Binding<D>>,
     /// The version that `snapshot` shows. Holding it keeps its address from being reused.

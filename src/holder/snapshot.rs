@@ -1,7 +1,8 @@
 //! All of a holder's tensors at one instant.
 
-use std::fmt;
+use std::iter::FusedIterator;
 use std::sync::Arc;
+use std::{fmt, vec};
 
 use super::binding::{Binding, Bindings, sorted};
 use crate::device::{Device, Devices, Host, Replicated, Replication};
@@ -24,7 +25,7 @@ use crate::tensor::Tensor;
 pub struct Snapshot<D: Device = Host> {
     /// Holds no suppliers.
     pub(super) bindings: Bindings<D>,
-    devices: Devices<D>,
+    pub(super) devices: Devices<D>,
 }
 
 impl<D: Device> Snapshot<D> {
@@ -76,9 +77,11 @@ impl<D: Device> Snapshot<D> {
     }
 
     /// The names and tensors, sorted by name. The call does the sorting.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+    pub fn iter(&self) -> SnapshotIter<'_> {
         let entries = sorted(&self.bindings).into_iter();
-        entries.filter_map(|entry| Some((&**entry.key(), &entry.value().stored()?.tensor)))
+        let tensors =
+            entries.filter_map(|entry| Some((&**entry.key(), &entry.value().stored()?.tensor)));
+        SnapshotIter(Vec::from_iter(tensors).into_iter())
     }
 
     #[inline]
@@ -97,6 +100,55 @@ impl<S: AsRef<str>> FromIterator<(S, Tensor)> for Snapshot {
         Self::new(entries.collect(), devices)
     }
 }
+
+impl Default for Snapshot {
+    fn default() -> Self {
+        Self::from_iter::<[(&str, Tensor); 0]>([])
+    }
+}
+
+/// Compares names and tensors, and not devices or replicas.
+impl<D: Device> PartialEq for Snapshot<D> {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other)
+    }
+}
+
+impl<'a, D: Device> IntoIterator for &'a Snapshot<D> {
+    type Item = (&'a str, &'a Tensor);
+    type IntoIter = SnapshotIter<'a>;
+
+    fn into_iter(self) -> SnapshotIter<'a> {
+        self.iter()
+    }
+}
+
+/// The names and tensors of a [`Snapshot`], sorted by name.
+#[derive(Clone, Debug)]
+#[must_use = "an iterator does nothing until it is used"]
+pub struct SnapshotIter<'a>(vec::IntoIter<(&'a str, &'a Tensor)>);
+
+impl<'a> Iterator for SnapshotIter<'a> {
+    type Item = (&'a str, &'a Tensor);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.next()
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.0.size_hint()
+    }
+}
+
+impl DoubleEndedIterator for SnapshotIter<'_> {
+    fn next_back(&mut self) -> Option<Self::Item> {
+        self.0.next_back()
+    }
+}
+
+impl ExactSizeIterator for SnapshotIter<'_> {}
+
+impl FusedIterator for SnapshotIter<'_> {}
 
 impl<D: Device> Clone for Snapshot<D> {
     fn clone(&self) -> Self {

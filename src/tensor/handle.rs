@@ -96,7 +96,7 @@ impl Tensor {
         T::peek(&self.0.storage)
     }
 
-    /// How the tensor follows from another, if it is a later version of a table.
+    /// How the tensor follows from another, if it is a version of a table.
     #[inline]
     pub(crate) fn lineage(&self) -> Option<&Lineage> {
         self.0.lineage.as_ref()

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::TensorId;
 
 /// A tensor equals its `parent`, except in `rows` and in any rows past the parent's end.
-#[derive(Clone)]
+#[derive(Default)]
 pub(crate) struct Lineage {
-    pub(crate) parent: TensorId,
+    /// `None` in a table's first version.
+    pub(crate) parent: Option<TensorId>,
     /// Ascending.
     pub(crate) rows: Arc<Vec<usize>>,
 }

@@ -1,9 +1,12 @@
 //! The averaging proxy, its writers and rounds, through the public API.
 
 mod buffers;
+#[path = "../common/mod.rs"]
+mod common;
 mod growth;
 mod limits;
 mod overlap;
+mod resuming;
 mod rounds;
 mod rules;
 mod shapes;

@@ -12,13 +12,19 @@ use tensorhold::{
 
 /// Logs the rows of each refresh, or `None` for an upload, and reads no others. It refuses row 13.
 #[derive(Clone, Default)]
-struct Wire(Arc<Mutex<Vec<Option<Vec<usize>>>>>);
+struct Wire {
+    log: Arc<Mutex<Vec<Option<Vec<usize>>>>>,
+    meanwhile: Arc<Mutex<Option<Interruption>>>,
+}
+
+/// Runs in the middle of the next transfer.
+type Interruption = Box<dyn FnOnce() -> Result<()> + Send>;
 
 impl Device for Wire {
     type Replica = Vec<f32>;
 
     fn upload(&self, tensor: &Tensor) -> Result<Vec<f32>> {
-        self.0.lock().unwrap().push(None);
+        self.send(None)?;
         Ok(tensor.view()?.iter().copied().collect())
     }
 
@@ -27,7 +33,7 @@ impl Device for Wire {
         if rows.contains(&13) {
             return Err(Error::other("unlucky"));
         }
-        self.0.lock().unwrap().push(Some(rows.to_vec()));
+        self.send(Some(rows.to_vec()))?;
         let (mut replica, table) = (earlier.clone(), tensor.view()?);
         replica.resize(table.len(), f32::NAN);
         rows.iter().for_each(|&row| replica[row] = table[[row, 0]]);
@@ -36,8 +42,15 @@ impl Device for Wire {
 }
 
 impl Wire {
+    fn send(&self, rows: Option<Vec<usize>>) -> Result<()> {
+        let interruption = self.meanwhile.lock().unwrap().take();
+        interruption.map_or(Ok(()), |interrupt| interrupt())?;
+        self.log.lock().unwrap().push(rows);
+        Ok(())
+    }
+
     fn sent(&self) -> Vec<Option<Vec<usize>>> {
-        std::mem::take(&mut self.0.lock().unwrap())
+        std::mem::take(&mut self.log.lock().unwrap())
     }
 }
 
@@ -112,21 +125,47 @@ fn a_skipped_version_or_a_mostly_stale_replica_means_an_upload() -> Result<()> {
 }
 
 #[test]
-fn a_failed_refresh_changes_nothing_and_a_lazy_retry_uploads() -> Result<()> {
-    let table = table(20);
-    let versions = [table.snapshot().into(), train(&table, &[13])?];
-    let eager = DeviceLocal::new([Wire::default()], Eager, versions[0].clone())?;
-    assert!(matches!(
-        eager.set(versions[1].clone()),
-        Err(Error::Upload { .. })
-    ));
-    assert_eq!(*eager.get_on(0)?, [0.0; 20]);
+fn a_failed_refresh_becomes_an_upload() -> Result<()> {
+    let (table, wire) = (table(20), Wire::default());
+    let local = DeviceLocal::new([wire.clone()], Eager, table.snapshot().into())?;
+    local.set(train(&table, &[13])?)?;
+    assert_eq!((local.get_on(0)?[13], wire.sent()), (1.0, vec![None, None]));
+    Ok(())
+}
 
-    let lazy = DeviceLocal::new([Wire::default()], Lazy, versions[0].clone())?;
-    lazy.get_on(0)?;
-    lazy.set(versions[1].clone())?;
-    assert!(lazy.get_on(0).is_err());
-    assert_eq!(lazy.get_on(0)?[13], 1.0);
+#[test]
+fn a_replica_is_followed_even_if_training_overtook_its_upload() -> Result<()> {
+    let (table, wire) = (Arc::new(table(10)), Wire::default());
+    let local = Arc::new(DeviceLocal::new(
+        [wire.clone()],
+        Lazy,
+        table.snapshot().into(),
+    )?);
+    for rows in [[0, 1], [2, 3], [4, 5], [6, 7]] {
+        let (table, setter) = (table.clone(), local.clone());
+        let overtake = move || {
+            rows.iter()
+                .try_for_each(|&row| setter.set(train(&table, &[row])?).map(drop))
+        };
+        *wire.meanwhile.lock().unwrap() = Some(Box::new(overtake));
+        local.get_on(0)?;
+    }
+    assert_eq!(
+        wire.sent(),
+        [None, Some(vec![0, 1]), Some(vec![2, 3]), Some(vec![4, 5])]
+    );
+    Ok(())
+}
+
+#[test]
+fn a_failed_upload_is_tried_again_and_leaves_no_base() -> Result<()> {
+    let (table, wire) = (table(4), Wire::default());
+    let local = DeviceLocal::new([wire.clone()], Lazy, table.snapshot().into())?;
+    *wire.meanwhile.lock().unwrap() = Some(Box::new(|| Err(Error::other("full"))));
+    assert!(matches!(local.get_on(0), Err(Error::Upload { .. })));
+    local.set(train(&table, &[1])?)?;
+    assert_eq!(*local.get_on(0)?, [0.0, 1.0, 0.0, 0.0]);
+    assert_eq!(wire.sent(), [None]);
     Ok(())
 }
 

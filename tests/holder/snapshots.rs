@@ -1,6 +1,6 @@
 //! Snapshots, readers, and going back to a snapshot.
 
-use tensorhold::{ConcurrentHolder, Holder, Replication, Result, Snapshot};
+use tensorhold::{ConcurrentHolder, Holder, Replication, Result, Snapshot, SupplierHolder};
 
 use crate::common::{increment, scalar};
 use crate::fixtures::{Probe, contents, holder_of, listing};
@@ -88,5 +88,26 @@ fn a_reader_notices_writes_however_many_it_missed() -> Result<()> {
         }
         assert_eq!(reader.get("w")?.id(), holder.get("w")?.id());
     }
+    Ok(())
+}
+
+#[test]
+fn a_snapshot_iterates_compares_and_becomes_an_independent_holder() -> Result<()> {
+    let holder = ConcurrentHolder::from_iter([("w", scalar(1)), ("b", scalar(2))]);
+    let (snapshot, replica) = (holder.snapshot(), holder.get_on(0, "w")?);
+    let mut entries = (&snapshot).into_iter();
+    assert_eq!(
+        (entries.len(), entries.next_back()),
+        (2, Some(("w", &scalar(1))))
+    );
+
+    let fork = ConcurrentHolder::from(snapshot.clone());
+    assert_eq!(fork.get_on(0, "w")?.id(), replica.id());
+    fork.set("b", scalar(2))?;
+    assert_eq!(fork.snapshot(), snapshot);
+    fork.set("b", scalar(3))?;
+    assert_ne!(fork.snapshot(), snapshot);
+    assert_eq!(holder.snapshot(), snapshot);
+    assert_eq!(SupplierHolder::default().resolve()?, Snapshot::default());
     Ok(())
 }

@@ -40,7 +40,7 @@ use super::order::{Item, Slab};
 use super::plan::{LOOKAHEAD, Plan, Scratch, runs};
 use super::round::{publish, recycle};
 use super::{AveragingProxy, Float, Round, RoundOutcome, RoundStats, Writer};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// One rank's end of a group of ranks.
 pub(crate) struct Ranks<W: Transport> {
@@ -170,17 +170,19 @@ fn combine<T: Float>(
     let plan = table.plan(&claim.state.version, slabs, true);
     let outs = elements.par_chunks_mut((TASK_ROWS * width).max(1));
     let tasks = runs.par_chunks(TASK_ROWS).zip(outs);
-    let failed = tasks.find_map_first(|(runs, out)| combine_here(&plan, runs, out, position).err());
+    let failed = tasks.find_map_first(|(runs, out)| combine_here(&plan, runs, out).err());
     table.order.put(order);
-    failed.map_or(Ok(()), Err)
+    failed.map_or(Ok(()), |(row, error)| {
+        Err(Fault::at([position, row], error.in_table(claim.position)))
+    })
 }
 
+/// Combines each of `runs` into its row of `out`. An error comes with its row.
 fn combine_here<T: Float>(
     plan: &Plan<'_, T>,
     runs: &[&[Item]],
     out: &mut [T],
-    position: usize,
-) -> Result<(), Fault> {
+) -> Result<(), (usize, Error)> {
     dispatch(
         Arch::new(),
         #[inline(always)]
@@ -189,7 +191,7 @@ fn combine_here<T: Float>(
             for (slot, run) in runs.iter().enumerate() {
                 plan.prefetch(runs.get(slot + LOOKAHEAD).copied().unwrap_or_default());
                 plan.combine(run, &mut out[slot * width..][..width], &mut scratch)
-                    .map_err(|error| Fault::at([position, run[0].row], error))?;
+                    .map_err(|error| (run[0].row, error))?;
             }
             Ok(())
         },

@@ -1,0 +1,150 @@
+//! The replica of one version of a table, made from an earlier one by sending a few rows.
+//!
+//! # Protocol
+//!
+//! A version starts with *bases*: its ancestors' berths on this device, newest first, each with the
+//! rows that have changed since. The list ends at the first berth that has its replica. Those before
+//! it are still being filled, and are kept because a trainer can set many versions in the time of
+//! one upload, which would otherwise be wasted every time.
+//!
+//! A base is only ever a short cut to the same replica, so a race over one can cost time and nothing
+//! else. The bases are dropped *after* the version's own berth is filled, and are read *before* it
+//! is. So whoever looks finds one or the other, and sends no whole table.
+
+use std::cmp;
+use std::sync::Arc;
+
+use super::Device;
+use crate::error::Result;
+use crate::sync::{self, ArcCell, AtomicUsize, OnceSlot, Ordering};
+use crate::tensor::Tensor;
+
+pub(super) struct Follower<D: Device> {
+    berth: sync::Arc<Berth<D>>,
+    bases: ArcCell<Vec<Base<D>>>,
+}
+
+struct Berth<D: Device> {
+    replica: OnceSlot<Arc<D::Replica>>,
+    /// The attempts to make the replica that have begun and not failed.
+    attempts: AtomicUsize,
+}
+
+/// Counts as one attempt until it is dropped. One that succeeds is forgotten instead.
+struct Attempt<'a>(&'a AtomicUsize);
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        // ORDERING: Relaxed, as everywhere on this count: it is a hint, and no data crosses.
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl<D: Device> Default for Follower<D> {
+    fn default() -> Self {
+        Self::new(Vec::new())
+    }
+}
+
+impl<D: Device> Follower<D> {
+    fn new(bases: Vec<Base<D>>) -> Self {
+        let (replica, attempts) = (OnceSlot::empty(), AtomicUsize::new(0));
+        Self {
+            berth: sync::Arc::new(Berth { replica, attempts }),
+            bases: ArcCell::new(bases),
+        }
+    }
+
+    /// The replica of `table`, which is made now if there is none.
+    pub(super) fn fill(&self, device: &D, table: &Tensor) -> Result<&Arc<D::Replica>> {
+        let Berth { replica, attempts } = &*self.berth;
+        if let Some(replica) = replica.get() {
+            return Ok(replica);
+        }
+        // ORDERING: Relaxed, since the count is a hint.
+        attempts.fetch_add(1, Ordering::Relaxed);
+        let (attempt, bases) = (Attempt(attempts), self.bases.load());
+        let replica = replica.get_or_try_fill(|| {
+            let refreshed = bases.iter().find_map(|base| base.refresh(device, table));
+            drop(bases);
+            if let Some(Err(_)) = refreshed {
+                self.bases.swap(Vec::new()); // They may hold the very memory that was lacking.
+            }
+            let made = refreshed.filter(Result::is_ok);
+            made.unwrap_or_else(|| device.upload(table)).map(Arc::new)
+        })?;
+        std::mem::forget(attempt);
+        self.bases.swap(Vec::new());
+        Ok(replica)
+    }
+
+    /// The follower of a child that differs in `rows` from this one's `table`.
+    pub(super) fn for_child(&self, table: &Tensor, rows: &Arc<Vec<usize>>) -> Self {
+        let (inherited, mut bases) = (self.bases.load(), Vec::new());
+        let own = Base {
+            berth: self.berth.clone(),
+            nrows: table.shape()[0],
+            stale: Arc::default(),
+        };
+        for base in [&own].into_iter().chain(&*inherited) {
+            // ORDERING: Relaxed, since the count is a hint.
+            if base.berth.attempts.load(Ordering::Relaxed) > 0 {
+                bases.extend(base.after(rows));
+                if base.berth.replica.get().is_some() {
+                    break;
+                }
+            }
+        }
+        Self::new(bases)
+    }
+}
+
+struct Base<D: Device> {
+    berth: sync::Arc<Berth<D>>,
+    /// The number of rows in its replica.
+    nrows: usize,
+    /// Those of them that have changed since, ascending.
+    stale: Arc<Vec<usize>>,
+}
+
+impl<D: Device> Base<D> {
+    /// This base once `rows` have changed too, unless most of it is then stale.
+    fn after(&self, rows: &Arc<Vec<usize>>) -> Option<Self> {
+        let own = &rows[..rows.partition_point(|&row| row < self.nrows)];
+        let stale = match self.stale.is_empty() && own.len() == rows.len() {
+            true => rows.clone(),
+            false => Arc::new(union(&self.stale, own)),
+        };
+        (2 * stale.len() <= self.nrows).then(|| Self {
+            berth: self.berth.clone(),
+            nrows: self.nrows,
+            stale,
+        })
+    }
+
+    /// Makes the replica of `table`, if this base has its own by now.
+    fn refresh(&self, device: &D, table: &Tensor) -> Option<Result<D::Replica>> {
+        let earlier = self.berth.replica.get()?;
+        let rows = self
+            .stale
+            .iter()
+            .copied()
+            .chain(self.nrows..table.shape()[0]);
+        Some(device.refresh(earlier, table, &Vec::from_iter(rows)))
+    }
+}
+
+/// Merges two ascending lists.
+fn union(mut a: &[usize], mut b: &[usize]) -> Vec<usize> {
+    let mut merged = Vec::with_capacity(a.len() + b.len());
+    while let ([x, after_x @ ..], [y, after_y @ ..]) = (a, b) {
+        merged.push(*x.min(y));
+        (a, b) = match x.cmp(y) {
+            cmp::Ordering::Less => (after_x, b),
+            cmp::Ordering::Equal => (after_x, after_y),
+            cmp::Ordering::Greater => (a, after_y),
+        };
+    }
+    merged.extend(a.iter().chain(b));
+    merged
+}
