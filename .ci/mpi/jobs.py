@@ -1,4 +1,7 @@
-"""Run the MPI tests and the word2vec example under mpirun. `run` sets up the folder and network."""
+"""Run the MPI tests and the word2vec example under mpirun.
+
+Usage, through `isolated`: jobs.py (sample | tests | word2vec | measure) PROGRAM [CORPUS]
+"""
 
 import json
 import os
@@ -14,7 +17,8 @@ from statistics import median
 
 # A job that takes this long has hung.
 PATIENCE = 300
-WORD2VEC = ["./word2vec", "--workers", "8", "--threads", "1"]
+PROGRAM = sys.argv[2]
+WORD2VEC = [PROGRAM, "--workers", "8", "--threads", "1"]
 CHECKPOINT = Path("run.safetensors")
 
 
@@ -126,30 +130,43 @@ def check_resuming() -> None:
 
 def measure() -> None:
     """Print medians of three turns."""
-    command = [*WORD2VEC, "--corpus", "corpus.txt", "--epochs", "1"]
+    command = [*WORD2VEC, "--corpus", sys.argv[3], "--epochs", "1", "--round-words", "36000"]
     jobs = [(1, "vader"), (2, "vader"), (2, "tcp"), (3, "tcp"), (4, "tcp")]
     turns = [{job: run(mpirun(*job) + command) for job in jobs} for _ in range(3)]
     print("| Ranks | Transport | Sent by rank 0 | A round | Range |\n|--:|---|--:|--:|--:|")
     for ranks, transport in jobs:
         reports = [turn[ranks, transport] for turn in turns]
-        times = [1000 * float(field(r, "training seconds")) / int(field(r, "rounds")) for r in reports]
+        times = [
+            1000 * float(field(r, "training seconds")) / int(field(r, "rounds")) for r in reports
+        ]
         sent = int(field(reports[0], "bytes sent by rank 0 in a round")) if ranks > 1 else 0
         spread = f"{median(times):.0f} ms | {min(times):.0f} to {max(times):.0f}"
         print(f"| {ranks} | {transport} | {sent / 1e6:.1f} MB | {spread} |")
 
 
-def main() -> None:
-    """Check everything, or measure."""
-    if sys.argv[1:] == ["--measure"]:
-        measure()
-        return
+def check_tests() -> None:
+    """Every rank comes to the end of tests/mpi.rs."""
     for ranks, transport in [(2, "vader"), (3, "tcp"), (4, "vader")]:
-        passed = run([*mpirun(ranks, transport), "./tests"]).count("passed")
+        passed = run([*mpirun(ranks, transport), PROGRAM]).count("passed")
         require(passed == ranks, f"{passed} of {ranks} ranks passed")
         print(f"the tests passed on {ranks} ranks over {transport}")
-    check_digests()
-    check_failures()
-    check_resuming()
+
+
+def main() -> None:
+    """Run the job that the first argument names."""
+    match sys.argv[1]:
+        case "sample":
+            run([*mpirun(3), PROGRAM])
+        case "tests":
+            check_tests()
+        case "word2vec":
+            check_digests()
+            check_failures()
+            check_resuming()
+        case "measure":
+            measure()
+        case other:
+            sys.exit(f"there is no job `{other}`")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from trainers import ROOT, SCRATCH, Bench, Job, Result, gcide
 
 SIDES = {
     "tensorhold, shared negatives": Job("tensorhold"),
+    "tensorhold, shared negatives, long rounds": Job("tensorhold", round_words=72_000),
     "Hogwild, shared negatives": Job("Hogwild"),
     "tensorhold, negatives per pair": Job("tensorhold", sampling="per-pair"),
     "Hogwild, negatives per pair": Job("Hogwild", sampling="per-pair"),
@@ -53,10 +54,11 @@ def print_comparison(bench: Bench, jobs: dict[str, Job], runs: dict[str, list[Re
     print("\n| Trainer | Rate | Words/s | Times gensim | Times Hogwild | WordSim | SimLex |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, job in jobs.items():
+        hogwild = name.replace("tensorhold", "Hogwild").removesuffix(", long rounds")
         speed = bench.words * job.epochs / median(run.seconds for run in runs[name])
         print(
             f"| {name} | {job.lr} | {round(speed, -3):,.0f} | {lead(name, 'gensim')} "
-            f"| {lead(name, name.replace('tensorhold', 'Hogwild'))} "
+            f"| {lead(name, hogwild)} "
             f"| {mean(run.wordsim for run in runs[name]):.3f} "
             f"| {mean(run.simlex for run in runs[name]):.3f} |"
         )

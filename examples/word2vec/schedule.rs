@@ -5,7 +5,8 @@ use std::ops::Range;
 use crate::settings::Settings;
 
 /// Long rounds are faster, since a row is copied and combined once however often it is used.
-const LONGEST_SHARE: usize = 80_000;
+/// Past this length, the vectors get worse and vary more from seed to seed.
+const LONGEST_SHARE: usize = 20_000;
 const SHORTEST_SHARE: usize = 500;
 /// Workers learn from each other only between rounds, so a small corpus gets shorter ones.
 const ROUNDS_WANTED_PER_EPOCH: usize = 16;
