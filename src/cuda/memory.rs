@@ -65,11 +65,14 @@ impl Memory {
         self.pool.trim()
     }
 
-    /// Fills up `lanes` to `count`, and allocates on the first.
+    /// Fills up `lanes` to `count`, or as far as there is room, and allocates on the first.
     fn allocate(&self, lanes: &mut Vec<Lane>, count: usize, bytes: usize) -> Result<Address> {
         while lanes.len() < count {
             let idle = self.idle().pop();
-            lanes.push(idle.map_or_else(|| Lane::new(&self.context), Ok)?);
+            match idle.map_or_else(|| Lane::new(&self.context), Ok) {
+                Err(_) if !lanes.is_empty() => break,
+                lane => lanes.push(lane?),
+            }
         }
         lanes[0].stream.allocate(&self.pool, bytes)
     }

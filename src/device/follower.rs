@@ -122,14 +122,15 @@ impl<D: Device> Base<D> {
         })
     }
 
-    /// Makes the replica of `table`, if this base has its own by now.
+    /// Makes the replica of `table`, if this base has its own by now and is half as long or more.
     fn refresh(&self, device: &D, table: &Tensor) -> Option<Result<D::Replica>> {
-        let earlier = self.berth.replica.get()?;
-        let rows = self
-            .stale
-            .iter()
-            .copied()
-            .chain(self.nrows..table.shape()[0]);
+        let gained = self.nrows..table.shape()[0];
+        let earlier = self
+            .berth
+            .replica
+            .get()
+            .filter(|_| gained.len() <= self.nrows)?;
+        let rows = self.stale.iter().copied().chain(gained);
         Some(device.refresh(earlier, table, &Vec::from_iter(rows)))
     }
 }

@@ -50,10 +50,10 @@ pub trait Device: Send + Sync + 'static {
     /// By default this is [`upload`](Self::upload). A device whose uploads are slow should copy
     /// `earlier`, which others may still be reading, and send only those rows.
     ///
-    /// A holder or a [`DeviceLocal`] calls this when each version of an
-    /// [`AveragingProxy`](crate::AveragingProxy) has been set in place of the one before, and at
-    /// most half of the earlier replica's rows have changed. The `rows` are ascending, and include
-    /// any that the table has gained.
+    /// A holder or a [`DeviceLocal`] calls this when each version that an
+    /// [`AveragingProxy`](crate::AveragingProxy) made has been set in place of the one before, at
+    /// most half of the earlier replica's rows have changed, and the table has at most doubled. The
+    /// `rows` are ascending, and include any that the table has gained.
     ///
     /// # Errors
     ///

@@ -3,7 +3,7 @@
 //! Every rank makes the same tables and calls [`Round::run_across`] in place of [`Round::run`]. The
 //! result has the bits that one process would give.
 //!
-//! ```no_run
+//! ```standalone_crate
 //! use tensorhold::{AveragingProxy, Combine, Round, mpi::Communicator, ndarray::Array2};
 //!
 //! let mut world = Communicator::world()?;
@@ -24,10 +24,11 @@ use std::fmt;
 use std::ops::Range;
 
 use self::link::Link;
-#[cfg(doc)]
-use crate::Error;
 use crate::averaging::ranks::{Ranks, Transport, share};
-use crate::{AveragingProxy, Float, Result, Round, RoundOutcome, Writer};
+use crate::averaging::{AveragingProxy, Float, Round, RoundOutcome, Writer};
+#[cfg(doc)]
+use crate::error::Error;
+use crate::error::Result;
 
 /// A group of ranks that train together.
 ///

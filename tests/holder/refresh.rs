@@ -108,7 +108,7 @@ fn a_lazy_get_sends_what_has_changed_since_that_devices_last() -> Result<()> {
 }
 
 #[test]
-fn a_skipped_version_or_a_mostly_stale_replica_means_an_upload() -> Result<()> {
+fn a_skipped_version_or_a_mostly_stale_or_short_replica_means_an_upload() -> Result<()> {
     let (table, wire) = (table(4), Wire::default());
     let local = DeviceLocal::new([wire.clone()], Lazy, table.snapshot().into())?;
     local.get_on(0)?;
@@ -120,7 +120,10 @@ fn a_skipped_version_or_a_mostly_stale_replica_means_an_upload() -> Result<()> {
     local.set(train(&table, &[2])?)?;
     assert!(stale.upgrade().is_none());
     assert_eq!(*local.get_on(0)?, [2.0, 2.0, 1.0, 0.0]);
-    assert_eq!(wire.sent(), [None, None, None]);
+    table.grow(Array2::ones((5, 1)).view())?;
+    local.set(table.snapshot().into())?;
+    local.get_on(0)?;
+    assert_eq!(wire.sent(), [None, None, None, None]);
     Ok(())
 }
 
