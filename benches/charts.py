@@ -50,9 +50,9 @@ def draw_quality(curves: dict[str, dict[str, dict[str, float]]]) -> Any:
             axes.plot(*zip(*points.values()), marker=marker, color=colour, label=name)
             for epochs, point in points.items():
                 axes.annotate(epochs, point, (4, -10), textcoords="offset points", color=colour)
-        axes.set(xscale="log", xlabel="Seconds of training; numbers are epochs", title=title)
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.grid(color="#e5e5e5", which="both")
+        axes.set(xlim=0, xlabel="Seconds of training; numbers are epochs", title=title)
+        axes.margins(y=0.12)
+        axes.grid(color="#e5e5e5")
     panels[0].set_ylabel("Spearman's correlation")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
