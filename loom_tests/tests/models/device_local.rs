@@ -34,7 +34,12 @@ pub fn models() -> Vec<Model> {
             two_lazy_uploads,
         ),
         Model::new("device_local::two_refreshes", 2, [1, 2], two_refreshes),
-        Model::new("device_local::refresh_against_the_next_set", 2, [1, 2], refresh_against_set),
+        Model::new(
+            "device_local::refresh_against_the_next_set",
+            2,
+            [1, 2],
+            refresh_against_set,
+        ),
     ]);
     models.extend(lazy.freeze_each(&[writes, reads].concat()));
     models

@@ -1,0 +1,54 @@
+#!/usr/bin/env python3
+"""Checks the manual's links, and runs its shell blocks. Its Rust blocks are doctests.
+
+With no argument it takes every page but those whose feature has a script of its own, which names
+its page. A command that is also a step of .ci/run is not run again.
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+OF_FEATURES = {"docs/candle.md", "docs/cuda.md", "docs/mpi.md"}
+# The files that make pages into doctests.
+INCLUDERS = ("src/lib.rs", "examples/hot_swap/src/lib.rs")
+
+
+def anchors(page: Path) -> set[str]:
+    """The anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def problems(name: str) -> list[str]:
+    """A page's broken links, and its blocks that nothing would run."""
+    page, found = ROOT / name, []
+    text = page.read_text()
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            found.append(f"{name}: nothing is at {path}#{anchor}")
+    kinds = {fence.split(",")[0] for fence in re.findall(r"^```(.*)", text, re.MULTILINE)[::2]}
+    if "rust" in kinds and not any(name in (ROOT / file).read_text() for file in INCLUDERS):
+        found.append(f"{name}: it is not a doctest")
+    found += [f"{name}: nothing runs a `{kind}` block" for kind in kinds - {"rust", "sh", "text"}]
+    return found
+
+
+def main() -> None:
+    """Check all pages, and run the blocks of those asked for."""
+    listed = subprocess.check_output(["git", "ls-files", "*.md"], cwd=ROOT, text=True).split()
+    if found := [problem for name in listed for problem in problems(name)]:
+        sys.exit("\n".join(found))
+    steps = re.findall(r"^step (.*)", (ROOT / ".ci/run").read_text(), re.MULTILINE)
+    for name in sys.argv[1:] or sorted(set(listed) - OF_FEATURES):
+        for block in re.findall(r"(?ms)^```sh\n(.*?)^```", (ROOT / name).read_text()):
+            lines = [line for line in block.splitlines() if line.split("#")[0].strip() not in steps]
+            print(f"-- {name}", flush=True)
+            subprocess.run(["bash", "-exc", "\n".join(lines)], cwd=ROOT, check=True)
+
+
+if __name__ == "__main__":
+    main()
