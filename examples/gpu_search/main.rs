@@ -2,7 +2,7 @@
 //! Every answer is checked, bit for bit, against the CPU's on the same version.
 //!
 //! ```sh
-//! cargo run --release --features cuda --example gpu_search
+//! cargo run --features cuda --example gpu_search
 //! ```
 
 use std::sync::Arc;
