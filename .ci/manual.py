@@ -11,7 +11,8 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-OF_FEATURES = {"docs/candle.md", "docs/cuda.md", "docs/mpi.md"}
+OF_FEATURES = {"docs/candle.md", "docs/cuda.md"}
+KINDS = {"rust", "compile_fail", "sh", "text"}
 # The files that make pages into doctests.
 INCLUDERS = ("src/lib.rs", "examples/hot_swap/src/lib.rs")
 
@@ -33,7 +34,7 @@ def problems(name: str) -> list[str]:
     kinds = {fence.split(",")[0] for fence in re.findall(r"^```(.*)", text, re.MULTILINE)[::2]}
     if "rust" in kinds and not any(name in (ROOT / file).read_text() for file in INCLUDERS):
         found.append(f"{name}: it is not a doctest")
-    found += [f"{name}: nothing runs a `{kind}` block" for kind in kinds - {"rust", "sh", "text"}]
+    found += [f"{name}: nothing runs a `{kind}` block" for kind in kinds - KINDS]
     return found
 
 
