@@ -69,8 +69,9 @@ impl<T: Float> TableSnapshot<T> {
     #[allow(unsafe_code)]
     pub fn as_slice(&self) -> &[T] {
         let array = self.tensor.array::<T>().expect("a version holds `T`s");
-        // SAFETY: the callers of `of` saw to it that the array is this many elements in row-major order, and a
-        // tensor never changes. (The safe `as_slice` would check the strides for every row read.)
+        // SAFETY: the callers of `of` saw to it that the array is this many elements in row-major
+        // order, and a tensor never changes. (The safe `as_slice` would check the strides for every
+        // row read.)
         unsafe { std::slice::from_raw_parts(array.as_ptr(), self.rows * self.width) }
     }
 

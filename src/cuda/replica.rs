@@ -9,7 +9,8 @@ use crate::tensor::{DType, Tensor};
 /// A tensor's elements in a [`Gpu`](super::Gpu)'s memory, in row-major order. They never change.
 ///
 /// The upload is over by the time you have one, so any stream may read it at once. Dropping it
-/// queues the free and does not wait for the GPU, unless it has outlived its `Gpu` and all the others.
+/// queues the free and does not wait for the GPU, unless it has outlived its `Gpu` and all the
+/// others.
 pub struct GpuTensor {
     pub(super) allocation: Allocation,
     shape: Box<[usize]>,
@@ -44,7 +45,8 @@ impl GpuTensor {
     /// reads them on `stream`, a `CUstream`. The address of an empty tensor is 0.
     ///
     /// The memory is not reused until that work is done, even if this is dropped first or `launch`
-    /// panics. The call does not wait for the work, and makes no context current for `launch`.
+    /// panics. The call is not lock-free, but it does not wait for the work. It makes no context
+    /// current for `launch`.
     ///
     /// # Safety
     ///
