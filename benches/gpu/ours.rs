@@ -14,7 +14,7 @@ fn main() -> Result<()> {
     let rows = std::env::args().nth(1).and_then(|rows| rows.parse().ok());
     let rows: usize = rows.expect("the argument is the number of rows");
     let (gpu, mut random) = (Gpu::new(0)?, fastrand::Rng::with_seed(1));
-    let table = AveragingProxy::new(Array2::<f32>::ones((rows, WIDTH)));
+    let table = AveragingProxy::new(Array2::from_shape_simple_fn((rows, WIDTH), || random.f32()));
     let holder = ConcurrentHolder::with_devices([gpu.clone()], Replication::Eager);
     holder.set("table", table.snapshot().into())?;
 
