@@ -87,7 +87,7 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
     pub fn add(&self, group: &Group, element: E) -> bool {
         let added = Entry::new(Element(element), sync::unique_id());
         let insert = |elements: &mut ByElement<E>| {
-            let absent = elements.entry(added.key()).is_none();
+            let absent = elements.entry(&added).is_none();
             absent.then(|| elements.put(added.clone())).is_some()
         };
         let mut recorded = false;

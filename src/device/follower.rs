@@ -5,11 +5,13 @@
 //! A version starts with *bases*: its ancestors' berths on this device, newest first, each with the
 //! rows that have changed since. The list ends at the first berth that has its replica. Those before
 //! it are still being filled, and are kept because a trainer can set many versions in the time of
-//! one upload, which would otherwise be wasted every time.
+//! one upload, which would otherwise be wasted every time. A berth counts its `attempts`, and a
+//! child leaves out one that nobody is filling, so a lazy holder's lists stay short.
 //!
 //! A base is only ever a short cut to the same replica, so a race over one can cost time and nothing
 //! else. The bases are dropped *after* the version's own berth is filled, and are read *before* it
-//! is. So whoever looks finds one or the other, and sends no whole table.
+//! is. So whoever looks finds one or the other, and sends no whole table. The exception is a refresh
+//! that fails: it drops the bases at once, to make room for an upload.
 
 use std::cmp;
 use std::sync::Arc;

@@ -32,6 +32,7 @@
 
 use std::convert::Infallible;
 use std::marker::PhantomData;
+use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
 
 use super::counted::{Counted, Header};
@@ -40,8 +41,8 @@ use super::node::{Entry, Gone, Node, Pinned};
 use super::trie::Trie;
 use crate::sync::{self, AtomicPtr, Ordering, Pin};
 
-/// A change that any thread can make on its owner's behalf.
-type Batch<K, V> = Box<dyn Fn(&mut Trie<K, V>) + Send + Sync>;
+/// A change that any thread can make on its owner's behalf. It is pure, so no panic can spoil it.
+type Batch<K, V> = AssertUnwindSafe<Box<dyn Fn(&mut Trie<K, V>) + Send + Sync>>;
 
 pub(super) struct Contents<K, V, T> {
     pub(super) trie: Trie<K, V>,
@@ -103,13 +104,15 @@ impl<K, V, T> Clone for Version<K, V, T> {
     }
 }
 
+type Invariant<T> = PhantomData<fn(T) -> T>;
+
 /// A lock-free map, with `totals` that change at the same instant as its entries.
 pub(crate) struct Map<K, V, T = ()> {
     /// Never null.
     current: AtomicPtr<Header>,
     owns: PhantomData<Held<K, V, T>>,
     /// Whatever can be written through `&self` must not be covariant.
-    invariant: PhantomData<fn(K, V, T)>,
+    invariant: Invariant<(K, V, T)>,
 }
 
 impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
@@ -244,7 +247,8 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
         change: impl Fn(&mut Trie<K, V>) + Clone + Send + Sync + 'static,
     ) -> Trie<K, V> {
         loop {
-            let batch = Box::new(change.clone()); // First, to keep the race short.
+            // First, to keep the race short.
+            let batch: Batch<K, V> = AssertUnwindSafe(Box::new(change.clone()));
             let base = self.writable_version();
             let trie = base.trie().clone();
             if let Some(announcement) =

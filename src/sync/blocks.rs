@@ -5,6 +5,8 @@
 //! rest of the write. So each thread hands the epoch a batch at a time, and keeps some of the
 //! blocks that come back. Nothing here is shared between threads, except through the epoch.
 
+#![allow(unsafe_code)]
+
 use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::ptr::NonNull;

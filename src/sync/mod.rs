@@ -1,9 +1,8 @@
-//! The only door to atomics, `Arc`, epoch pins and arc-swap.
+//! The only door to atomics, epoch pins and arc-swap, and to an `Arc` whose count orders anything.
 //!
 //! An ordinary build gets the real ones from `real`. Under `--cfg loom` the same names come from
-//! `model`, so the loom models run the code that ships.
-
-#![allow(unsafe_code)]
+//! `model`, so the loom models run the code that ships. The rest use `std`'s `Arc`: those in the
+//! public API, and those that only share a value that never changes.
 
 #[cfg(not(loom))]
 mod blocks;

@@ -1,5 +1,7 @@
 //! Two cells that own a box through one atomic pointer. Both are wait-free.
 
+#![allow(unsafe_code)]
+
 use std::marker::PhantomData;
 use std::ptr;
 

@@ -210,16 +210,22 @@ impl<K, V> Node<K, V> {
         // SAFETY: the block is a branch, and takes over the count that `self` had.
         let branch = unsafe { Counted::<Branch<K, V>>::from_raw(block) };
         let child = &branch.children[digit(hash, branch.shift)];
-        let child = ManuallyDrop::new(child.as_ref().map(Self::alias));
+        // SAFETY: the child gets the branch's count on it if the branch is forgotten, and
+        // otherwise one of those that the clone takes.
+        let child = ManuallyDrop::new(child.as_ref().map(|child| unsafe { child.alias() }));
         if let Err(shared) = branch.try_forget() {
             mem::forget(shared.children.clone());
         }
         ManuallyDrop::into_inner(child)
     }
 
-    /// A second handle, for a caller that finds a count for it.
+    /// A second handle on this node.
+    ///
+    /// # Safety
+    ///
+    /// The caller finds a count for it before it is used or dropped.
     #[inline]
-    fn alias(&self) -> Self {
+    unsafe fn alias(&self) -> Self {
         Self {
             tagged: self.tagged,
             owns: PhantomData,
@@ -301,9 +307,11 @@ impl<K, V> Node<K, V> {
 impl<K, V> Clone for Node<K, V> {
     #[inline]
     fn clone(&self) -> Self {
-        // SAFETY: our count keeps the block allocated.
-        unsafe { self.split().0.as_ref() }.retain();
-        self.alias()
+        // SAFETY: our count keeps the block allocated, and the alias gets the new one.
+        unsafe {
+            self.split().0.as_ref().retain();
+            self.alias()
+        }
     }
 }
 

@@ -62,9 +62,11 @@ impl<'pin, K, V> Pinned<'pin, K, V> {
 
     #[inline]
     pub(in crate::map) fn acquire(self) -> Result<Node<K, V>, Gone> {
-        // SAFETY: the pin keeps the block allocated.
-        let alive = unsafe { self.0.split().0.as_ref() }.try_retain();
-        if alive { Ok(self.0.alias()) } else { Err(Gone) }
+        // SAFETY: the pin keeps the block allocated, and the alias gets the count just taken.
+        unsafe {
+            let alive = self.0.split().0.as_ref().try_retain();
+            if alive { Ok(self.0.alias()) } else { Err(Gone) }
+        }
     }
 }
 

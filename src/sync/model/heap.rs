@@ -3,6 +3,8 @@
 //! A freed block keeps its memory until the execution ends. Its address is then never reused, and
 //! a late access fails an assertion instead of corrupting the test.
 
+#![allow(unsafe_code)]
+
 use std::alloc::{self, Layout};
 use std::cell::RefCell;
 use std::collections::BTreeMap;

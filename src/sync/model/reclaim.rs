@@ -1,5 +1,7 @@
 //! Pins and retirement, by the real epoch or by a reclaimer that frees as early as one may.
 
+#![allow(unsafe_code)]
+
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
