@@ -1,8 +1,8 @@
 //! A lock-free parameter store for high-contention trainers.
 //!
 //! Many threads read and publish named tensors, train rows of one shared table, and track when
-//! arrays can be freed. No reader ever blocks or sees half an update, and the same seed gives the
-//! same bits on any number of threads.
+//! arrays can be freed. No reader ever blocks or sees half an update, and training in
+//! [`Round`]s gives the same bits on any number of threads.
 //!
 //! One idea runs through the crate: **a published value never changes.** A writer builds the next
 //! version aside and installs it with one compare-and-swap. A reader keeps the version it took.
@@ -53,8 +53,9 @@
 //! # What "lock-free" means here
 //!
 //! There is no lock, spin-wait or parking anywhere on the operation's path, so a thread that stalls
-//! holds up no other. The memory allocator, code of yours that an operation calls, and the first
-//! constructor in a process are outside that promise. Any other exception is stated on its method.
+//! holds up no other. The memory allocator, code of yours that an operation calls, the first
+//! constructor in a process and the first operation on each thread are outside that promise. Any
+//! other exception is stated on its method.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

@@ -11,8 +11,8 @@ use crate::tensor::Tensor;
 /// One replaceable tensor with a replica on each of several devices.
 ///
 /// A tensor and its replicas are swapped together, so a get on any device gives the newest value,
-/// and a value once read never changes. Every method is lock-free, apart from what
-/// [`Device::upload`] does. For many named tensors use a
+/// and a value once read never changes. Every method is lock-free, apart from the allocator and
+/// from code of yours: a [`Device`], a closure or a destructor. For many named tensors use a
 /// [`ConcurrentHolder`](crate::ConcurrentHolder).
 ///
 /// ```

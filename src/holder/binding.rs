@@ -42,7 +42,7 @@ impl<D: Device> Binding<D> {
     ) -> Result<R> {
         match self {
             Self::Stored(version) => read(version),
-            Self::Supplied(supplier) => read(&supplier.supply(name, devices)?),
+            Self::Supplied(supplier) => supplier.supply(name, devices, read),
         }
     }
 }

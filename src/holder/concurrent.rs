@@ -104,9 +104,15 @@ impl<D: Device> ConcurrentHolder<D> {
 
     /// An entry that is ready to publish: eager uploads are done.
     fn prepare(&self, name: &str, tensor: Tensor) -> Result<Named<D>> {
-        // Only a version of a table has anything to gain from the one that it replaces.
+        // A look-up would slow every set, so only a version of a table asks what it replaces.
         let old = tensor.lineage().and_then(|_| self.map.get(name));
-        let stored = old.as_ref().and_then(|old| old.value().stored());
+        self.prepare_over(old.as_ref(), name, tensor)
+    }
+
+    /// [`prepare`](Self::prepare), taking over what replicas it can from `old`.
+    #[inline]
+    fn prepare_over(&self, old: Option<&Named<D>>, name: &str, tensor: Tensor) -> Result<Named<D>> {
+        let stored = old.and_then(|old| old.value().stored());
         let version = self.devices.prepare(Some(name), tensor, stored)?;
         Ok(Entry::new(name.into(), Binding::Stored(version)))
     }
@@ -308,9 +314,11 @@ impl<D: Device> Holder for ConcurrentHolder<D> {
     }
 
     fn restore<E: Device>(&self, snapshot: &Snapshot<E>) -> Result<()> {
-        let tensors = snapshot.iter().map(|(name, tensor)| (name, tensor.clone()));
-        let mut restored = Trie::new();
-        restored.apply(&self.prepare_all(tensors)?);
+        let old = self.map.snapshot();
+        let prepare =
+            |(name, tensor): (_, &Tensor)| self.prepare_over(old.entry(name), name, tensor.clone());
+        let restored = snapshot.iter().map(prepare).collect::<Result<_>>()?;
+        drop(old);
         self.replace_all(&restored);
         Ok(())
     }

@@ -9,15 +9,18 @@ pub trait Sealed {}
 
 /// A map from names to tensors, shared between threads.
 ///
-/// Every method is **linearizable**: it takes effect at one instant between its call and its
-/// return. Every method is **lock-free**, apart from the allocator and from code of yours that it
-/// calls: closures, suppliers, [`Device::upload`] and destructors. A method that returns an error
-/// has changed nothing. A displaced tensor is freed as soon as no handle, [`Snapshot`],
-/// [`Reader`](crate::Reader) or call in progress has it.
+/// Every method but [`init_from`](Self::init_from) is **linearizable**: it takes effect at one
+/// instant between its call and its return. Every method is **lock-free**, apart from the allocator
+/// and from code of yours that it calls: closures, suppliers, a [`Device`] and destructors. A method
+/// that returns an error has changed nothing. A displaced tensor is freed as soon as no handle,
+/// [`Snapshot`], [`Reader`](crate::Reader) or call in progress has it.
 ///
-/// Methods that store a tensor fail with [`Error::Upload`] if an eager upload does, and, where they
-/// would replace a supplier, with [`Error::Supplied`]. Methods that read one pass on the error of
-/// its supplier.
+/// Methods that store a tensor fail with [`Error::Upload`] if an eager upload does. `set`,
+/// `set_if_absent`, `set_all`, `update` and `update_all` fail with [`Error::Supplied`] on a name that
+/// has a supplier. Methods that read a tensor pass on the error of its supplier.
+///
+/// `set_all`, `update`, `update_all` and `restore` are generic, so a `dyn Holder` lacks them. Code
+/// that needs them takes an `impl Holder`.
 ///
 /// This trait is sealed.
 #[doc(alias = "ArrayHolder")]
@@ -117,6 +120,7 @@ pub trait Holder: Sealed + Send + Sync {
     fn resolve(&self) -> Result<Snapshot>;
 
     /// Replaces all bindings, suppliers too, with the tensors of `snapshot`, at one instant.
+    /// A name that already has the same tensor, by [id](Tensor::id), keeps its replicas.
     fn restore<E: Device>(&self, snapshot: &Snapshot<E>) -> Result<()>
     where
         Self: Sized;

@@ -1,7 +1,7 @@
 //! The holder whose names can be bound to suppliers.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, ptr};
 
 use super::binding::{Binding, Named};
 use super::interface::{Holder, Sealed};
@@ -37,14 +37,15 @@ use crate::tensor::Tensor;
 /// # Ok::<(), Error>(())
 /// ```
 #[doc(alias = "OptimizedGraphArrayHolder")]
-#[repr(transparent)] // `init_from` knows a holder by its address.
-pub struct SupplierHolder<D: Device = Host>(ConcurrentHolder<D>);
+pub struct SupplierHolder<D: Device = Host> {
+    inner: ConcurrentHolder<D>,
+}
 
 impl<D: Device> SupplierHolder<D> {
     /// Takes over the contents and devices of `holder`.
     pub fn new(mut holder: ConcurrentHolder<D>) -> Self {
         holder.admits_suppliers = true;
-        Self(holder)
+        Self { inner: holder }
     }
 
     /// Binds `name` to `supplier`, which runs on every get, in place of any tensor or supplier.
@@ -70,19 +71,19 @@ impl<D: Device> SupplierHolder<D> {
 
     /// Whether `name` is bound to a supplier.
     pub fn is_supplied(&self, name: &str) -> bool {
-        let entry = self.0.map.get(name);
+        let entry = self.inner.map.get(name);
         entry.is_some_and(|entry| entry.value().stored().is_none())
     }
 
     /// The number of devices.
     pub fn device_count(&self) -> usize {
-        self.0.device_count()
+        self.inner.device_count()
     }
 
     /// As [`ConcurrentHolder::get_on`]. A supplier's tensor is uploaded when it is asked for, even
     /// with eager replication, and on every call unless the supplier is cached.
     pub fn get_on(&self, device: usize, name: &str) -> Result<Arc<D::Replica>> {
-        self.0.get_on(device, name)
+        self.inner.get_on(device, name)
     }
 
     /// Replaces every binding, at one instant, with these cached suppliers.
@@ -93,12 +94,12 @@ impl<D: Device> SupplierHolder<D> {
     ) {
         let entries =
             suppliers.map(|(name, supplier)| supplied(name, Supplier::new(supplier, true)));
-        self.0.replace_all(&entries.collect());
+        self.inner.replace_all(&entries.collect());
     }
 
     fn bind(&self, name: &str, supplier: Supplier<D>) -> Option<Tensor> {
         let entry = supplied(name, supplier);
-        self.0.map.update_at(entry.route(), |bindings| {
+        self.inner.map.update_at(entry.route(), |bindings| {
             let old = bindings.get(&entry).and_then(Binding::stored);
             let old = old.map(|version| version.tensor.clone());
             bindings.put(entry.clone());
@@ -121,35 +122,35 @@ impl<D: Device> Sealed for SupplierHolder<D> {}
 
 impl<D: Device> Holder for SupplierHolder<D> {
     fn try_get(&self, name: &str) -> Result<Option<Tensor>> {
-        self.0.try_get(name)
+        self.inner.try_get(name)
     }
 
     fn contains(&self, name: &str) -> bool {
-        self.0.contains(name)
+        self.inner.contains(name)
     }
 
     fn len(&self) -> usize {
-        self.0.len()
+        self.inner.len()
     }
 
     fn names(&self) -> Vec<String> {
-        self.0.names()
+        self.inner.names()
     }
 
     fn set(&self, name: &str, tensor: Tensor) -> Result<Option<Tensor>> {
-        self.0.set(name, tensor)
+        self.inner.set(name, tensor)
     }
 
     fn set_if_absent(&self, name: &str, tensor: Tensor) -> Result<Option<Tensor>> {
-        self.0.set_if_absent(name, tensor)
+        self.inner.set_if_absent(name, tensor)
     }
 
     fn set_all<S: AsRef<str>>(&self, tensors: impl IntoIterator<Item = (S, Tensor)>) -> Result<()> {
-        self.0.set_all(tensors)
+        self.inner.set_all(tensors)
     }
 
     fn update(&self, name: &str, step: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-        self.0.update(name, step)
+        self.inner.update(name, step)
     }
 
     fn update_all(
@@ -157,32 +158,35 @@ impl<D: Device> Holder for SupplierHolder<D> {
         names: &[&str],
         step: impl FnMut(&[Tensor]) -> Result<Vec<Tensor>>,
     ) -> Result<Vec<Tensor>> {
-        self.0.update_all(names, step)
+        self.inner.update_all(names, step)
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<()> {
-        self.0.rename(from, to)
+        self.inner.rename(from, to)
     }
 
     fn remove(&self, name: &str) -> Result<Option<Tensor>> {
-        self.0.remove(name)
+        self.inner.remove(name)
     }
 
     fn resolve(&self) -> Result<Snapshot> {
-        self.0.resolve()
+        self.inner.resolve()
     }
 
     fn restore<E: Device>(&self, snapshot: &Snapshot<E>) -> Result<()> {
-        self.0.restore(snapshot)
+        self.inner.restore(snapshot)
     }
 
     fn init_from(&self, other: &dyn Holder) -> Result<()> {
-        self.0.init_from(other)
+        if ptr::addr_eq(self, other) {
+            return Ok(());
+        }
+        self.inner.init_from(other)
     }
 }
 
 impl<D: Device> fmt::Debug for SupplierHolder<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SupplierHolder").field(&self.0).finish()
+        f.debug_tuple("SupplierHolder").field(&self.inner).finish()
     }
 }

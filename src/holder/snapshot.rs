@@ -13,7 +13,8 @@ use crate::tensor::Tensor;
 /// Named tensors that never change: a holder at one instant, or a collection of your own.
 ///
 /// Taking and cloning one are O(1). It can outlive its holder, and keeps its tensors and their
-/// replicas allocated. Reading it is wait-free and writes no shared memory.
+/// replicas allocated. Reading it is wait-free and writes no shared memory, apart from
+/// [`get_on`](Self::get_on).
 ///
 /// ```
 /// use tensorhold::{Snapshot, Tensor, ndarray::arr0};
@@ -50,7 +51,7 @@ impl<D: Device> Snapshot<D> {
     }
 
     /// The replica on `device` of the tensor named `name`, uploaded now if there is none. The
-    /// holder and other snapshots with this tensor share it.
+    /// holder and other snapshots share it, until the name is set again.
     ///
     /// # Errors
     ///
@@ -108,8 +109,8 @@ impl Default for Snapshot {
 }
 
 /// Compares names and tensors, and not devices or replicas.
-impl<D: Device> PartialEq for Snapshot<D> {
-    fn eq(&self, other: &Self) -> bool {
+impl<D: Device, E: Device> PartialEq<Snapshot<E>> for Snapshot<D> {
+    fn eq(&self, other: &Snapshot<E>) -> bool {
         self.iter().eq(other)
     }
 }

@@ -1,6 +1,7 @@
 //! Functions that stand in for tensors, and the guard against their cycles.
 
 use std::cell::Cell;
+use std::panic::AssertUnwindSafe;
 
 use crate::device::{Device, Devices, Replicated};
 use crate::error::{Error, Result};
@@ -8,7 +9,8 @@ use crate::sync::{self, OnceSlot};
 use crate::tensor::Tensor;
 
 pub(super) struct Supplier<D: Device> {
-    function: Box<dyn Fn() -> Result<Tensor> + Send + Sync>,
+    /// A panic in it leaves the holder as it was.
+    function: AssertUnwindSafe<Box<dyn Fn() -> Result<Tensor> + Send + Sync>>,
     cache: Option<OnceSlot<Replicated<D>>>,
 }
 
@@ -18,19 +20,25 @@ impl<D: Device> Supplier<D> {
         cached: bool,
     ) -> Self {
         Self {
-            function: Box::new(function),
+            function: AssertUnwindSafe(Box::new(function)),
             cache: cached.then(OnceSlot::empty),
         }
     }
 
-    pub(super) fn supply(&self, name: &str, devices: &Devices<D>) -> Result<Replicated<D>> {
+    /// Shows `read` the tensor that the function gives, or the one that is kept.
+    pub(super) fn supply<R>(
+        &self,
+        name: &str,
+        devices: &Devices<D>,
+        read: impl FnOnce(&Replicated<D>) -> Result<R>,
+    ) -> Result<R> {
         let run = || {
             let _level = Level::enter(name)?;
-            (self.function)().map(|tensor| devices.defer(tensor))
+            (self.function.0)().map(|tensor| devices.defer(tensor))
         };
         match &self.cache {
-            Some(cache) => cache.get_or_try_fill(run).cloned(),
-            None => run(),
+            Some(cache) => read(cache.get_or_try_fill(run)?),
+            None => read(&run()?),
         }
     }
 }
