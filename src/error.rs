@@ -6,7 +6,9 @@ use std::path::PathBuf;
 /// The result of an operation that can be refused.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why an operation was refused. A refused operation changes nothing.
+/// Why an operation was refused. A refused operation changes nothing that others can see, though a
+/// refused [commit](crate::Writer::commit) discards its writer's changes, and a refused
+/// [collapse](crate::AveragingProxy::collapse) may first have finished another thread's.
 ///
 /// An error that your own closure or supplier returns comes back as it is.
 #[derive(Debug, thiserror::Error)]
@@ -101,15 +103,17 @@ pub enum Error {
     },
 
     /// A table is in a use that excludes this one.
-    #[error("the table is busy: {reason}")]
+    #[error("{} is busy: {reason}", .table.map_or("the table".into(), |t| format!("table {t}")))]
     #[non_exhaustive]
     Busy {
         /// What is using the table.
         reason: &'static str,
+        /// The table's position in a round that has several.
+        table: Option<usize>,
     },
 
     /// A row holds a NaN or an infinity.
-    #[error("{} holds a NaN or an infinity; the table is unchanged", row_of(*.row, *.table, *.key))]
+    #[error("{} holds a NaN or an infinity; it was not applied", row_of(*.row, *.table, *.key))]
     #[non_exhaustive]
     NotFinite {
         /// The lowest such row.
@@ -122,7 +126,7 @@ pub enum Error {
 
     /// A row is longer than the table's norm limit.
     #[error(
-        "{} has norm {norm}, above the limit of {limit}; the table is unchanged",
+        "{} has norm {norm}, above the limit of {limit}; it was not applied",
         row_of(*.row, *.table, *.key)
     )]
     #[non_exhaustive]
@@ -167,19 +171,23 @@ pub enum Error {
     },
 
     /// No variable has a key.
-    #[error("there is no variable {key}")]
+    #[error("there is no variable {}", variable(.name, *.address))]
     #[non_exhaustive]
     NoSuchVariable {
-        /// The address or name that was asked for.
-        key: String,
+        /// The key, if it was a name.
+        name: Option<String>,
+        /// The key, if it was an address.
+        address: Option<(i64, u32)>,
     },
 
     /// A proxy was asked to remove a variable that only its backing has.
-    #[error("cannot remove variable {key}: it belongs to the proxy's backing")]
+    #[error("cannot remove variable {}: it belongs to the proxy's backing", variable(.name, *.address))]
     #[non_exhaustive]
     NotLocal {
-        /// The address or name that was given.
-        key: String,
+        /// The key, if it was a name.
+        name: Option<String>,
+        /// The key, if it was an address.
+        address: Option<(i64, u32)>,
     },
 
     /// A position in a list holds nothing.
@@ -238,6 +246,16 @@ pub enum Error {
         reason: String,
     },
 
+    /// The system would not give the memory or the threads that were needed.
+    #[error("cannot get {wanted}: {reason}")]
+    #[non_exhaustive]
+    Exhausted {
+        /// What was asked for.
+        wanted: String,
+        /// What the system said.
+        reason: String,
+    },
+
     /// An error from outside this crate. See [`Error::other`].
     #[error(transparent)]
     Other(Box<dyn std::error::Error + Send + Sync>),
@@ -265,10 +283,23 @@ impl Error {
         Self::NoSuchRow { row, rows, table }
     }
 
+    #[cold]
+    pub(crate) fn busy(reason: &'static str) -> Self {
+        let table = None;
+        Self::Busy { reason, table }
+    }
+
+    #[cold]
+    pub(crate) fn exhausted(wanted: String, cause: impl std::error::Error) -> Self {
+        let reason = cause.to_string();
+        Self::Exhausted { wanted, reason }
+    }
+
     /// Says which of a round's tables the error is about.
     #[cold]
     pub(crate) fn in_table(mut self, position: Option<usize>) -> Self {
         if let Self::NoSuchRow { table, .. }
+        | Self::Busy { table, .. }
         | Self::NotFinite { table, .. }
         | Self::NormLimit { table, .. }
         | Self::CopyLimit { table, .. } = &mut self
@@ -295,6 +326,10 @@ impl From<ndarray::ShapeError> for Error {
 fn quoted_or(name: &Option<String>, otherwise: &str) -> String {
     name.as_ref()
         .map_or_else(|| otherwise.into(), |name| format!("`{name}`"))
+}
+
+fn variable(name: &Option<String>, address: Option<(i64, u32)>) -> String {
+    quoted_or(name, &format!("{:?}", address.unwrap_or_default()))
 }
 
 fn of_table(table: Option<usize>) -> String {

@@ -26,7 +26,8 @@ impl<'table, T: Float> Claim<'table, T> {
                 let reason = format!("numbers {first} and {position} are the same table");
                 return Err(Error::invalid("tables", reason));
             }
-            Self::new(table, (tables.len() > 1).then_some(position))
+            let position = (tables.len() > 1).then_some(position);
+            Self::new(table, position).map_err(|error| error.in_table(position))
         };
         tables.iter().enumerate().map(claim).collect()
     }
@@ -42,7 +43,7 @@ impl<'table, T: Float> Claim<'table, T> {
                 state.in_round = true;
                 return Ok(state.clone());
             };
-            Err(Error::Busy { reason })
+            Err(Error::busy(reason))
         })?;
         let next = None;
         Ok(Self {

@@ -99,12 +99,12 @@ impl Round {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] unless `threads` is from 1 to 1,024 and the system can start them.
+    /// [`Error::Invalid`] unless `threads` is from 1 to 1,024, and [`Error::Exhausted`] if the
+    /// system cannot start them.
     pub fn with_threads(mut self, threads: usize) -> Result<Self> {
-        let what = "number of threads";
-        check_count(what, threads, MAX_THREADS)?;
+        check_count("number of threads", threads, MAX_THREADS)?;
         let pool = ThreadPoolBuilder::new().num_threads(threads).build();
-        let pool = pool.map_err(|cause| Error::invalid(what, format!("{threads}: {cause}")))?;
+        let pool = pool.map_err(|cause| Error::exhausted(format!("{threads} threads"), cause))?;
         self.pool = Some(Arc::new(pool));
         Ok(self)
     }

@@ -110,8 +110,7 @@ impl<T: Float> State<T> {
 
     pub(super) fn check_no_round(&self) -> Result<()> {
         if self.in_round {
-            let reason = "a round is running on it";
-            return Err(Error::Busy { reason });
+            return Err(Error::busy("a round is running on it"));
         }
         Ok(())
     }

@@ -171,7 +171,7 @@ impl<'a, T: Float> Draft<'a, T> {
 
         let missing = &current.as_slice()[buffer.len()..];
         let room = missing.len().saturating_add(extra);
-        let no_room = |cause| Error::invalid("size of the table", format!("{cause}"));
+        let no_room = |cause| Error::exhausted("memory for the table's next version".into(), cause);
         buffer.try_reserve(room).map_err(no_room)?;
         buffer.extend_from_slice(missing);
         Ok(Self {

@@ -145,8 +145,7 @@ impl<'table, T: Float> Writer<'table, T> {
     /// whole, and the writer's changes are discarded.
     pub fn commit(mut self) -> Result<()> {
         if !self.claimed {
-            let reason = "a round commits its own writers";
-            return Err(Error::Busy { reason });
+            return Err(Error::busy("a round commits its own writers").in_table(self.position));
         }
         if self.copies.len() == 0 {
             return Ok(());

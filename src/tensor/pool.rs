@@ -117,7 +117,8 @@ impl BufferPool {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] if the shape is too large to address or to allocate.
+    /// [`Error::Invalid`] if the shape is too large to address, and [`Error::Exhausted`] if there
+    /// is no memory for it.
     #[doc(alias = "allocate")]
     pub fn take<T: Element>(&self, shape: &[usize]) -> Result<ArrayD<T>> {
         let too_large =
@@ -133,7 +134,9 @@ impl BufferPool {
         let (mut idle, mut buffer) = (self.claim(shelf, false), Vec::new());
         if idle.is_none() {
             // Allocate before counting the miss, so that a failure changes nothing.
-            buffer.try_reserve_exact(len).map_err(|_| too_large())?;
+            let no_room =
+                |cause| Error::exhausted(format!("memory for {shape:?} of {dtype}"), cause);
+            buffer.try_reserve_exact(len).map_err(no_room)?;
             idle = self.claim(shelf, true);
         }
         if let Some(reused) = idle.and_then(T::unwrap) {

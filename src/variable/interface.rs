@@ -71,8 +71,9 @@ pub trait Variables: Sealed + Send + Sync {
     #[doc(alias = "getVariable")]
     fn get<'k>(&self, key: impl Into<VariableKey<'k>>) -> Result<Variable> {
         let key = key.into();
-        self.try_get(key).ok_or_else(|| Error::NoSuchVariable {
-            key: key.to_string(),
+        self.try_get(key).ok_or_else(|| {
+            let (name, address) = key.into_parts();
+            Error::NoSuchVariable { name, address }
         })
     }
 

@@ -19,6 +19,16 @@ pub enum VariableKey<'a> {
     Name(&'a str),
 }
 
+impl VariableKey<'_> {
+    /// The name or the address, for an error.
+    pub(super) fn into_parts(self) -> (Option<String>, Option<Address>) {
+        match self {
+            Self::Address(id, index) => (None, Some((id, index))),
+            Self::Name(name) => (Some(name.into()), None),
+        }
+    }
+}
+
 impl From<i64> for VariableKey<'_> {
     fn from(id: i64) -> Self {
         Self::Address(id, 0)

@@ -112,9 +112,8 @@ impl Stack {
             match removed {
                 Some(Some(_)) => return Ok(Some(visible)),
                 Some(None) => {
-                    return Err(Error::NotLocal {
-                        key: key.to_string(),
-                    });
+                    let (name, address) = key.into_parts();
+                    return Err(Error::NotLocal { name, address });
                 }
                 None => {}
             }
