@@ -1,17 +1,14 @@
-//! The two operations that publish a version outside a round: collapse and growth.
-//! The protocol is argued in [`state`](super::state).
+//! Turns the committed copies into a version. The protocol is argued in [`state`](super::state).
 
 use std::mem::ManuallyDrop;
-use std::ops::Range;
-
-use ndarray::ArrayView2;
 
 use super::order::Slab;
 use super::plan::{Collapsed, Plan};
 use super::state::State;
-use super::version::Draft;
 use super::{AveragingProxy, Float, TableSnapshot};
-use crate::error::{Error, Result};
+#[cfg(doc)]
+use crate::error::Error;
+use crate::error::Result;
 use crate::sync::Arc;
 
 impl<T: Float> AveragingProxy<T> {
@@ -23,13 +20,15 @@ impl<T: Float> AveragingProxy<T> {
     /// the call is either in it too, or stays pending as if made after it.
     ///
     /// This runs on the caller's thread, and its cost follows the rows copied since the collapse
-    /// before last, unless that version is still held: then it copies the table.
+    /// before last, whose buffer it reuses. It copies the whole table if that version is still
+    /// held, or its buffer went to a racing or refused call, and in a table's first collapse.
     ///
     /// # Errors
     ///
     /// [`Error::NotFinite`] or [`Error::NormLimit`] if a new row would be so. Its copies and all
     /// others stay pending, until mended or [discarded](Self::discard_pending). A call that met
     /// another collapse in progress may have published that one's version first.
+    /// [`Error::Exhausted`] if there is no memory for a copy of the table.
     ///
     /// # Panics
     ///
@@ -91,65 +90,6 @@ impl<T: Float> AveragingProxy<T> {
             }
         }
         Ok(true)
-    }
-
-    /// Appends `rows` in a new version, and returns their numbers. Old rows keep their bits, and
-    /// pending copies stay pending. Writers that are already open do not see the new rows.
-    ///
-    /// Like a collapse, this copies the table only if the version before last is still held.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Invalid`] if the rows have another width or there is no memory for them,
-    /// [`Error::NotFinite`] or [`Error::NormLimit`] for a bad row, and [`Error::Busy`] in a round.
-    pub fn grow(&self, rows: ArrayView2<'_, T>) -> Result<Range<usize>> {
-        if rows.ncols() != self.width {
-            let reason = format!("expected width {}, got {}", self.width, rows.ncols());
-            return Err(Error::invalid("new rows", reason));
-        }
-        loop {
-            let current = (self.state).read(|s| s.check_no_round().map(|()| s.version.clone()))?;
-            let added = current.nrows()..current.nrows() + rows.nrows();
-            if added.is_empty() {
-                return Ok(added);
-            }
-            let grown = self.extended(&current, rows)?;
-            let installed = self.try_transition(|state| {
-                if state.in_round || state.version.id() != current.id() {
-                    return Err(());
-                }
-                state.replace_version(grown.clone());
-                Ok(())
-            });
-            if installed.is_ok() {
-                self.spare.put(current);
-                return Ok(added);
-            }
-        }
-    }
-
-    fn extended(
-        &self,
-        current: &TableSnapshot<T>,
-        rows: ArrayView2<'_, T>,
-    ) -> Result<TableSnapshot<T>> {
-        let (width, total) = (self.width, current.nrows() + rows.nrows());
-        if isize::try_from(total).is_err() {
-            return Err(Error::invalid(
-                "new rows",
-                format!("{total} rows are too many"),
-            ));
-        }
-        let mut draft = Draft::new(current, self.spare.take(), rows.len())?;
-        for &row in draft.stale {
-            draft.buffer[row * width..][..width].copy_from_slice(current.existing_row(row));
-        }
-        draft.buffer.extend(rows);
-        let added = draft.buffer[current.as_slice().len()..].chunks(width.max(1));
-        for (row, values) in (current.nrows()..).zip(added) {
-            self.limits.check_row(row, None, values)?;
-        }
-        Ok(draft.finish(total))
     }
 
     /// The successor of `current`, given `slabs` of checked copies in key order.

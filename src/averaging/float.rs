@@ -6,7 +6,7 @@ use crate::tensor::Element;
 
 /// The element type of an [`AveragingProxy`](crate::AveragingProxy): `f32` or `f64`.
 ///
-/// This trait is sealed.
+/// This trait is sealed. What the hidden supertrait `Sealed` brings is no part of the API.
 pub trait Float: Element + NdFloat + Sealed {}
 
 pub trait Sealed: bytemuck::Pod {

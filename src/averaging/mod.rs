@@ -2,12 +2,12 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`float`], [`kernel`], [`rule`] | the arithmetic on one row |
+//! | [`float`], [`kernel`], [`rule`], [`limits`] | the arithmetic on one row, and its checks |
 //! | [`index`], [`copies`], [`committed`] | a writer's copies, before and after its commit |
 //! | [`version`] | a published table, and the reuse of its buffer |
 //! | [`state`] | what threads share, and **the protocol** |
 //! | [`order`], [`plan`] | combining all copies into the next version |
-//! | [`proxy`], [`collapse`] | the table's public methods |
+//! | [`proxy`], [`collapse`], [`growth`] | the table's public methods |
 //! | [`writer`], [`rows`], [`claim`], [`round`] | the ways to write |
 //! | `ranks` | a round that spans processes |
 
@@ -16,6 +16,7 @@ mod collapse;
 mod committed;
 mod copies;
 mod float;
+mod growth;
 mod index;
 mod kernel;
 mod limits;

@@ -83,7 +83,9 @@ impl<T: Float> AveragingProxy<T> {
     /// Limits the bytes of row data in copies. There is no limit by default.
     ///
     /// The limit applies to each open writer, which is refused a row before it allocates one, and
-    /// to all committed copies together. In a round, each worker gets an equal share of it.
+    /// to all committed copies together. In a round, each worker gets an equal share of it. It does
+    /// not cover emptied memory that is kept for reuse: that of the last round, and that of up to 64
+    /// keys, so reuse a few keys rather than counting up.
     #[must_use]
     pub fn with_copy_limit(mut self, bytes: usize) -> Self {
         self.limits.copy_bytes = bytes;
@@ -142,7 +144,7 @@ impl<T: Float> AveragingProxy<T> {
         })?;
         let slab = self.writer_slab(key).take();
         let slab = slab.unwrap_or_else(|| Copies::new(self.width));
-        Ok(Writer::claimed(self, key, opened.sight(key), slab))
+        Ok(Writer::new(self, key, opened.sight(key), slab))
     }
 
     /// Drops every committed copy that no collapse has consumed, and says whether there was one.

@@ -1,12 +1,19 @@
 //! How several copies of one row become one.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use super::Float;
 use super::kernel::{LANES, all_finite, gram, largest_magnitude, well_scaled, zip, zip2};
 
-type CustomRule<T> = dyn Fn(&[T], &[&[T]], &mut [T]) + Send + Sync;
+type Function<T> = dyn Fn(&[T], &[&[T]], &mut [T]) + Send + Sync;
+
+/// It cannot be named outside the crate, so what a custom rule is given can grow. A panic in one
+/// leaves the table as it was.
+#[derive(Clone)]
+#[allow(missing_debug_implementations)]
+pub struct CustomRule<T>(Arc<AssertUnwindSafe<Box<Function<T>>>>);
 
 /// How a collapse combines two or more copies of a row. A row with one copy becomes that copy.
 ///
@@ -15,7 +22,7 @@ type CustomRule<T> = dyn Fn(&[T], &[&[T]], &mut [T]) + Send + Sync;
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub enum Combine<T = f32> {
-    /// The mean of the copies. It cannot diverge, but it divides the step by their number.
+    /// The mean of the copies. It never overshoots them, but it divides the step by their number.
     #[default]
     Mean,
     /// The row plus every copy's change. The step grows with the number of copies, so rows that
@@ -29,7 +36,7 @@ pub enum Combine<T = f32> {
     AdaSum,
     /// A rule of your own. See [`Combine::custom`].
     #[non_exhaustive]
-    Custom(Arc<CustomRule<T>>),
+    Custom(CustomRule<T>),
 }
 
 impl<T: Float> Combine<T> {
@@ -48,7 +55,7 @@ impl<T: Float> Combine<T> {
     /// });
     /// ```
     pub fn custom(rule: impl Fn(&[T], &[&[T]], &mut [T]) + Send + Sync + 'static) -> Self {
-        Self::Custom(Arc::new(rule))
+        Self::Custom(CustomRule(Arc::new(AssertUnwindSafe(Box::new(rule)))))
     }
 
     /// Writes the combination of two or more `copies` of `row` to `out`.
@@ -66,7 +73,7 @@ impl<T: Float> Combine<T> {
             Self::Mean => mean(copies, out),
             Self::Sum => sum(row, copies, out),
             Self::AdaSum => ada_sum(row, copies, out, scratch),
-            Self::Custom(rule) => {
+            Self::Custom(CustomRule(rule)) => {
                 out.copy_from_slice(row);
                 rule(row, copies, out);
             }

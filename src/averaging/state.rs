@@ -24,6 +24,12 @@
 //!   moving its changes onto the version published since. While there is a seal, every pending
 //!   copy is provisional and unsettled.
 //!
+//! Three more swaps can come between a seal and its publication. **Growth** replaces the version
+//! and leaves the seal standing. A **discard** drops all copies. A collapse that fails **unseals**,
+//! and its copies are pending again. Each of them, like a seal and a publication, advances the
+//! [`generation`](State::generation), and a collapse ends only the seal of the generation that it
+//! read. Otherwise it throws its work away and looks again.
+//!
 //! A **round** claims the table with one swap, and publishes and releases it with another.
 
 use super::committed::Committed;

@@ -17,7 +17,7 @@ use crate::sync::Arc;
 ///
 /// A writer sees the version that it was opened on, plus its key's own copies. Nobody else sees
 /// its changes before it [commits](Self::commit) and the table collapses. Dropping it discards
-/// them. Reading and writing rows touch no shared memory.
+/// them. Reading and writing rows write no shared memory.
 ///
 /// It keeps the version that it was opened on allocated.
 #[must_use = "a writer's changes are discarded unless it commits"]
@@ -29,7 +29,7 @@ pub struct Writer<'table, T: Float = f32> {
     /// The bytes that `copies` may take.
     allowance: usize,
     /// Whether this writer has its key to give back. In a round, the round has the whole table.
-    claimed: bool,
+    holds_key: bool,
     /// The table's place in a round that has several.
     position: Option<usize>,
     /// Scratch space for [`Writer::rows`].
@@ -37,7 +37,8 @@ pub struct Writer<'table, T: Float = f32> {
 }
 
 impl<'table, T: Float> Writer<'table, T> {
-    pub(super) fn claimed(
+    /// The writer that has just taken `key`.
+    pub(super) fn new(
         table: &'table AveragingProxy<T>,
         key: u64,
         opened: Sight<T>,
@@ -49,7 +50,7 @@ impl<'table, T: Float> Writer<'table, T> {
             opened,
             copies,
             allowance: table.limits.copy_bytes,
-            claimed: true,
+            holds_key: true,
             position: None,
             slots: Vec::new(),
         }
@@ -62,9 +63,9 @@ impl<'table, T: Float> Writer<'table, T> {
         copies: Copies<T>,
         workers: usize,
     ) -> Self {
-        let mut writer = Self::claimed(claim.table, key, claim.state.sight(key), copies);
+        let mut writer = Self::new(claim.table, key, claim.state.sight(key), copies);
         writer.allowance /= workers;
-        (writer.claimed, writer.position) = (false, claim.position);
+        (writer.holds_key, writer.position) = (false, claim.position);
         writer
     }
 
@@ -144,7 +145,7 @@ impl<'table, T: Float> Writer<'table, T> {
     /// [`Error::NotFinite`], [`Error::NormLimit`] or [`Error::CopyLimit`]. The commit is refused
     /// whole, and the writer's changes are discarded.
     pub fn commit(mut self) -> Result<()> {
-        if !self.claimed {
+        if !self.holds_key {
             return Err(Error::busy("a round commits its own writers").in_table(self.position));
         }
         if self.copies.len() == 0 {
@@ -163,7 +164,7 @@ impl<'table, T: Float> Writer<'table, T> {
             state.open.remove(&key);
             check_bytes::<T>(key, state.copies(), table.width, table.limits.copy_bytes)
         })?;
-        self.claimed = false;
+        self.holds_key = false;
         Ok(())
     }
 
@@ -220,7 +221,7 @@ impl<'table, T: Float> Writer<'table, T> {
 
     /// Whether this is the writer that a round lent to `worker` for `table`.
     pub(super) fn is_lent(&self, table: &AveragingProxy<T>, worker: usize) -> bool {
-        !self.claimed && ptr::eq(self.table, table) && self.key == worker as u64
+        !self.holds_key && ptr::eq(self.table, table) && self.key == worker as u64
     }
 
     pub(super) fn take_copies(&mut self) -> Copies<T> {
@@ -230,7 +231,7 @@ impl<'table, T: Float> Writer<'table, T> {
 
 impl<T: Float> Drop for Writer<'_, T> {
     fn drop(&mut self) {
-        if self.claimed {
+        if self.holds_key {
             let slab = self.take_copies();
             self.table.recycle(self.key, slab);
             self.table

@@ -7,7 +7,7 @@ use ndarray::ArrayD;
 
 /// A type that a [`Tensor`](crate::Tensor) can hold: one for each [`DType`].
 ///
-/// This trait is sealed.
+/// This trait is sealed. What the hidden supertrait `Stored` brings is no part of the API.
 pub trait Element:
     Stored + Clone + Default + PartialEq + fmt::Debug + Send + Sync + 'static
 {
