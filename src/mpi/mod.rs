@@ -44,7 +44,8 @@ pub struct Communicator {
 }
 
 impl Communicator {
-    /// Starts MPI, and gives all the ranks of the job. Dropping the result ends MPI for good.
+    /// Starts MPI, and gives all the ranks of the job. Dropping the result ends MPI for good, and
+    /// waits until every rank does so.
     ///
     /// A program that has other uses for MPI starts it itself, and calls
     /// [`from_handle`](Self::from_handle).
@@ -93,7 +94,7 @@ impl Communicator {
     }
 
     /// The workers of `round` that this rank runs. With more ranks than workers, some run none.
-    pub fn workers(&self, round: &Round) -> Range<usize> {
+    pub fn local_workers(&self, round: &Round) -> Range<usize> {
         share(round.workers(), self.rank, self.size)
     }
 
@@ -122,7 +123,7 @@ impl Round {
     /// [`run`](Self::run), with the workers shared out among the ranks of `communicator`, which
     /// must all make this call. Each rank's tables end with the bits that `run` would give them.
     ///
-    /// The outcome has the results of [this rank's workers](Communicator::workers) only.
+    /// The outcome has the results of [this rank's workers](Communicator::local_workers) only.
     ///
     /// # Errors
     ///

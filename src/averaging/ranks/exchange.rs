@@ -133,11 +133,15 @@ impl<W: Transport> Exchange<W> {
         self.check_all_present()?;
         self.outgoing.iter_mut().for_each(Message::clear);
         // The panic goes on below, so nobody sees a state that it has broken.
-        let write = AssertUnwindSafe(|| write(&self.incoming, &mut self.outgoing));
+        let write = AssertUnwindSafe(|| {
+            // The text of a caller's error is the caller's code too.
+            write(&self.incoming, &mut self.outgoing)
+                .map_err(|fault| (fault.error.to_string(), fault))
+        });
         let written = panic::catch_unwind(write);
         let failure = match &written {
             Ok(Ok(_)) => self.swap(0, recipients),
-            Ok(Err(fault)) => self.announce(fault.place, &fault.error.to_string()),
+            Ok(Err((reason, fault))) => self.announce(fault.place, reason),
             Err(_) => self.announce([0; 2], "it panicked"),
         };
         let written = written.unwrap_or_else(|panic| panic::resume_unwind(panic));
@@ -145,7 +149,7 @@ impl<W: Transport> Exchange<W> {
             Err(Error::Rank { rank, .. }) if rank == self.place().0 => {}
             other => other?,
         }
-        written.map_err(|fault| fault.error)
+        written.map_err(|(_, fault)| fault.error)
     }
 
     fn announce(&mut self, place: [usize; 2], reason: &str) -> Result<()> {

@@ -95,8 +95,7 @@ impl<W: Transport> Ranks<W> {
             let workers = share(round.workers(), rank, size);
             let (results, copies) = round.run_workers(workers, &claims, &work)?;
             stats.work_time = started.elapsed();
-            let pack = |(to, message)| scatter(&copies, |row| owner(row, size) == to, message);
-            round.install(|| out.par_iter_mut().enumerate().for_each(pack));
+            round.install(|| scatter(&copies, out));
             recycle(&claims, copies);
             Ok(results)
         })?;
@@ -135,20 +134,28 @@ impl<W: Transport> Ranks<W> {
     }
 }
 
-/// Writes a slab for each worker and table, with the copies of the rows that are `wanted`.
-fn scatter<T: Float, const N: usize>(
-    copies: &[[Copies<T>; N]],
-    wanted: impl Fn(usize) -> bool,
-    message: &mut Message,
-) {
-    for copies in copies.iter().flatten() {
-        let count = copies.rows().iter().filter(|&&row| wanted(row)).count();
-        let (rows, elements) = message.push_slab(count, copies.width());
-        for (slot, (row, copy)) in copies.iter().filter(|&(row, _)| wanted(row)).enumerate() {
-            rows[slot] = row;
-            elements[slot * copy.len()..][..copy.len()].copy_from_slice(copy);
+/// Writes to each rank a slab for each worker and table, with the copies of the rows that it owns.
+fn scatter<T: Float, const N: usize>(copies: &[[Copies<T>; N]], messages: &mut [Message]) {
+    let (copies, size) = (copies.as_flattened(), messages.len());
+    let by_owner = |copies: &Copies<T>| {
+        let mut slots = vec![Vec::new(); size];
+        for (slot, &row) in copies.rows().iter().enumerate() {
+            slots[owner(row, size)].push(slot);
         }
-    }
+        slots
+    };
+    let slots: Vec<_> = copies.par_iter().map(by_owner).collect();
+    let pack = |(to, message): (usize, &mut Message)| {
+        for (copies, slots) in copies.iter().zip(&slots) {
+            let width = copies.width();
+            let (rows, elements) = message.push_slab(slots[to].len(), width);
+            for (position, &slot) in slots[to].iter().enumerate() {
+                rows[position] = copies.rows()[slot];
+                elements[position * width..][..width].copy_from_slice(copies.at(slot));
+            }
+        }
+    };
+    messages.par_iter_mut().enumerate().for_each(pack);
 }
 
 /// Writes the number of copies in `slabs`, that of the rows with several, and the new rows.
