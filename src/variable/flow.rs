@@ -91,13 +91,13 @@ impl FlowPath {
     }
 
     /// Changes a node's state atomically, and returns the new state. `change` runs again if
-    /// another write changed this node first.
+    /// another write changed this node first, so it must not make such a write itself.
     pub fn update_node(&self, id: i64, change: impl FnMut(&mut NodeState)) -> NodeState {
         self.update(id, |states| &mut states.node, change)
     }
 
     /// Changes a frame's state atomically, and returns the new state. `change` runs again if
-    /// another write changed this frame first.
+    /// another write changed this frame first, so it must not make such a write itself.
     pub fn update_frame(&self, id: i64, change: impl FnMut(&mut FrameState)) -> FrameState {
         self.update(id, |states| &mut states.frame, change)
     }
@@ -121,8 +121,8 @@ impl FlowPath {
     ) -> S {
         let key = id.cast_unsigned();
         loop {
-            // `change` runs outside the swap's loop, so that writes to other states, its own among
-            // them, do not make it run again.
+            // `change` runs outside the swap's loop, so that writes to other states, even those
+            // that it makes, do not make it run again.
             let old = *part(&mut self.states(id));
             let mut new = old;
             change(&mut new);

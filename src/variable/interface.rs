@@ -99,7 +99,9 @@ pub trait Variables: Sealed + Send + Sync {
     ///
     /// The last put wins. A variable without a name keeps the name already at its address, and one
     /// with a name takes it from any other bearer. Putting by name is
-    /// [`replace`](Self::replace) with the variable so named.
+    /// [`replace`](Self::replace) with the variable so named, so under a new name a variable that
+    /// came from a space goes to its old address, in place of whatever is there. To add one, put
+    /// its tensor.
     ///
     /// # Errors
     ///
@@ -199,6 +201,7 @@ pub trait Variables: Sealed + Send + Sync {
     }
 
     /// Keeps `list` alive at least until this space or proxy is dropped, and returns a handle.
+    /// There is no way to let go of it sooner.
     fn track_list(&self, list: TensorList) -> Arc<TensorList> {
         let (serial, list) = (sync::unique_id(), Arc::new(list));
         (self.scope().tracked).update(|tracked, ()| tracked.insert(serial, list.clone()));

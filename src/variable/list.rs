@@ -133,7 +133,9 @@ impl TensorList {
         self.0.version().totals().bytes
     }
 
-    /// Returns 0, 1, 2 and so on, each to one caller: positions for threads that append.
+    /// Returns 0, 1, 2 and so on, each to one caller: positions for threads that append. It
+    /// counts only its own calls, and does not skip a position that was written otherwise.
+    #[must_use]
     #[doc(alias = "counter")]
     pub fn next_position(&self) -> usize {
         self.0.update(|_, totals| {
