@@ -58,7 +58,10 @@ fn list(checkpoint: &Checkpoint) -> io::Result<()> {
     for (key, value) in checkpoint.metadata() {
         writeln!(out, "{key:?} = {value:?}")?;
     }
-    for (name, dtype, shape) in checkpoint.tensors() {
+    for checkpoint::TensorInfo {
+        name, dtype, shape, ..
+    } in checkpoint.tensors()
+    {
         writeln!(out, "{name:?} {dtype} {shape:?}")?;
     }
     Ok(())

@@ -15,7 +15,8 @@ use crate::tensor::Tensor;
 /// `dtype` and `device` are the builder's, as in candle's own constructors. Give those of the
 /// replicas, and a model costs no copying: only a tensor that has no replica yet is converted. A
 /// tensor that is asked for in another type than its replica's is converted from the stored values
-/// at each request, and one that is asked for on another device is copied there.
+/// at each request, and one that is asked for on another device is copied there. Its replica is
+/// made all the same, and the request fails if that does.
 ///
 /// This is O(1). The builder keeps the snapshot, so all of a model's weights are of one instant,
 /// whatever is written meanwhile.

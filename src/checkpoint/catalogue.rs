@@ -79,7 +79,7 @@ impl Catalogue {
                 Err(Fault::Io(cause)) if cause.kind() == ErrorKind::NotFound => {
                     refuse!("its shard `{}` is missing", shard.display())
                 }
-                Err(fault) => return Err(Fault::Complete(fault.loading(&path))),
+                Err(fault) => return Err(fault.in_file(&path)),
             }
         }
         catalogue.metadata.extend(index.metadata.clone());

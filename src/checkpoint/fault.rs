@@ -49,6 +49,11 @@ impl Fault {
         }
     }
 
+    /// Says which file of a load a cause is about, since it may be a shard.
+    pub(super) fn in_file(self, path: &Path) -> Self {
+        Self::Complete(self.loading(path))
+    }
+
     pub(super) fn loading(self, path: &Path) -> Error {
         self.into_error("load", path)
     }

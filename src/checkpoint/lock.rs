@@ -1,4 +1,4 @@
-//! A lock between processes that leaves no file behind, unless its holder is killed.
+//! A lock between processes that leaves no file behind, unless it fails or its holder is killed.
 //!
 //! The holder removes the file while it is still locked. Whoever was waiting then holds a lock on a
 //! file that has no name, sees that, and starts again.
@@ -67,8 +67,9 @@ fn open(path: &Path, create: bool) -> io::Result<File> {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // Elsewhere a waiter could not tell a removed file from its successor, so it stays.
-        if cfg!(unix) {
+        // Elsewhere a waiter could not tell a removed file from its successor, so it stays. If we
+        // failed to lock it, another save may have succeeded.
+        if cfg!(unix) && self.exclusive {
             let _ = fs::remove_file(&self.path);
         }
         let _ = self.file.unlock(); // Closing is not enough if the process has forked.

@@ -18,28 +18,34 @@
 //! [`Options`] has the same three calls with metadata, limits and progress. Everything here waits
 //! for the disk, so it is not lock-free, but it holds up no reader or writer of a holder.
 
+// What all the rest share.
 mod fault;
 mod json;
 mod options;
 
+// A tensor's place in a file, and files to read and write.
 mod layout;
 mod source;
 mod unfailing;
 
+// Elements from and to bytes.
 mod decode;
 mod encode;
 
+// The formats.
 mod npy;
 mod npz;
 mod safetensors;
 mod sniff;
 
+// Replacing files. The argument about crashes is in `replace`, and for several files in `shards`.
 mod draft;
 mod index;
 mod lock;
 mod replace;
 mod sweep;
 
+// Whole loads and saves.
 mod catalogue;
 mod opened;
 mod reading;
@@ -48,7 +54,7 @@ mod shards;
 
 use std::path::Path;
 
-pub use opened::Checkpoint;
+pub use opened::{Checkpoint, TensorInfo};
 pub use options::{Options, Progress};
 
 use crate::device::Device;
@@ -64,9 +70,9 @@ use crate::holder::Snapshot;
 /// | `.npy` | NumPy's single array, whose name is not stored |
 /// | anything else, unless it names another format, as `.pt` does | safetensors |
 ///
-/// The same contents give the same bytes. If the save fails, or the process or the machine dies,
-/// `path` holds the previous checkpoint or the new one, whole. Saves to one path take turns, where
-/// the file system has locks. If `path` is a symbolic link, the link itself is replaced.
+/// Within one build, the same contents give the same bytes. If the save fails, or the process or the
+/// machine dies, `path` holds the previous checkpoint or the new one, whole. Saves to one path take
+/// turns, where the file system has locks. If `path` is a symbolic link, the link itself is replaced.
 ///
 /// A sharded save then **deletes the previous checkpoint's shards**, unless another index in the
 /// folder, with a name such as `best.index.json`, names them too.

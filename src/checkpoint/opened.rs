@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::catalogue::{self, Catalogue, Entry};
-use super::options::Options;
+use super::options::{Options, RESERVED_KEYS};
 use super::reading;
 use crate::device::Device;
 use crate::error::{Error, Result};
@@ -36,6 +36,18 @@ use crate::tensor::{DType, Tensor};
 #[derive(Clone)]
 pub struct Checkpoint(Arc<Shared>);
 
+/// One tensor of a [`Checkpoint`], without its elements.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TensorInfo<'a> {
+    /// The name.
+    pub name: &'a str,
+    /// The element type.
+    pub dtype: DType,
+    /// The length of each axis.
+    pub shape: &'a [usize],
+}
+
 struct Shared {
     path: PathBuf,
     catalogue: Catalogue,
@@ -45,9 +57,11 @@ struct Shared {
 impl Checkpoint {
     pub(super) fn open(path: &Path, options: &Options) -> Result<Self> {
         let path = catalogue::locate(path, options.limits).map_err(|fault| fault.loading(path))?;
-        let catalogue = Catalogue::read(&path, options.limits);
+        let mut catalogue =
+            Catalogue::read(&path, options.limits).map_err(|fault| fault.loading(&path))?;
+        (catalogue.metadata).retain(|key, _| !key.starts_with(RESERVED_KEYS));
         Ok(Self(Arc::new(Shared {
-            catalogue: catalogue.map_err(|fault| fault.loading(&path))?,
+            catalogue,
             options: options.clone(),
             path,
         })))
@@ -58,9 +72,14 @@ impl Checkpoint {
         &self.0.catalogue.metadata
     }
 
-    /// Each tensor's name, element type and shape, sorted by name.
-    pub fn tensors(&self) -> impl ExactSizeIterator<Item = (&str, DType, &[usize])> {
-        (self.entries()).map(|(name, entry)| (name, entry.layout.dtype, &*entry.layout.shape))
+    /// What the headers say of each tensor, sorted by name.
+    pub fn tensors(&self) -> impl ExactSizeIterator<Item = TensorInfo<'_>> {
+        self.entries()
+            .map(|(name, Entry { layout, .. })| TensorInfo {
+                name,
+                dtype: layout.dtype,
+                shape: &layout.shape,
+            })
     }
 
     /// Reads the tensor named `name`, afresh on each call. It is in row-major order.
@@ -107,11 +126,11 @@ impl Checkpoint {
     fn read(&self, entries: &[(&str, &Entry)]) -> Result<Vec<Tensor>> {
         let Shared { path, options, .. } = &*self.0;
         let memory = entries.iter().map(|(_, entry)| entry.layout.memory());
-        (options
+        let admitted = options
             .limits
-            .admit_bytes(memory.fold(0, u64::saturating_add)))
-        .and_then(|()| reading::read(entries, options))
-        .map_err(|fault| fault.loading(path))
+            .admit_bytes(memory.fold(0, u64::saturating_add));
+        let read = admitted.and_then(|()| reading::read(entries, options));
+        read.map_err(|fault| fault.loading(path))
     }
 }
 

@@ -9,6 +9,9 @@ use crate::error::Result;
 
 pub(super) type Metadata = BTreeMap<String, String>;
 
+/// Keys that start with this are kept for later releases, so that theirs never meet a user's.
+pub(super) const RESERVED_KEYS: &str = "tensorhold.";
+
 /// Metadata, limits and progress for a [`save`](Self::save), a [`load`](Self::load) or an
 /// [`open`](Self::open). Limits are checked before any tensor is allocated.
 ///
@@ -51,6 +54,8 @@ impl Options {
     }
 
     /// Adds to the text that is saved with the tensors. NumPy's formats have no place for it.
+    /// Keys that start with `tensorhold.` are reserved: a save refuses them, and a load leaves them
+    /// out.
     pub fn metadata(
         mut self,
         pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -142,6 +147,15 @@ impl Default for Limits {
 }
 
 impl Limits {
+    pub(super) fn at_least_the_defaults(self) -> Self {
+        let default = Self::default();
+        Self {
+            bytes: self.bytes.max(default.bytes),
+            tensors: self.tensors.max(default.tensors),
+            header_bytes: self.header_bytes.max(default.header_bytes),
+        }
+    }
+
     pub(super) fn admit_bytes(self, bytes: u64) -> Fallible<()> {
         Fault::unless_within("max_bytes", bytes, self.bytes)
     }

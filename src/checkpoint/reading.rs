@@ -59,8 +59,7 @@ pub(super) fn read(entries: &[(&str, &Entry)], options: &Options) -> Fallible<Ve
     let mut checked = None;
     for (_, Entry { source, .. }) in entries {
         if checked.replace(source.path()) != Some(source.path()) {
-            (source.check_unchanged())
-                .map_err(|fault| Fault::Complete(fault.loading(source.path())))?;
+            (source.check_unchanged()).map_err(|fault| fault.in_file(source.path()))?;
         }
     }
     outcome?;
@@ -114,13 +113,15 @@ fn work(queue: &Mutex<Queue<'_>>, mut report: impl FnMut(u64) -> Fallible<()>) -
     let next = || lock(queue).jobs.next();
     while let Some(job) = next() {
         let outcome = match &job.entry.place {
-            Place::At(start) => (job
-                .entry
-                .source
-                .at(start + job.offset)
-                .read_exact(job.bytes))
-            .map_err(Fault::from)
-            .and_then(|()| advance(job.bytes.len())),
+            Place::At(start) => {
+                let read = job
+                    .entry
+                    .source
+                    .at(start + job.offset)
+                    .read_exact(job.bytes);
+                read.map_err(Fault::from)
+                    .and_then(|()| advance(job.bytes.len()))
+            }
             Place::Zipped(member) => member.read(job.bytes, PIECE_BYTES, &mut advance),
         };
         blame(outcome, job.name, job.entry)
@@ -135,5 +136,5 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Names the tensor, and the file that it is in, which may be a shard.
 fn blame<T>(outcome: Fallible<T>, name: &str, entry: &Entry) -> Fallible<T> {
-    outcome.map_err(|fault| Fault::Complete(fault.in_tensor(name).loading(entry.source.path())))
+    outcome.map_err(|fault| fault.in_tensor(name).in_file(entry.source.path()))
 }

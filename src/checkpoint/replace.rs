@@ -41,7 +41,8 @@ impl Turn {
             Err(cause) => return Err(cause.into()),
         };
         let folder = std::path::absolute(target.with_file_name("."))?;
-        // A hash fits beside a name of any length. Some file systems ignore case.
+        // A hash fits beside a name of any length. Some file systems ignore case. Releases that
+        // share a folder take turns only while they agree on this name.
         let key = XxHash3_64::oneshot(key.to_lowercase().as_bytes());
         let lock = Lock::wait_for(folder.join(format!("{PREFIX}{key:016x}.lock")))?;
         // With no lock, a rival's unfinished draft must not be where we would rename it.

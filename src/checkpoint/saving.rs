@@ -8,15 +8,16 @@ use super::draft::Draft;
 use super::encode::{Encoder, Item};
 use super::fault::{Fallible, Fault, refuse};
 use super::layout::Layout;
-use super::options::Options;
+use super::options::{Options, RESERVED_KEYS};
 use super::replace::Turn;
 use super::sniff::Format;
 use super::{npy, npz, safetensors, shards};
 use crate::tensor::Tensor;
 
 /// Extensions that would promise another program a file that it could not read.
-const OTHER_FORMATS: [&str; 11] = [
-    "gguf", "gz", "h5", "hdf5", "keras", "onnx", "pickle", "pkl", "pt", "pth", "zip",
+const OTHER_FORMATS: &[&str] = &[
+    "bz2", "gguf", "gz", "h5", "hdf5", "keras", "onnx", "pickle", "pkl", "pt", "pth", "tar", "xz",
+    "zarr", "zip", "zst",
 ];
 
 /// `tensors` are in the order of their names.
@@ -29,6 +30,9 @@ pub(super) fn save(tensors: &[(&str, &Tensor)], path: &Path, options: &Options) 
     };
     let name = file_name.to_string_lossy();
     let format = choose(&name.to_ascii_lowercase(), options)?;
+    if let Some(key) = (options.metadata.keys()).find(|key| key.starts_with(RESERVED_KEYS)) {
+        refuse!("its metadata has the key `{key}`, and those under `{RESERVED_KEYS}` are reserved");
+    }
     options.limits.admit_tensors(tensors.len() as u64)?;
     let items = tensors.iter().map(|&(name, tensor)| {
         let layout = Layout::of(tensor).map_err(|fault| fault.in_tensor(name))?;

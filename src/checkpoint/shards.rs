@@ -40,6 +40,23 @@ pub(super) fn save(items: &[Item<'_>], path: &Path, options: &Options) -> Fallib
     let plans = groups.iter().map(|group| Plan::new(group, options));
     let plans = plans.collect::<Fallible<Vec<_>>>()?;
 
+    let shard_name = |number: usize, hash: u64| {
+        format!(
+            "{stem}-{number:05}-of-{:05}-{hash:016x}{SHARD_ENDING}",
+            plans.len()
+        )
+    };
+    let index_text = |shards: &[String]| {
+        let places = groups.iter().zip(shards);
+        let places =
+            places.flat_map(|(group, shard)| group.iter().map(|item| (item.name, &**shard)));
+        index::text(places, total_bytes(items), options)
+    };
+    // Hashes have one length, so an index that would be too long is refused now.
+    index_text(&Vec::from_iter(
+        (1..=plans.len()).map(|number| shard_name(number, 0)),
+    ))?;
+
     // Indexes with one stem share their turns, or one's sweep could remove the other's new shards.
     let turn = Turn::take(path, &format!("{stem}{INDEX_ENDING}"))?;
     let sweep = Sweep::new(&turn, path, stem, options.limits);
@@ -50,8 +67,7 @@ pub(super) fn save(items: &[Item<'_>], path: &Path, options: &Options) -> Fallib
         let mut draft = BufWriter::new(Hashing(turn.draft()?, XxHash3_64::new()));
         plan.write(&mut encoder, &mut draft)?;
         let Hashing(draft, hash) = draft.into_inner().map_err(IntoInnerError::into_error)?;
-        let (count, hash) = (plans.len(), hash.finish());
-        let shard = format!("{stem}-{number:05}-of-{count:05}-{hash:016x}{SHARD_ENDING}");
+        let shard = shard_name(number, hash.finish());
         let shard_path = turn.folder().join(&shard);
         if !shard_path.try_exists()? {
             added.0.push(shard_path);
@@ -61,10 +77,8 @@ pub(super) fn save(items: &[Item<'_>], path: &Path, options: &Options) -> Fallib
     }
     turn.sync_folder()?;
 
-    let places = groups.iter().zip(&shards);
-    let places = places.flat_map(|(group, shard)| group.iter().map(|item| (item.name, &**shard)));
     let mut draft = turn.draft()?;
-    draft.write_all(index::text(places, total_bytes(items), options)?.as_bytes())?;
+    draft.write_all(index_text(&shards)?.as_bytes())?;
     turn.install(draft, name)?;
     added.0.clear();
     turn.confirm()?;

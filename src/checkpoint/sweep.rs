@@ -25,6 +25,8 @@ pub(super) struct Sweep<'a> {
 
 impl<'a> Sweep<'a> {
     pub(super) fn new(turn: &'a Turn, index: &Path, stem: &'a str, limits: Limits) -> Self {
+        // A save's own limits say nothing about the indexes that earlier ones wrote.
+        let limits = limits.at_least_the_defaults();
         let old = read(index, limits).into_iter();
         let replaced = old.flat_map(|old| old.shards.into_keys()).collect();
         Self {
@@ -72,13 +74,14 @@ impl<'a> Sweep<'a> {
             if unnamed.is_empty() || !(lower.contains("index") && lower.contains(".json")) {
                 continue;
             }
-            // Someone may mean to repair a damaged index of ours.
-            let precious = name.as_encoded_bytes().starts_with(self.stem.as_bytes())
-                && lower.ends_with(INDEX_ENDING);
+            // Someone may mean to repair a damaged index of ours, or to raise the limits for any.
+            let named_index = lower.ends_with(INDEX_ENDING);
+            let ours = named_index && name.as_encoded_bytes().starts_with(self.stem.as_bytes());
             match read(&self.turn.folder().join(name), self.limits) {
                 Ok(index) => unnamed.retain(|shard| !index.shards.contains_key(shard)),
                 Err(Fault::Io(cause)) if cause.kind() == ErrorKind::NotFound => {}
-                Err(Fault::Refused(_) | Fault::Limit { .. }) if !precious => {}
+                Err(Fault::Refused(_)) if !ours => {}
+                Err(Fault::Limit { .. }) if !named_index => {}
                 Err(_) => return None,
             }
         }

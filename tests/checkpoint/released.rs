@@ -3,9 +3,10 @@
 
 use std::path::Path;
 
-use tensorhold::{Result, checkpoint};
+use tensorhold::{Error, Result, checkpoint};
 
-use crate::support::{assert_same, kinds, one, samples_for};
+use crate::common::message;
+use crate::support::{Folder, INDEX, assert_same, kinds, model, one, samples_for};
 
 #[test]
 fn the_first_releases_checkpoints_open() -> Result<()> {
@@ -20,4 +21,19 @@ fn the_first_releases_checkpoints_open() -> Result<()> {
     let expected = one("f32", samples_for("f32.npy").get("f32")?.clone());
     assert_same(&checkpoint::load(folder.join("f32.npy"))?, &expected);
     Ok(())
+}
+
+/// Releases that share a folder take turns only while they agree on the lock's name.
+#[test]
+fn a_save_takes_the_first_releases_lock() {
+    for (name, hash) in [
+        ("Model.safetensors", "76589844123f34a2"),
+        (INDEX, "c710d5a6b6cff92d"),
+    ] {
+        let folder = Folder::new();
+        let lock = folder.join(&format!(".tensorhold-{hash}.lock"));
+        let watching = checkpoint::Options::new()
+            .progress(move |_| Err(Error::other(lock.exists().to_string())));
+        assert_eq!(message(watching.save(&model(1), folder.join(name))), "true");
+    }
 }

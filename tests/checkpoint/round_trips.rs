@@ -10,7 +10,7 @@ use tensorhold::ndarray::{Array1, Array2, Array3, Axis, array, s};
 use tensorhold::{ConcurrentHolder, DType, Error, Holder, Result, Snapshot, Tensor};
 
 use crate::common::{message, number, scalar, while_repeating};
-use crate::support::{Folder, assert_same, kinds, model, one, samples_for};
+use crate::support::{Folder, assert_same, kinds, model, one, safetensors_file, samples_for};
 
 #[test]
 fn every_element_type_comes_back_from_every_format() -> Result<()> {
@@ -120,6 +120,25 @@ fn metadata_comes_back_with_or_without_tensors() -> Result<()> {
 }
 
 #[test]
+fn reserved_metadata_is_refused_by_a_save_and_left_out_by_a_load() -> Result<()> {
+    let (folder, options) = (
+        Folder::new(),
+        Options::new().metadata([("tensorhold.x", "")]),
+    );
+    let refusal = message(options.save(&model(1), folder.join("w.safetensors")));
+    assert!(refusal.ends_with("`tensorhold.x`, and those under `tensorhold.` are reserved"));
+    assert!(folder.names().is_empty());
+
+    let later = safetensors_file(
+        r#"{"__metadata__":{"tensorhold.x":"","tensorhold":""}}"#,
+        &[],
+    );
+    let opened = checkpoint::open(folder.write("w.safetensors", later))?;
+    assert!(opened.metadata().keys().eq(["tensorhold"]));
+    Ok(())
+}
+
+#[test]
 fn the_same_contents_give_the_same_files() -> Result<()> {
     let pairs = Vec::from_iter((0..20).map(|key| (key.to_string(), "value")));
     for (name, options) in kinds() {
@@ -186,7 +205,8 @@ fn an_open_checkpoint_lists_and_gives_its_tensors() -> Result<()> {
 
     let opened = checkpoint::open(folder.join("m"))?;
     let expected = [("b", DType::I64, &[][..]), ("w", DType::U8, &[1, 2])];
-    assert_eq!(Vec::from_iter(opened.tensors()), expected);
+    let listed = opened.tensors().map(|of| (of.name, of.dtype, of.shape));
+    assert_eq!(Vec::from_iter(listed), expected);
     assert_eq!(opened.get("b")?, scalar(3));
     assert_eq!(message(opened.get("x")), "no tensor is named `x`");
     Ok(())

@@ -239,3 +239,27 @@ fn files_that_only_sound_like_an_index_do_not_keep_old_shards() -> Result<()> {
     assert_eq!(files(), others + 2);
     Ok(())
 }
+
+#[test]
+fn a_saves_limits_do_not_cost_another_index_its_shards() -> Result<()> {
+    for copy in ["best.index.json", "best.index.json.bak"] {
+        let folder = Folder::new();
+        checkpoint::save(&model(1), folder.join(INDEX))?;
+        fs::copy(folder.join(INDEX), folder.join(copy)).unwrap();
+        let none = Options::new().max_tensors(0);
+        none.save(&Snapshot::default(), folder.join(INDEX))?;
+        assert_same(&checkpoint::load(folder.join(copy))?, &model(1));
+    }
+    Ok(())
+}
+
+#[test]
+fn an_index_past_the_limit_is_refused_before_any_shard_is_written() {
+    let (folder, options) = (Folder::new(), Options::new().shard_bytes(1));
+    let options = options.progress(|_| Err(Error::other("it began to write")));
+    let refused = options
+        .max_header_bytes(100)
+        .save(&model(1), folder.join(INDEX));
+    assert!(matches!(refused, Err(Error::CheckpointLimit { .. })));
+    assert!(folder.names().is_empty());
+}
