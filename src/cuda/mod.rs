@@ -65,8 +65,9 @@ impl Gpu {
         &self.0.context.name
     }
 
-    /// Gives idle staging buffers, and the memory of dropped replicas, back to the system. It first
-    /// waits for all work on the GPU.
+    /// Gives idle staging buffers, and the memory of dropped replicas, back to the system.
+    ///
+    /// **Not lock-free:** it first waits for all work on the GPU.
     ///
     /// # Errors
     ///
@@ -79,8 +80,10 @@ impl Gpu {
 impl Device for Gpu {
     type Replica = GpuTensor;
 
-    /// Sends the tensor through pinned buffers, on up to 8 threads, and waits until it has arrived.
-    /// One that is not in row-major order is first copied into that order.
+    /// Sends the tensor through pinned buffers, on up to 8 threads. One that is not in row-major
+    /// order is first copied into that order.
+    ///
+    /// **Not lock-free:** it waits until the tensor has arrived.
     fn upload(&self, tensor: &Tensor) -> Result<GpuTensor> {
         let Some(bytes) = bytes_of(tensor)? else {
             return self.upload(&tensor.duplicate());
@@ -90,6 +93,8 @@ impl Device for Gpu {
     }
 
     /// Copies `earlier` within the GPU and sends only `rows`, so both replicas must fit at once.
+    ///
+    /// **Not lock-free:** it waits until the rows are in their places.
     fn refresh(&self, earlier: &GpuTensor, tensor: &Tensor, rows: &[usize]) -> Result<GpuTensor> {
         let row_bytes = tensor.nbytes() / check_refresh(earlier, tensor, rows)?.max(1);
         let ours = Arc::ptr_eq(&earlier.allocation.memory, &self.0);

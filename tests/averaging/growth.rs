@@ -45,6 +45,6 @@ fn refused_growth_changes_nothing() {
     assert_refused!(table.grow(bad.view()), Error::NotFinite { row: 2, .. });
     let row = array![1.0, 1.0];
     let too_many = row.broadcast((usize::MAX / 8, 2)).unwrap();
-    assert_refused!(table.grow(too_many), Error::Invalid { .. });
+    assert_refused!(table.grow(too_many), Error::Exhausted { .. });
     assert_eq!(elements(&table), [0.0; 2]);
 }

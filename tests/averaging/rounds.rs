@@ -61,7 +61,8 @@ fn a_round_returns_results_snapshots_and_statistics() -> Result<()> {
 fn a_round_refuses_a_table_in_use_and_releases_the_others() -> Result<()> {
     let tables = two_tables();
     let writer = tables[1].writer(9)?;
-    assert_refused!(add_ones(&tables, |_, _| Ok(())), Error::Busy { .. });
+    let refusal = add_ones(&tables, |_, _| Ok(())).unwrap_err().to_string();
+    assert!(refusal.starts_with("table 1 is busy: it has open writers"));
     drop(writer);
     commit_add(&tables[1], 9, 0, 1.0);
     assert_refused!(add_ones(&tables, |_, _| Ok(())), Error::Busy { .. });

@@ -1,5 +1,7 @@
 //! The shared types are `Send` and `Sync`. `tests/must_not_compile.md` has what must be refused.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
 use tensorhold::*;
 
 const fn shared<T: Send + Sync + ?Sized>() {}
@@ -35,3 +37,10 @@ const fn all_are_shared<D: Device, T: Float, E: Send + Sync>() {
 }
 
 const _: () = all_are_shared::<Host, f32, u8>();
+
+/// A panic spoils none of these, so `catch_unwind` takes them as they are.
+const _: () = {
+    const fn survives_panics<T: UnwindSafe + RefUnwindSafe>() {}
+    survives_panics::<(ConcurrentHolder, SupplierHolder, Snapshot, DeviceLocal)>();
+    survives_panics::<(AveragingProxy, DependencyMap<u8>, VariableProxy, BufferPool)>();
+};

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Barrier};
 use std::thread;
 
-use tensorhold::{ConcurrentHolder, DeviceLocal, Holder, Host, Replication, Result};
+use tensorhold::{ConcurrentHolder, DeviceLocal, Holder, Host, Replication, Result, Snapshot};
 
 use crate::common::{in_parallel, increment, message, scalar};
 use crate::fixtures::{Probe, contents, holder_of};
@@ -53,6 +53,21 @@ fn an_eager_device_uploads_at_the_write_and_never_again() -> Result<()> {
     assert_eq!(probe.uploads.count(), 1);
     holder.set_if_absent("w", scalar(2))?;
     assert_eq!((*holder.get_on(1, "w")?, probe.uploads.count()), (1, 1));
+    Ok(())
+}
+
+#[test]
+fn a_restore_uploads_only_the_tensors_that_it_changes() -> Result<()> {
+    for replication in [Replication::Eager, Replication::Lazy] {
+        let probe = Probe::default();
+        let holder = watched(&probe, replication)?;
+        let frozen = holder.get_on(1, "w")?;
+        let saved = Snapshot::from_iter([("w", holder.get("w")?), ("b", scalar(2))]);
+        holder.restore(&saved)?;
+        assert!(Arc::ptr_eq(&frozen, &holder.get_on(1, "w")?));
+        assert_eq!((*holder.get_on(1, "b")?, probe.uploads.count()), (2, 2));
+        assert_eq!(holder.snapshot(), saved);
+    }
     Ok(())
 }
 

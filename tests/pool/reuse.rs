@@ -113,7 +113,8 @@ fn a_shape_too_large_to_address_is_an_error() {
 fn a_take_that_cannot_allocate_changes_nothing() {
     let pool = BufferPool::default();
     let before = pool.stats();
-    assert!(message(pool.take::<u8>(&[1 << 62])).contains("too large"));
+    let refusal = message(pool.take::<u8>(&[1 << 62]));
+    assert!(refusal.starts_with("cannot get memory for [4611686018427387904] of u8"));
     assert_eq!(pool.stats(), before);
 }
 

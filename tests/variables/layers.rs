@@ -24,7 +24,17 @@ fn the_highest_layer_with_an_address_or_a_name_decides() -> Result<()> {
     assert_eq!(top.get(1)?.name(), None);
     top.remove(2)?;
     assert_eq!(value(&top, "x"), Some(2));
-    assert!(matches!(top.remove(2), Err(Error::NotLocal { .. })));
+    assert!(matches!(
+        top.remove(2),
+        Err(Error::NotLocal {
+            name: None,
+            address: Some((2, 0)),
+            ..
+        })
+    ));
+    assert!(
+        matches!(top.get("z"), Err(Error::NoSuchVariable { name: Some(name), .. }) if name == "z")
+    );
     Ok(())
 }
 

@@ -170,6 +170,15 @@ fn a_panic_goes_on_in_its_own_rank_and_is_an_error_in_the_others() {
     let told = failure(&broken, |_, [table]| table.writeable(0).map(drop));
     let news = "rank 0 failed: it panicked";
     assert_eq!(told, ["the panic", news, news]);
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("{}", [0; 0][*.0])]
+    struct Unspeakable(usize);
+    let told = failure(&Combine::Sum, |worker, _| match worker {
+        0 => Err(Error::other(Unspeakable(0))),
+        _ => Ok(()),
+    });
+    assert_eq!(told, ["the panic", news, news]);
 }
 
 #[test]
