@@ -29,7 +29,7 @@ fn rounds_give_the_bits_of_one_process(ranks: &mut Communicator, round: &Round) 
     for _ in 0..3 {
         round.run([&alone], train)?;
         let outcome = round.run_across(ranks, [&shared], train)?;
-        assert_eq!(outcome.results.len(), ranks.workers(round).len());
+        assert_eq!(outcome.results.len(), ranks.local_workers(round).len());
         assert_eq!(shared.snapshot().view(), alone.snapshot().view());
     }
     Ok(())
@@ -50,7 +50,7 @@ fn a_failing_worker_stops_every_rank_and_changes_nothing(ranks: &mut Communicato
         } else {
             "the loss diverged"
         };
-        let expected = match ranks.workers(round).contains(&last) {
+        let expected = match ranks.local_workers(round).contains(&last) {
             true => (!panics).then(|| reason.to_owned()),
             false => Some(format!("rank {} failed: {reason}", ranks.size() - 1)),
         };
