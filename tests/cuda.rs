@@ -5,9 +5,8 @@
 
 mod common;
 
-use std::ffi::c_void;
 use std::ptr;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use common::{in_parallel, message};
 use cudarc::driver::{CudaContext, CudaStream, result, sys};
@@ -172,28 +171,6 @@ fn a_refresh_that_makes_no_sense_is_refused() -> Result<()> {
     Ok(())
 }
 
-/// Holds back a card's `stream` until the result is dropped. The simulator does so by itself.
-fn hold_back(stream: sys::CUstream) -> mpsc::Sender<()> {
-    unsafe extern "C" fn wait(released: *mut c_void) {
-        // SAFETY: the driver calls this once, with the box that it was given.
-        let _ = unsafe { Box::from_raw(released.cast::<mpsc::Receiver<()>>()) }.recv();
-    }
-    let (release, released) = mpsc::channel::<()>();
-    // SAFETY: the symbol is only looked up. The stream is live, and `wait` calls no driver.
-    unsafe {
-        if sys::culib()
-            .get::<*const ()>(b"simulatedBytesUploaded")
-            .is_err()
-        {
-            let released = Box::into_raw(Box::new(released)).cast();
-            sys::cuLaunchHostFunc(stream, Some(wait), released)
-                .result()
-                .unwrap();
-        }
-    }
-    release
-}
-
 #[test]
 #[ignore = "needs a driver"]
 fn queued_work_keeps_the_memory_of_a_dropped_replica() -> Result<()> {
@@ -205,7 +182,6 @@ fn queued_work_keeps_the_memory_of_a_dropped_replica() -> Result<()> {
         unsafe {
             let pinned = result::malloc_host(4 * len, 0).unwrap();
             let to = ptr::slice_from_raw_parts_mut(pinned.cast::<f32>(), len);
-            let held = hold_back(on);
             let read = std::panic::AssertUnwindSafe(|| {
                 replica.read_on(on.cast(), |from| {
                     sys::cuMemcpyDtoHAsync_v2(pinned, from, 4 * len, on)
@@ -217,7 +193,6 @@ fn queued_work_keeps_the_memory_of_a_dropped_replica() -> Result<()> {
             assert_eq!(std::panic::catch_unwind(read).is_err(), panics);
             drop(replica);
             gpu.upload(&Array1::<f32>::zeros(len).into())?;
-            drop(held);
             stream.synchronize().unwrap();
             assert!(Some(&*to) == elements.as_slice());
             result::free_host(pinned).unwrap();

@@ -98,25 +98,18 @@ impl Lane {
         })
     }
 
-    /// Queues the transfer of some `parts` of `cargo` to the tensor at `target`, which it leaves
-    /// alone until `ready`. Rows travel meanwhile, as far as the landing.
+    /// Queues the transfer of some `parts` of `cargo` to the tensor at `target`.
     ///
     /// # Safety
     ///
-    /// From `ready` on, `target` is as long as the cargo's tensor. Whatever this returns, the caller
-    /// synchronizes the stream before it frees `target`, or drops this lane or sends on it again.
+    /// `target` is as long as the cargo's tensor. Whatever this returns, the caller synchronizes
+    /// the stream before it frees `target`, or drops this lane or sends on it again.
     pub(super) unsafe fn send(
         &mut self,
         cargo: Cargo<'_>,
         parts: Range<usize>,
         target: Address,
-        mut ready: Option<&Event>,
     ) -> Result<()> {
-        let mut wait_once = || {
-            ready
-                .take()
-                .map_or(Ok(()), |ready| self.stream.wait_for(ready))
-        };
         let part_bytes = cargo.parts().1;
         let per_load = BUFFER_BYTES / part_bytes;
         for (load, first) in parts.clone().step_by(per_load).enumerate() {
@@ -131,10 +124,7 @@ impl Lane {
             // after the caller has synchronized the stream.
             unsafe {
                 match cargo {
-                    Cargo::Whole(_) => {
-                        wait_once()?;
-                        self.stream.upload(target + first as u64, buffer)?;
-                    }
+                    Cargo::Whole(_) => self.stream.upload(target + first as u64, buffer)?,
                     Cargo::Rows {
                         row_bytes, scatter, ..
                     } => {
@@ -142,7 +132,6 @@ impl Lane {
                         let packed = numbers + (count * ROW_NUMBER_BYTES) as u64;
                         let arguments = [target, numbers, packed, row_bytes as u64];
                         self.stream.upload(numbers, buffer)?;
-                        wait_once()?;
                         self.stream.launch(
                             &scatter.0,
                             [count as u32, THREADS_PER_ROW],

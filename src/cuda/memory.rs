@@ -149,24 +149,18 @@ impl Allocation {
                     .copy(target, earlier.address, earlier.bytes.min(self.bytes))
             }?;
         }
-        let ready = (count > 1)
-            .then(|| Event::new(&self.memory.context))
-            .transpose()?;
-        ready
-            .iter()
-            .try_for_each(|ready| first.stream.record(ready))?;
+        if !others.is_empty() {
+            let ready = Event::new(&self.memory.context)?;
+            first.stream.record(&ready)?;
+            others
+                .iter()
+                .try_for_each(|lane| lane.stream.wait_for(&ready))?;
+        }
 
         let send = |lane: &mut Lane, number: usize| {
             let start = |number: usize| (parts.div_ceil(count) * number).min(parts);
             // SAFETY: `new` gave the memory the tensor's length, and the caller does the rest.
-            unsafe {
-                lane.send(
-                    cargo,
-                    start(number)..start(number + 1),
-                    target,
-                    ready.as_ref(),
-                )
-            }
+            unsafe { lane.send(cargo, start(number)..start(number + 1), target) }
         };
         thread::scope(|scope| {
             let spawn = |(lane, number)| {
