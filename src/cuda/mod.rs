@@ -1,7 +1,5 @@
 //! Replicas on NVIDIA GPUs. Needs the feature `cuda`, and a driver at run time but no toolkit.
 //!
-//! **This module has not run on a GPU.** It is tested on a simulated driver.
-//!
 //! ```
 //! use tensorhold::{ConcurrentHolder, Holder, Replication, Tensor, cuda::Gpu, ndarray::Array2};
 //!
