@@ -102,11 +102,13 @@ pub enum Error {
         key: u64,
     },
 
-    /// A table is in a use that excludes this one.
-    #[error("{} is busy: {reason}", .table.map_or("the table".into(), |t| format!("table {t}")))]
+    /// A table or a store is in a use that excludes this one.
+    #[error("{} is busy: {reason}", .table.map_or(format!("the {what}"), |t| format!("table {t}")))]
     #[non_exhaustive]
     Busy {
-        /// What is using the table.
+        /// What is busy: "table" or "store".
+        what: &'static str,
+        /// What is using it.
         reason: &'static str,
         /// The table's position in a round that has several.
         table: Option<usize>,
@@ -160,6 +162,29 @@ pub enum Error {
         needed: usize,
         /// The limit that applied.
         limit: usize,
+    },
+
+    /// An embedding store has no table of this name.
+    #[error("no table is named `{name}`")]
+    #[non_exhaustive]
+    NoSuchTable {
+        /// The name that was asked for.
+        name: String,
+    },
+
+    /// A gradient or a row of an embedding store holds a NaN or an infinity, or a number that is too
+    /// large for its table's element type.
+    #[error("{} holds a NaN, an infinity or a number out of range; nothing was applied", embedding(.what, .table, *.id, *.key))]
+    #[non_exhaustive]
+    NotFiniteEmbedding {
+        /// What holds it: "gradient", "assigned row" or "updated row".
+        what: &'static str,
+        /// The table's name.
+        table: String,
+        /// The first such id of a call, or the lowest of a step. The gradient of an empty bag has none.
+        id: Option<u64>,
+        /// The key of the writer that was given it, unless a step computed it.
+        key: Option<u64>,
     },
 
     /// Another rank failed or has left. That rank has the error itself, if there is one.
@@ -287,8 +312,12 @@ impl Error {
 
     #[cold]
     pub(crate) fn busy(reason: &'static str) -> Self {
-        let table = None;
-        Self::Busy { reason, table }
+        let (what, table) = ("table", None);
+        Self::Busy {
+            what,
+            reason,
+            table,
+        }
     }
 
     #[cold]
@@ -317,6 +346,15 @@ impl Error {
         self
     }
 
+    /// Says which of a store's tables an invalid argument was for.
+    #[cold]
+    pub(crate) fn about_table(mut self, name: &str) -> Self {
+        if let Self::Invalid { reason, .. } = &mut self {
+            *reason = format!("for table `{name}`, {reason}");
+        }
+        self
+    }
+
     #[cold]
     pub(crate) fn invalid(what: &'static str, reason: impl Into<String>) -> Self {
         let reason = reason.into();
@@ -338,6 +376,12 @@ fn quoted_or(name: &Option<String>, otherwise: &str) -> String {
 
 fn variable(name: &Option<String>, address: Option<(i64, u32)>) -> String {
     quoted_or(name, &format!("{:?}", address.unwrap_or_default()))
+}
+
+fn embedding(what: &str, table: &str, id: Option<u64>, key: Option<u64>) -> String {
+    let id = id.map_or("an empty bag".into(), |id| format!("id {id}"));
+    let key = key.map_or_else(String::new, |key| format!(" from key {key}"));
+    format!("the {what} of {id} in table `{table}`{key}")
 }
 
 fn of_table(table: Option<usize>) -> String {

@@ -86,6 +86,8 @@ pub mod checkpoint;
 #[cfg(any(feature = "mpi", all(test, not(loom))))]
 mod exchange;
 
+pub mod embedding;
+
 #[cfg(feature = "candle-0_11")]
 #[path = "candle/mod.rs"]
 pub mod candle_0_11;

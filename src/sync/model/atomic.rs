@@ -8,8 +8,12 @@ use std::sync::atomic::Ordering;
 use super::execution::{Loads, current, step, unless_unwinding};
 use super::memory::assert_not_freed;
 
-/// No reference count and no pointer has this value.
-const NEVER: usize = usize::MAX;
+/// No reference count, no pointer and no id in a model has this value.
+const NEVER: usize = usize::MAX - 1;
+
+pub(crate) fn fence(order: Ordering) {
+    unless_unwinding(|| loom::sync::atomic::fence(order));
+}
 
 pub(crate) struct AtomicUsize {
     modelled: Option<loom::sync::atomic::AtomicUsize>,
@@ -48,6 +52,14 @@ impl AtomicUsize {
             Loads::Exchange => (self.compare_exchange(NEVER, NEVER, order, order))
                 .expect_err("no atomic holds `NEVER`"),
         }
+    }
+
+    pub(crate) fn store(&self, new: usize, order: Ordering) {
+        let store = |atomic: &loom::sync::atomic::AtomicUsize| {
+            atomic.store(new, order);
+            new
+        };
+        self.access(store, |_| Some(new));
     }
 
     pub(crate) fn swap(&self, new: usize, order: Ordering) -> usize {
@@ -95,6 +107,29 @@ impl AtomicUsize {
         }
     }
 }
+
+/// Defines atomic integers that are only loaded and stored.
+macro_rules! integers {
+    ($($atomic:ident: $integer:ty),*) => {$(
+        pub(crate) struct $atomic(AtomicUsize);
+
+        impl $atomic {
+            pub(crate) fn new(value: $integer) -> Self {
+                Self(AtomicUsize::new(value as usize))
+            }
+
+            pub(crate) fn load(&self, order: Ordering) -> $integer {
+                self.0.load(order) as $integer
+            }
+
+            pub(crate) fn store(&self, new: $integer, order: Ordering) {
+                self.0.store(new as usize, order);
+            }
+        }
+    )*};
+}
+
+integers!(AtomicU32: u32, AtomicU64: u64);
 
 pub(crate) struct AtomicPtr<T> {
     address: AtomicUsize,

@@ -25,7 +25,7 @@ mod pin;
 mod reclaim;
 
 pub(crate) use arc::{Arc, ArcCell, ArcSlice};
-pub(crate) use atomic::{AtomicPtr, AtomicUsize};
+pub(crate) use atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
 pub(crate) use execution::unique_id;
 pub use execution::{Loads, Mode, enter_thread, execute, set_step_hook};
 pub(crate) use memory::{RaceDetector, allocate};

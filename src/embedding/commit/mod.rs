@@ -1,0 +1,9 @@
+//! From a writer's calls to the commits that a step finds.
+
+mod batch;
+mod pending;
+mod writer;
+
+pub(super) use batch::{Batch, Commit, Source};
+pub(super) use pending::Pending;
+pub use writer::StoreWriter;

@@ -1,0 +1,76 @@
+//! The commits that no step has taken: an immutable list under one atomic pointer.
+//!
+//! A commit adds a node with a compare-and-swap. A step, or a discard, takes the whole list with a
+//! swap, so each commit goes to exactly one of them. A step that fails returns what it took as one node,
+//! marked as older than the commits that have come meanwhile.
+
+use std::sync::Arc;
+
+use super::batch::Commit;
+use crate::sync::ArcCell;
+
+struct Node {
+    /// In the order that they were made, for each key.
+    commits: Arc<[Arc<Commit>]>,
+    returned: bool,
+    earlier: Option<Arc<Node>>,
+}
+
+/// Without recursion, since the list can be long.
+impl Drop for Node {
+    fn drop(&mut self) {
+        while let Some(mut earlier) = self.earlier.take().and_then(Arc::into_inner) {
+            self.earlier = earlier.earlier.take();
+        }
+    }
+}
+
+pub(crate) struct Pending(ArcCell<Option<Arc<Node>>>);
+
+impl Pending {
+    pub(crate) fn new() -> Self {
+        Self(ArcCell::new(None))
+    }
+
+    pub(super) fn push(&self, commit: Commit) {
+        self.link(&Arc::from([Arc::new(commit)]), false);
+    }
+
+    /// Gives back what [`take`](Self::take) returned.
+    pub(crate) fn give_back(&self, commits: Vec<Arc<Commit>>) {
+        self.link(&commits.into(), true);
+    }
+
+    fn link(&self, commits: &Arc<[Arc<Commit>]>, returned: bool) {
+        loop {
+            let head = self.0.load();
+            let (commits, earlier) = (commits.clone(), (*head).clone());
+            let node = Node {
+                commits,
+                returned,
+                earlier,
+            };
+            if self.0.replace(&head, Some(Arc::new(node))) {
+                return;
+            }
+        }
+    }
+
+    /// All commits, by key and then in the order that they were made.
+    pub(crate) fn take(&self) -> Vec<Arc<Commit>> {
+        let head = self.0.swap(None);
+        let mut nodes = Vec::from_iter(std::iter::successors(head.as_deref(), |node| {
+            node.earlier.as_deref()
+        }));
+        nodes.reverse();
+        nodes.sort_by_key(|node| !node.returned);
+        let mut commits =
+            Vec::from_iter(nodes.iter().flat_map(|node| node.commits.iter().cloned()));
+        commits.sort_by_key(|commit| commit.key);
+        commits
+    }
+
+    pub(crate) fn discard(&self) {
+        self.0.swap(None);
+    }
+}

@@ -1,0 +1,50 @@
+//! Embedding tables by 64-bit id, with optimisers, served while they train.
+//!
+//! [Writers](StoreWriter) read rows and commit gradients. A [step](EmbeddingStore::step) sums them, runs
+//! each table's [`Optimizer`] and publishes. A [snapshot](StoreSnapshot) reads one whole step of all
+//! tables, and costs only the rows that change while it is held. The same seed and the same commits give
+//! the same bits, on any number of threads and any instruction set.
+//!
+//! ```
+//! use tensorhold::embedding::{EmbeddingStore, Optimizer, TableConfig};
+//!
+//! let store = EmbeddingStore::new(1);
+//! let items = store.add_table("items", TableConfig::new(16).optimizer(Optimizer::adagrad(0.1)))?;
+//!
+//! let ids = [42, u64::MAX];
+//! for _ in 0..500 {
+//!     let mut writer = store.writer(0);
+//!     let gradients = writer.lookup(&items, &ids)? - 1.0; // Pulls the rows towards 1.
+//!     writer.push(&items, &ids, gradients.view())?;
+//!     writer.commit()?;
+//!     store.step()?;
+//! }
+//!
+//! let snapshot = store.snapshot(); // From any thread, at any time.
+//! assert!((snapshot.lookup(&items, &[42])?[[0, 0]] - 1.0).abs() < 0.01);
+//! # Ok::<(), tensorhold::Error>(())
+//! ```
+
+mod bags;
+mod commit;
+mod config;
+mod read;
+mod row;
+mod state;
+mod step;
+mod store;
+mod table;
+mod versions;
+
+pub use bags::Bags;
+pub use commit::StoreWriter;
+pub use config::TableConfig;
+pub use read::StoreSnapshot;
+pub use row::{Init, Optimizer};
+pub use state::TableStats;
+pub use step::StepReport;
+pub use store::EmbeddingStore;
+pub use table::Table;
+pub use versions::SHARDS;
+
+pub use crate::tensor::DType;

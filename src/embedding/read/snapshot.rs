@@ -1,0 +1,153 @@
+//! All of a store's tables at one step.
+
+use std::fmt;
+
+use ndarray::{Array2, ArrayViewMut2};
+
+use super::lookup::{Lookup, Unknown};
+use crate::embedding::bags::Bags;
+use crate::embedding::state::{State, TableStats};
+use crate::embedding::table::Table;
+use crate::error::{Error, Result};
+use crate::holder::Snapshot;
+use crate::sync::Arc;
+
+/// All of a [store](crate::embedding::EmbeddingStore)'s tables at one step. It never changes, and it
+/// may outlive the store.
+///
+/// An id with no row reads as zeros, and a table that was added later is empty.
+///
+/// **Progress:** taking, cloning and reading one are lock-free.
+/// **Memory:** it keeps at most one old version of each row that is updated while it lives.
+#[derive(Clone)]
+pub struct StoreSnapshot(pub(in crate::embedding) Arc<State>);
+
+impl StoreSnapshot {
+    /// The number of steps that had been taken.
+    pub fn step(&self) -> u64 {
+        self.0.lease.step()
+    }
+
+    /// A row for each of `ids`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
+    pub fn lookup(&self, table: &Table, ids: &[u64]) -> Result<Array2<f32>> {
+        self.reading(table)?.rows(ids)
+    }
+
+    /// Like [`lookup`](Self::lookup), into your array.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::Invalid`] if `out` has another shape.
+    pub fn lookup_into(
+        &self,
+        table: &Table,
+        ids: &[u64],
+        out: ArrayViewMut2<'_, f32>,
+    ) -> Result<()> {
+        self.reading(table)?.rows_into(ids, out)
+    }
+
+    /// A row for each of `bags`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
+    pub fn pool(&self, table: &Table, bags: &Bags<'_>) -> Result<Array2<f32>> {
+        self.reading(table)?.pooled(bags)
+    }
+
+    /// Like [`pool`](Self::pool), into your array.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::Invalid`] if `out` has another shape.
+    pub fn pool_into(
+        &self,
+        table: &Table,
+        bags: &Bags<'_>,
+        out: ArrayViewMut2<'_, f32>,
+    ) -> Result<()> {
+        self.reading(table)?.pooled_into(bags, out)
+    }
+
+    /// The number of ids that have a row. A table of another store has none here.
+    pub fn len(&self, table: &Table) -> usize {
+        self.stats(table).rows
+    }
+
+    /// Whether `id` has a row. In a table of another store it has none here.
+    pub fn contains(&self, table: &Table, id: u64) -> bool {
+        self.0.of(table).is_some()
+            && table
+                .0
+                .rows
+                .read(&self.0.lease, |view| view.get(id).is_some())
+    }
+
+    /// The table's counts. Those of a table of another store are zeros.
+    pub fn stats(&self, table: &Table) -> TableStats {
+        self.0
+            .of(table)
+            .map(|state| state.stats)
+            .unwrap_or_default()
+    }
+
+    /// The ids that have a row, in ascending order.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
+    pub fn ids(&self, table: &Table) -> Result<Vec<u64>> {
+        table.check(&self.0.lease)?;
+        let mut ids = Vec::new();
+        let refused = |_| Error::out_of_memory(&format!("the ids of table `{}`", table.name()));
+        ids.try_reserve_exact(self.len(table)).map_err(refused)?;
+        table
+            .0
+            .rows
+            .read(&self.0.lease, |view| ids.extend(view.ids()));
+        ids.sort_unstable();
+        Ok(ids)
+    }
+
+    /// The [`ids`](Self::ids) and their rows.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
+    pub fn export(&self, table: &Table) -> Result<(Vec<u64>, Array2<f32>)> {
+        let ids = self.ids(table)?;
+        let rows = self.lookup(table, &ids)?;
+        Ok((ids, rows))
+    }
+
+    /// The tables, in the order that they were added.
+    pub fn tables(&self) -> impl ExactSizeIterator<Item = &Table> {
+        self.0.tables.iter().map(|state| &state.table)
+    }
+
+    /// The dense weights of the latest [`step_with`](crate::embedding::EmbeddingStore::step_with) up to
+    /// this step.
+    pub fn dense(&self) -> Option<&Snapshot> {
+        self.0.dense.as_ref()
+    }
+
+    fn reading<'a>(&'a self, table: &'a Table) -> Result<Lookup<'a>> {
+        Lookup::new(&self.0.lease, table, Unknown::Zeros)
+    }
+}
+
+impl fmt::Debug for StoreSnapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = Vec::from_iter(self.tables().map(|table| (table.name(), self.len(table))));
+        let mut snapshot = f.debug_struct("StoreSnapshot");
+        snapshot
+            .field("step", &self.step())
+            .field("rows", &rows)
+            .finish()
+    }
+}

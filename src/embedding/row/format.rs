@@ -1,0 +1,72 @@
+//! Where a row's weights and its optimiser's state lie among a slot's words.
+
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::precision::Precision;
+use crate::embedding::versions::HEADER_WORDS;
+
+/// The words of a 256-bit vector.
+const VECTOR: usize = 8;
+
+#[derive(Clone)]
+pub(crate) struct Format {
+    pub(crate) dim: usize,
+    pub(crate) precision: Precision,
+    weights: Range<usize>,
+    state: Range<usize>,
+    pub(crate) words: usize,
+}
+
+impl Format {
+    /// Weights that are whole vectors are aligned. A `state` of few words goes in the gap that this
+    /// leaves after the header, and any other after the weights, where readers do not load it.
+    pub(crate) fn new(dim: usize, precision: Precision, state: usize) -> Self {
+        let weights = precision.words(dim);
+        let alignment = if weights.is_multiple_of(VECTOR) {
+            VECTOR
+        } else {
+            1
+        };
+        let align =
+            |words: usize| (HEADER_WORDS + words).next_multiple_of(alignment) - HEADER_WORDS;
+        let weights = align(0)..align(0) + weights;
+        let start = if state <= weights.start {
+            0
+        } else {
+            weights.end
+        };
+        let words = align(weights.end.max(start + state));
+        let state = start..start + state;
+        Self {
+            dim,
+            precision,
+            weights,
+            state,
+            words,
+        }
+    }
+
+    /// How many of a slot's first words hold all the weights.
+    pub(crate) fn words_to_read(&self) -> usize {
+        self.weights.end
+    }
+
+    #[inline(always)]
+    pub(crate) fn weights<'a>(&self, row: &'a [u32]) -> &'a [u32] {
+        &row[self.weights.clone()]
+    }
+
+    #[inline(always)]
+    pub(crate) fn split<'a>(&self, row: &'a [u32]) -> (&'a [u32], &'a [f32]) {
+        (self.weights(row), cast_slice(&row[self.state.clone()]))
+    }
+
+    #[inline(always)]
+    pub(crate) fn split_mut<'a>(&self, row: &'a mut [u32]) -> (&'a mut [u32], &'a mut [f32]) {
+        let parts = row.get_disjoint_mut([self.weights.clone(), self.state.clone()]);
+        let [weights, state] = parts.expect("the parts lie apart in the row");
+        (weights, cast_slice_mut(state))
+    }
+}

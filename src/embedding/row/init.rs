@@ -1,0 +1,60 @@
+//! Initial rows.
+
+use std::f32::consts::TAU;
+
+use super::noise::{Noise, unit};
+use crate::error::{Error, Result};
+
+/// What a row holds before its first update. It is a function of the store's seed, the table's name
+/// and the id, and of nothing else.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Init {
+    /// All zeros.
+    Zeros,
+    /// Uniform between a low and a high bound.
+    Uniform(f32, f32),
+    /// Normal, with a mean and a standard deviation.
+    Normal(f32, f32),
+}
+
+impl Init {
+    /// `largest` is the largest magnitude that the table can hold.
+    pub(crate) fn check(self, largest: f32) -> Result<()> {
+        let (ordered, reach) = match self {
+            Self::Zeros => (true, 0.0),
+            Self::Uniform(low, high) => (low <= high && (high - low).is_finite(), high.max(-low)),
+            // 24 random bits give at most 5.8 deviations.
+            Self::Normal(mean, deviation) => (deviation >= 0.0, mean.abs() + 6.0 * deviation),
+        };
+        if ordered && reach <= largest {
+            return Ok(());
+        }
+        let reason = format!(
+            "{self:?} needs its bounds in order, no negative deviation, and values within ±{largest:e}"
+        );
+        Err(Error::invalid("initial row", reason))
+    }
+
+    #[inline(always)]
+    pub(crate) fn fill(self, noise: Noise, row: &mut [f32]) {
+        match self {
+            Self::Zeros => row.fill(0.0),
+            Self::Uniform(low, high) => {
+                for (column, value) in row.iter_mut().enumerate() {
+                    *value = (low + (high - low) * unit(noise.bits(column))).min(high);
+                }
+            }
+            Self::Normal(mean, deviation) => {
+                // The Box-Muller transform, with functions that give the same bits on every platform.
+                for (pair, values) in row.chunks_mut(2).enumerate() {
+                    let radius = (-2.0 * libm::logf(1.0 - unit(noise.bits(2 * pair)))).sqrt();
+                    let (sine, cosine) = libm::sincosf(TAU * unit(noise.bits(2 * pair + 1)));
+                    for (value, factor) in values.iter_mut().zip([cosine, sine]) {
+                        *value = mean + deviation * radius * factor;
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The arithmetic of one row, and how it is laid out in a slot. Nothing here is shared between threads.
+
+mod format;
+mod init;
+mod noise;
+mod optimizer;
+mod precision;
+mod update;
+
+pub(super) use format::Format;
+pub use init::Init;
+pub(super) use noise::Noise;
+pub use optimizer::Optimizer;
+pub(super) use optimizer::check_rate;
+pub(super) use precision::Precision;
+pub(super) use update::Update;

@@ -1,0 +1,160 @@
+//! One shard's part of a step: edits, admission, updates and eviction.
+
+use pulp::Arch;
+
+use super::gather::{Edit, Gathered};
+use super::report::StepReport;
+use super::rows::{RowMaker, Start};
+use crate::embedding::commit::Batch;
+use crate::embedding::row::Update;
+use crate::embedding::table::{Table, TableShard};
+use crate::embedding::versions::{Attempt, Cursor, Editor, Hasher};
+use crate::error::{Error, Result};
+use crate::rows::kernel::dispatch;
+
+/// How many ids ahead a table with admission looks among its waiting ids.
+const LOOKAHEAD: usize = 8;
+
+/// What one step asks of one table.
+pub(super) struct Task<'a> {
+    pub(super) table: &'a Table,
+    pub(super) batches: Vec<&'a Batch>,
+    pub(super) update: Update,
+    pub(super) hasher: Hasher,
+    pub(super) arch: Arch,
+}
+
+/// What became of a shard.
+#[derive(Default)]
+pub(super) struct Outcome {
+    pub(super) report: StepReport,
+    /// The lowest id whose new row is not finite.
+    pub(super) not_finite: Option<u64>,
+}
+
+/// Works through shards of one table, on one thread.
+pub(super) struct Worker<'a> {
+    task: &'a Task<'a>,
+    attempt: &'a Attempt<'a>,
+    gathered: Gathered<'a>,
+    rows: RowMaker<'a>,
+}
+
+impl<'a> Worker<'a> {
+    pub(super) fn new(task: &'a Task<'a>, attempt: &'a Attempt<'a>) -> Self {
+        Self {
+            task,
+            attempt,
+            gathered: Gathered::new(&task.batches, task.table.dim(), task.hasher),
+            rows: RowMaker::new(task.table, &task.update, attempt.step()),
+        }
+    }
+
+    pub(super) fn run(&mut self, number: usize, shard: &mut TableShard) -> Result<Outcome> {
+        let admit_after = self.task.table.0.config.admit_after;
+        let rows = shard.rows.begin(self.attempt);
+        let waiting = (admit_after > 1).then(|| shard.waiting.begin(self.attempt));
+        let (mut rows, mut waiting) = (rows?, waiting.transpose()?);
+
+        let refused = |_| Error::out_of_memory("a step's gradients");
+        self.gathered.gather(number).map_err(refused)?;
+        let (gathered, maker, ids) = (&self.gathered, &mut self.rows, self.gathered.ids());
+        rows.reserve(ids.len())?;
+        waiting
+            .iter_mut()
+            .try_for_each(|waiting| waiting.reserve(ids.len()))?;
+
+        let mut outcome = Outcome::default();
+        dispatch(
+            self.task.arch,
+            #[inline(always)]
+            || {
+                rows.for_each(
+                    ids,
+                    #[inline(always)]
+                    |number, row| {
+                        let (id, edit) = (ids[number], gathered.edit(number));
+                        let occurrences = gathered.occurrences(number);
+                        let mut admitted = occurrences > 0;
+                        if let Some(waiting) = &mut waiting {
+                            ids.get(number + LOOKAHEAD)
+                                .inspect(|&&id| waiting.prefetch(id));
+                            if edit.is_some() || !row.has_row() {
+                                admitted = admit(waiting, id, edit, occurrences, admit_after)?;
+                            }
+                        }
+                        if admitted {
+                            gathered.sum(number, &mut maker.gradient);
+                        }
+                        write(row, id, edit, admitted, maker, &mut outcome)
+                    },
+                )
+            },
+        )?;
+        outcome.report.evicted = rows.evict()?;
+        waiting.map(Editor::evict).transpose()?;
+        Ok(outcome)
+    }
+}
+
+/// Counts the `occurrences` of an id that has no row or has an `edit`. Says whether its gradient, if it
+/// has one, is applied.
+#[inline(always)]
+fn admit(
+    waiting: &mut Editor<'_>,
+    id: u64,
+    edit: Option<Edit<'_>>,
+    occurrences: u32,
+    admit_after: u32,
+) -> Result<bool> {
+    let counted = waiting.cursor(id);
+    let count = match edit {
+        Some(Edit::Assign(_)) => admit_after,
+        Some(Edit::Remove) => occurrences,
+        None => occurrences.saturating_add(counted.get().map_or(0, |words| words[0])),
+    };
+    if (1..admit_after).contains(&count) {
+        counted.put()?.1[0] = count;
+    } else {
+        counted.remove()?;
+    }
+    Ok(occurrences > 0 && count >= admit_after)
+}
+
+/// Makes the one new version that follows from the id's `edit` and then, if it is `updated`, its gradient.
+#[inline(always)]
+fn write(
+    row: Cursor<'_>,
+    id: u64,
+    edit: Option<Edit<'_>>,
+    updated: bool,
+    maker: &mut RowMaker<'_>,
+    Outcome { report, not_finite }: &mut Outcome,
+) -> Result<()> {
+    match edit {
+        Some(Edit::Assign(_)) => report.assigned += 1,
+        Some(Edit::Remove) => report.removed += usize::from(row.has_row()),
+        None => {}
+    }
+    if !updated {
+        match edit {
+            Some(Edit::Assign(values)) => maker.assign(values, row.put()?.1),
+            Some(Edit::Remove) => row.remove()?,
+            None => {}
+        }
+        return Ok(());
+    }
+
+    let (old, new) = row.put()?;
+    let start = match (edit, old) {
+        (Some(Edit::Assign(values)), _) => Start::Assigned(values),
+        (None, Some(old)) => Start::Stored(old),
+        (Some(Edit::Remove), _) | (None, None) => Start::Initial,
+    };
+    report.updated += 1;
+    report.admitted += usize::from(matches!(start, Start::Initial));
+    if !maker.update(id, start, new) {
+        *not_finite = Some(not_finite.map_or(id, |lowest| lowest.min(id)));
+    }
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! What the one running step owns, and its way through the tables.
+
+use std::sync::Arc;
+
+use pulp::Arch;
+use rayon::prelude::*;
+
+use super::report::StepReport;
+use super::shard::{Outcome, Task, Worker};
+use crate::embedding::commit::Commit;
+use crate::embedding::row::Update;
+use crate::embedding::state::{TableState, TableStats};
+use crate::embedding::table::{Table, TableShard};
+use crate::embedding::versions::{Attempt, Hasher, Lease, Timeline};
+use crate::error::Result;
+
+/// A table's shards go to rayon from this many occurrences, each counted as its weights plus
+/// `OVERHEAD`. That is about a fifth of a millisecond: waking a thread costs too much for less.
+const PARALLEL_WORK: usize = 200_000;
+const OVERHEAD: usize = 48;
+
+pub(crate) struct Stepper {
+    timeline: Timeline,
+    /// By the table's number.
+    shards: Vec<Vec<TableShard>>,
+    hasher: Hasher,
+    arch: Arch,
+}
+
+impl Stepper {
+    /// Also returns a lease on step 0.
+    pub(crate) fn new() -> (Self, Lease) {
+        let (timeline, lease) = Timeline::new();
+        let (shards, hasher, arch) = (Vec::new(), Hasher::new(), Arch::new());
+        (
+            Self {
+                timeline,
+                shards,
+                hasher,
+                arch,
+            },
+            lease,
+        )
+    }
+
+    /// Applies `commits`, brings the counts in `tables` up to date, and returns a lease on the new step.
+    /// After an error nothing has changed that anyone can read.
+    pub(crate) fn step(
+        &mut self,
+        tables: &mut [TableState],
+        commits: &[Arc<Commit>],
+    ) -> Result<(Lease, StepReport)> {
+        for TableState { table, .. } in &tables[self.shards.len()..] {
+            self.shards
+                .push(table.0.shards.take().expect("only this takes them"));
+        }
+        let attempt = self.timeline.attempt();
+        let (step, mut first_error) = (attempt.step(), None);
+        let mut report = StepReport {
+            step,
+            commits: commits.len(),
+            ..Default::default()
+        };
+
+        // An error stops nothing, since every shard must begin the attempt.
+        for (state, shards) in tables.iter_mut().zip(&mut self.shards) {
+            let table = &state.table;
+            let batches = commits
+                .iter()
+                .filter_map(|commit| commit.batches.get(table.0.number));
+            let batches = Vec::from_iter(batches);
+            state.updates += u64::from(batches.iter().any(|batch| batch.gradients.len() > 0));
+            let update = Update::new(
+                &table.0.config.optimizer,
+                state.learning_rate,
+                state.updates,
+            );
+            let (hasher, arch) = (self.hasher, self.arch);
+            match run(
+                &Task {
+                    table,
+                    batches,
+                    update,
+                    hasher,
+                    arch,
+                },
+                &attempt,
+                shards,
+            ) {
+                Ok(rows) => report.add_rows(&rows),
+                Err(error) => _ = first_error.get_or_insert(error),
+            }
+            state.stats = stats(table, shards);
+        }
+        first_error.map_or_else(|| Ok((attempt.publish(), report)), Err)
+    }
+}
+
+fn run(task: &Task<'_>, attempt: &Attempt<'_>, shards: &mut [TableShard]) -> Result<StepReport> {
+    let occurrences: usize = (task.batches.iter())
+        .map(|batch| batch.edits.len() + batch.gradients.len())
+        .sum();
+    let large = occurrences * (task.table.dim() + OVERHEAD) >= PARALLEL_WORK;
+    let worker = || Worker::new(task, attempt);
+    let work = |worker: &mut Worker<'_>, (number, shard)| worker.run(number, shard);
+    let outcomes: Vec<Result<Outcome>> = if large && rayon::current_num_threads() > 1 {
+        shards
+            .par_iter_mut()
+            .enumerate()
+            .map_init(worker, work)
+            .collect()
+    } else {
+        let mut worker = worker();
+        shards
+            .iter_mut()
+            .enumerate()
+            .map(|shard| work(&mut worker, shard))
+            .collect()
+    };
+
+    let (mut report, mut not_finite) = (StepReport::default(), Vec::new());
+    for outcome in outcomes {
+        let outcome = outcome?;
+        report.add_rows(&outcome.report);
+        not_finite.extend(outcome.not_finite);
+    }
+    match not_finite.into_iter().min() {
+        Some(id) => Err(task.table.not_finite("updated row", Some(id), None)),
+        None => Ok(report),
+    }
+}
+
+fn stats(table: &Table, shards: &[TableShard]) -> TableStats {
+    let bytes = table.0.rows.bytes() + table.0.waiting.bytes();
+    let mut stats = TableStats {
+        bytes,
+        ..Default::default()
+    };
+    for TableShard { rows, waiting } in shards {
+        stats.rows += rows.rows();
+        stats.waiting += waiting.rows();
+        stats.retained += rows.retained() + waiting.retained();
+        stats.bytes += rows.bytes() + waiting.bytes();
+    }
+    stats
+}

@@ -1,0 +1,224 @@
+//! The store: one cell with the published state, the pending commits, and the right to step.
+//!
+//! A step takes the stepper out of its slot, which makes it the only one. It takes the commits before
+//! it loads the state, so the state has every table that they name. It publishes with a
+//! compare-and-swap on the cell, as `add_table` and `set_learning_rate` do, and each of the three
+//! changes only its own part of whichever state it replaces.
+
+use std::fmt;
+
+use super::commit::{Pending, StoreWriter};
+use super::config::TableConfig;
+use super::read::StoreSnapshot;
+use super::row::check_rate;
+use super::state::{State, TableState};
+use super::step::{StepReport, Stepper};
+use super::table::Table;
+use crate::error::{Error, Result};
+use crate::holder::Snapshot;
+use crate::sync::{ArcCell, Slot};
+
+/// Tables of rows by 64-bit id, which writers train while snapshots serve them.
+///
+/// The same seed and the same commits give the same bits, on any number of threads. The
+/// [module](crate::embedding) has an example.
+pub struct EmbeddingStore {
+    seed: u64,
+    state: ArcCell<State>,
+    pending: std::sync::Arc<Pending>,
+    /// Empty while a step runs.
+    stepper: Slot<Stepper>,
+}
+
+impl EmbeddingStore {
+    /// A store with no table. `seed` decides initial rows and stochastic rounding.
+    pub fn new(seed: u64) -> Self {
+        let (stepper, lease) = Stepper::new();
+        let (tables, dense) = (Vec::new(), None);
+        Self {
+            seed,
+            state: ArcCell::new(State {
+                lease,
+                tables,
+                dense,
+            }),
+            pending: Pending::new().into(),
+            stepper: Slot::new(Some(stepper)),
+        }
+    }
+
+    /// Adds an empty table. It may be called at any time, also while a step runs.
+    ///
+    /// **Progress:** lock-free.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the name is taken, or a setting is out of range.
+    pub fn add_table(&self, name: &str, config: TableConfig) -> Result<Table> {
+        self.transition(|state| {
+            if state.table(name).is_some() {
+                return Err(Error::invalid(
+                    "name",
+                    format!("the store already has a table `{name}`"),
+                ));
+            }
+            let table = Table::new(
+                &state.lease,
+                self.seed,
+                state.tables.len(),
+                name,
+                config.clone(),
+            )?;
+            state.tables.push(TableState {
+                table: table.clone(),
+                stats: Default::default(),
+                learning_rate: config.optimizer.rate,
+                updates: 0,
+            });
+            Ok(table)
+        })
+    }
+
+    /// The table named `name`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoSuchTable`] if there is none.
+    pub fn table(&self, name: &str) -> Result<Table> {
+        let table = self.state.read(|state| state.table(name).cloned());
+        table.ok_or_else(|| Error::NoSuchTable { name: name.into() })
+    }
+
+    /// The learning rate of the table's next step.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for a table of another store.
+    pub fn learning_rate(&self, table: &Table) -> Result<f64> {
+        self.state.read(|state| {
+            table.check(&state.lease)?;
+            Ok(state.tables[table.0.number].learning_rate)
+        })
+    }
+
+    /// Sets the table's learning rate, for the steps that begin from now on.
+    ///
+    /// **Progress:** lock-free.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for a rate that is negative or not finite, or a table of another store.
+    pub fn set_learning_rate(&self, table: &Table, rate: impl Into<f64>) -> Result<()> {
+        let rate = rate.into();
+        check_rate(rate).map_err(|error| error.about_table(table.name()))?;
+        self.transition(|state| {
+            table.check(&state.lease)?;
+            state.tables[table.0.number].learning_rate = rate;
+            Ok(())
+        })
+    }
+
+    /// Opens a writer on the newest step.
+    ///
+    /// `key` names the logical worker, and decides where its commit comes in a step's sums. Writers may
+    /// share one, and then count in the order of their commits.
+    ///
+    /// **Progress:** lock-free, O(1).
+    pub fn writer(&self, key: u64) -> StoreWriter {
+        StoreWriter::new(key, self.snapshot(), self.pending.clone())
+    }
+
+    /// The newest step of all tables.
+    ///
+    /// **Progress:** lock-free, O(1).
+    pub fn snapshot(&self) -> StoreSnapshot {
+        StoreSnapshot(self.state.load())
+    }
+
+    /// Applies the pending commits and publishes the result, for all tables at once.
+    ///
+    /// Assignments and removals come first. Then each id's gradients are summed, and the optimiser runs
+    /// once for its row. Eviction comes last. With no commit it still counts as a step.
+    ///
+    /// **Progress:** it waits for no reader and no writer. A large step runs on the current rayon pool
+    /// and **waits** for it, and a small one stays on this thread.
+    /// **Takes effect** at two instants: it takes the commits, and later it publishes. A commit that
+    /// comes between them is in the next step.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Busy`] at once if another step is running, [`Error::NotFiniteEmbedding`] if a row or its
+    /// optimiser's state would overflow, or [`Error::Exhausted`]. Nothing is published, and the commits
+    /// stay pending: [discard](Self::discard_pending) them, or lower the rate and step again.
+    pub fn step(&self) -> Result<StepReport> {
+        self.step_attaching(None)
+    }
+
+    /// Like [`step`](Self::step), and publishes a holder's snapshot with the rows. Readers then get the
+    /// model's [`dense`](StoreSnapshot::dense) weights and its rows from one step. Later steps keep them
+    /// until they are given others.
+    ///
+    /// # Errors
+    ///
+    /// As for `step`, and `dense` is not attached.
+    pub fn step_with(&self, dense: Snapshot) -> Result<StepReport> {
+        self.step_attaching(Some(dense))
+    }
+
+    /// Drops the commits that are pending. Those that a running step has taken are not.
+    ///
+    /// **Progress:** lock-free.
+    pub fn discard_pending(&self) {
+        self.pending.discard();
+    }
+
+    fn step_attaching(&self, dense: Option<Snapshot>) -> Result<StepReport> {
+        let (what, reason, table) = ("store", "another step is running", None);
+        let mut stepper = self.stepper.take().ok_or(Error::Busy {
+            what,
+            reason,
+            table,
+        })?;
+        let commits = self.pending.take();
+        let mut tables = self.state.read(|state| state.tables.clone());
+
+        let outcome = match stepper.step(&mut tables, &commits) {
+            Ok((lease, report)) => self.transition(|state| {
+                state.lease = lease.clone();
+                state.dense = dense.clone().or(state.dense.take());
+                for (table, stepped) in state.tables.iter_mut().zip(&tables) {
+                    (table.stats, table.updates) = (stepped.stats, stepped.updates);
+                }
+                Ok(report)
+            }),
+            Err(error) => {
+                self.pending.give_back(commits);
+                Err(error)
+            }
+        };
+        self.stepper.put(stepper);
+        outcome
+    }
+
+    /// Publishes what `change` makes of the current state. It runs again if another change came first.
+    fn transition<R>(&self, change: impl Fn(&mut State) -> Result<R>) -> Result<R> {
+        loop {
+            let current = self.state.load();
+            let mut next = State::clone(&current);
+            let outcome = change(&mut next)?;
+            if self.state.replace(&current, next) {
+                return Ok(outcome);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for EmbeddingStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut store = f.debug_struct("EmbeddingStore");
+        store
+            .field("seed", &self.seed)
+            .field("newest", &self.snapshot())
+            .finish()
+    }
+}

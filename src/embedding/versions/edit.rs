@@ -1,0 +1,322 @@
+//! One step's access to a shard.
+//!
+//! A step logs its changes, and alters nothing else that decides a later result. The next attempt
+//! finds the log. If that step was published, it brings the order of eviction up to date and retires
+//! what was replaced. If not, it undoes the changes.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use super::index::Entry;
+use super::read::Versions;
+use super::recency::Recency;
+use super::reclaim::{Change, Replaced, Retained};
+use super::shard::Shard;
+use super::slots::Link;
+use super::timeline::{Attempt, Lease};
+use crate::error::{Error, Result};
+
+/// How many ids a step works ahead in the index, and in the slots.
+const INDEX_LOOKAHEAD: usize = 16;
+const SLOT_LOOKAHEAD: usize = 4;
+/// The versions that a step may release in a shard, beyond as many as the last one replaced.
+const RELEASE_BUDGET: usize = if cfg!(any(loom, fuzzing)) { 1 } else { 128 };
+
+/// When a shard evicts a row.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Limits {
+    /// Once this many steps have not written it.
+    pub(crate) idle: u64,
+    /// While the shard has more rows than this.
+    pub(crate) rows: usize,
+}
+
+impl Limits {
+    pub(crate) const NONE: Self = Self {
+        idle: u64::MAX,
+        rows: usize::MAX,
+    };
+}
+
+/// The part of a map that the writer of one shard uses.
+pub(crate) struct Versioned {
+    shard: Shard,
+    retained: Retained,
+    limits: Limits,
+    /// Absent if nothing is ever evicted.
+    recency: Option<Recency>,
+    /// What the last attempt changed, in order, and the step that it was making.
+    changes: Vec<Change>,
+    step: u64,
+}
+
+impl Versioned {
+    /// An empty map of rows of so many `words`, on the timeline of `lease`, and its shards.
+    pub(crate) fn new(lease: &Lease, words: usize, limits: Limits) -> (Arc<Versions>, Vec<Self>) {
+        let (versions, empty) = Versions::new(lease, words);
+        let versions = Arc::new(versions);
+        let shards = Shard::all(&versions, &empty).map(|shard| Self {
+            shard,
+            retained: Retained::default(),
+            limits,
+            recency: (limits != Limits::NONE).then(Recency::new),
+            changes: Vec::new(),
+            step: 0,
+        });
+        (versions.clone(), shards.collect())
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        self.shard.rows()
+    }
+
+    /// The slots that are in use, other than for those rows.
+    pub(crate) fn retained(&self) -> usize {
+        self.shard.retained()
+    }
+
+    /// The bytes of everything but the slots.
+    pub(crate) fn bytes(&self) -> usize {
+        let recency = self.recency.as_ref().map_or(0, Recency::bytes);
+        let changes = self.changes.capacity() * size_of::<Change>();
+        self.shard.bytes() + self.retained.bytes() + recency + changes
+    }
+
+    /// Begins `attempt` on this shard. It must not have been begun here already.
+    ///
+    /// # Panics
+    ///
+    /// If it is of another timeline.
+    pub(crate) fn begin<'a>(&'a mut self, attempt: &'a Attempt<'_>) -> Result<Editor<'a>> {
+        assert_eq!(
+            attempt.timeline(),
+            self.shard.timeline(),
+            "a step of another store"
+        );
+        self.retained.note_ended_leases(attempt);
+        let count = self.changes.len();
+        if self.step == attempt.step() {
+            self.undo();
+        } else if count > 0 {
+            self.settle(attempt)?;
+        }
+        self.step = attempt.step();
+        self.retained
+            .release(&mut self.shard, attempt, count + RELEASE_BUDGET)?;
+        Ok(Editor(self))
+    }
+
+    fn undo(&mut self) {
+        // The free lists had these slots, so they have room for them.
+        for Change { old, new, entry } in self.changes.drain(..).rev() {
+            self.shard.pop(entry, new, old.link);
+        }
+    }
+
+    fn settle(&mut self, attempt: &Attempt<'_>) -> Result<()> {
+        self.retained
+            .retire(&mut self.shard, attempt, self.step, &self.changes)?;
+        if let Some(recency) = &mut self.recency {
+            // Stable, since a row that was written and then evicted has two changes.
+            self.changes.sort_by_key(|change| change.old.id);
+            for change in &self.changes {
+                if change.old.link.is_row() {
+                    recency.remove(change.entry);
+                }
+                if change.new.is_row() {
+                    recency.push(change.entry);
+                }
+            }
+        }
+        self.changes.clear();
+        Ok(())
+    }
+
+    /// Starts the chain of `id` with a new row or `tombstone`.
+    #[inline(always)]
+    fn change(&mut self, entry: Entry, id: u64, tombstone: bool) -> Result<[Link; 2]> {
+        (self.changes.try_reserve(1)).map_err(|_| Error::out_of_memory("a step's changes"))?;
+        let [link, new] = self.shard.push(entry, id, self.step, tombstone)?;
+        let made = if link == Link::NONE {
+            0
+        } else {
+            self.shard.version(link).step()
+        };
+        let old = Replaced { id, made, link };
+        self.changes.push(Change { old, new, entry });
+        Ok([link, new])
+    }
+}
+
+/// A shard during an attempt. It borrows the attempt, which so cannot be published under it.
+pub(crate) struct Editor<'a>(&'a mut Versioned);
+
+impl Editor<'_> {
+    /// Makes room for `count` new ids. It comes before any change.
+    pub(crate) fn reserve(&mut self, count: usize) -> Result<()> {
+        let Versioned {
+            shard,
+            recency,
+            changes,
+            ..
+        } = &mut *self.0;
+        assert!(changes.is_empty(), "the log has entries of this index");
+        // A log that one huge step left behind is given back.
+        if changes.capacity() > 4 * count + 1024 {
+            changes.shrink_to(count);
+        }
+        if let Some(index) = shard.rebuilt_for(count)? {
+            if let Some(recency) = recency {
+                *recency = recency.moved(shard.index(), &index)?;
+            }
+            shard.replace_index(index);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, id: u64) {
+        let index = self.0.shard.index();
+        index.prefetch(index.home(id));
+    }
+
+    #[inline(always)]
+    pub(crate) fn cursor(&mut self, id: u64) -> Cursor<'_> {
+        let entry = self.0.shard.index().find(id).ok();
+        Cursor {
+            map: self.0,
+            id,
+            entry,
+        }
+    }
+
+    /// Calls `visit` with the position of each of `ids` and a cursor on it, prefetching ahead.
+    #[inline(always)]
+    pub(crate) fn for_each(
+        &mut self,
+        ids: &[u64],
+        mut visit: impl FnMut(usize, Cursor<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut entries = [None; SLOT_LOOKAHEAD];
+        ids.iter()
+            .take(INDEX_LOOKAHEAD)
+            .for_each(|&id| self.prefetch(id));
+        for ahead in 0..ids.len() + SLOT_LOOKAHEAD {
+            let entry = entries[ahead % SLOT_LOOKAHEAD];
+            if let Some(&id) = ids.get(ahead + INDEX_LOOKAHEAD) {
+                self.prefetch(id);
+            }
+            if let Some(&id) = ids.get(ahead) {
+                entries[ahead % SLOT_LOOKAHEAD] = self.prefetch_slots(id);
+            }
+            if let Some(position) = ahead.checked_sub(SLOT_LOOKAHEAD) {
+                let (map, id) = (&mut *self.0, ids[position]);
+                visit(position, Cursor { map, id, entry })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts loading the row of `id`, and the slot that will replace it. Returns its entry.
+    #[inline(always)]
+    fn prefetch_slots(&self, id: u64) -> Option<Entry> {
+        let shard = &self.0.shard;
+        let entry = shard.index().find(id).ok();
+        let old = entry.map(|entry| shard.index().link(entry));
+        if let Some(link) = old.filter(|link| link.is_row()) {
+            shard.version(link).prefetch(usize::MAX);
+        }
+        if let Some(link) = shard.upcoming(SLOT_LOOKAHEAD) {
+            shard.version(link).prefetch(usize::MAX);
+        }
+        entry
+    }
+
+    /// Ends the shard's part of the step by evicting what is past its limits, and counts those rows.
+    pub(crate) fn evict(self) -> Result<usize> {
+        let map = self.0;
+        let (before, written) = (map.rows(), map.changes.len());
+        let mut last = None;
+        while let Some(entry) = map.recency.as_ref().and_then(|recency| recency.after(last)) {
+            last = Some(entry);
+            let index = map.shard.index();
+            let idle = map.step - map.shard.version(index.link(entry)).step();
+            if idle == 0 {
+                continue; // This step has written it, which the order does not show yet.
+            } else if idle < map.limits.idle && map.rows() <= map.limits.rows {
+                break;
+            }
+            map.change(entry, index.id(entry), true)?;
+        }
+
+        let excess = map.rows().saturating_sub(map.limits.rows);
+        if excess > 0 {
+            // Only this step's own rows are left.
+            map.changes[..written].sort_by_key(|change| change.old.id);
+            let mut changes = 0..written;
+            while map.rows() > map.limits.rows {
+                let Change { old, new, entry } =
+                    map.changes[changes.next().expect("a row is left")];
+                if new.is_row() && map.shard.index().link(entry) == new {
+                    map.change(entry, old.id, true)?;
+                }
+            }
+        }
+        Ok(before - map.rows())
+    }
+}
+
+/// One id in a shard that is being written.
+pub(crate) struct Cursor<'a> {
+    map: &'a mut Versioned,
+    id: u64,
+    entry: Option<Entry>,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline(always)]
+    fn row(&self) -> Option<(Entry, Link)> {
+        let found = self
+            .entry
+            .map(|entry| (entry, self.map.shard.index().link(entry)));
+        found.filter(|(_, link)| link.is_row())
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_row(&self) -> bool {
+        self.row().is_some()
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self) -> Option<&[u32]> {
+        // SAFETY: only this shard's writer writes its slots, and it is borrowed.
+        self.row()
+            .map(|(_, link)| unsafe { self.map.shard.version(link).words() })
+    }
+
+    /// Gives the id a new row. Returns the old one, if any, and the new one to be filled.
+    #[inline(always)]
+    pub(crate) fn put(self) -> Result<(Option<&'a [u32]>, &'a mut [u32])> {
+        let entry = match self.entry {
+            Some(entry) => entry,
+            None => self.map.shard.entry(self.id),
+        };
+        let [old, new] = self.map.change(entry, self.id, false)?;
+        let shard = &self.map.shard;
+        // SAFETY: only this shard's writer writes its slots, and it is borrowed.
+        let old = old.is_row().then(|| unsafe { shard.version(old).words() });
+        // SAFETY: the slot was free, so the leases that saw it have ended. Its version is newer than
+        // every lease until the attempt is published, and the attempt is borrowed.
+        Ok((old, unsafe { shard.version(new).words_mut() }))
+    }
+
+    /// Removes the row, if there is one.
+    #[inline(always)]
+    pub(crate) fn remove(self) -> Result<()> {
+        match self.row() {
+            Some((entry, _)) => self.map.change(entry, self.id, true).map(drop),
+            None => Ok(()),
+        }
+    }
+}

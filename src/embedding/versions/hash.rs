@@ -1,0 +1,43 @@
+//! An id's shard, and its place in a hash table.
+
+use std::hash::{BuildHasher, RandomState};
+
+use crate::map::LOOM_OR_FUZZING;
+
+/// The number of shards in every table: the unit of parallel work and of eviction.
+pub const SHARDS: usize = if cfg!(loom) { 2 } else { 64 };
+
+/// The finaliser of SplitMix64: a bijection in which every bit affects every other. Results depend
+/// on it, so it never changes.
+#[inline(always)]
+pub(crate) fn mix(mut bits: u64) -> u64 {
+    bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ bits >> 31
+}
+
+#[inline(always)]
+pub(crate) fn shard_of(id: u64) -> usize {
+    mix(id) as usize % SHARDS
+}
+
+/// Places ids in hash tables. It is seeded at random, so no choice of ids makes them collide, and no
+/// result may follow its order.
+#[derive(Clone, Copy)]
+pub(crate) struct Hasher(u64);
+
+impl Hasher {
+    pub(crate) fn new() -> Self {
+        Self(match LOOM_OR_FUZZING {
+            true => 0x9e37_79b9_7f4a_7c15,
+            false => RandomState::new().hash_one(0) | 1,
+        })
+    }
+
+    /// A number below `places`, which is at most 2³². Multiplying by a random odd number and keeping
+    /// the top bits is a universal hash.
+    #[inline(always)]
+    pub(crate) fn place(self, id: u64, places: usize) -> usize {
+        (((mix(id).wrapping_mul(self.0) >> 32) * places as u64) >> 32) as usize
+    }
+}

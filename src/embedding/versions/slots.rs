@@ -1,0 +1,262 @@
+//! Numbered slots, each with a header and a fixed number of words.
+//!
+//! Chunk `k` has the slots from `2^k` up to `2^(k+1)`, so a table starts small, grows without moving
+//! anything, and finds a slot with no search. All shards of a table share the chunks: with chunks of
+//! their own, each would waste part of a huge page. Tombstones have no words, and chunks apart.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::{array, mem, slice};
+
+use super::chunk::Chunk;
+use crate::error::{Error, Result};
+use crate::rows::kernel::prefetch_bytes;
+use crate::sync::{AtomicU32, AtomicU64, AtomicUsize, OnceSlot, Ordering, RaceDetector, fence};
+
+/// The words that come before a slot's own, for those who align them.
+pub(crate) const HEADER_WORDS: usize = 6;
+const _: () = assert!(cfg!(loom) || size_of::<Header>() == 4 * HEADER_WORDS);
+const _: () = assert!(!mem::needs_drop::<Header>());
+
+const FIRST_SLOT: usize = 16;
+const CHUNKS: usize = if cfg!(loom) { 6 } else { 31 };
+
+/// A slot's number, with the top bit set for a tombstone's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Link(pub(super) u32);
+
+impl Link {
+    /// The end of a chain.
+    pub(super) const NONE: Self = Self(0);
+    const TOMBSTONE: u32 = 1 << 31;
+
+    #[inline(always)]
+    pub(super) fn is_tombstone(self) -> bool {
+        self.0 & Self::TOMBSTONE != 0
+    }
+
+    /// Whether it leads to a version that has words.
+    #[inline(always)]
+    pub(super) fn is_row(self) -> bool {
+        self.0.cast_signed() > 0
+    }
+}
+
+struct Header {
+    /// The step that made this version.
+    step: AtomicU64,
+    id: AtomicU64,
+    previous: AtomicU32,
+    /// The sequence lock over `id` and `previous`: odd while they are being replaced.
+    sequence: AtomicU32,
+    /// Stands for the words.
+    race_detector: RaceDetector,
+}
+
+struct Arena {
+    chunks: [OnceSlot<Chunk>; CHUNKS],
+    /// The first slot that no shard has claimed.
+    next: AtomicUsize,
+    words: usize,
+    stride: usize,
+}
+
+impl Arena {
+    fn new(words: usize) -> Self {
+        Self {
+            chunks: array::from_fn(|_| OnceSlot::empty()),
+            next: AtomicUsize::new(FIRST_SLOT),
+            words,
+            stride: (size_of::<Header>() + 4 * words).next_multiple_of(align_of::<Header>()),
+        }
+    }
+
+    #[inline(always)]
+    fn address(&self, slot: u32) -> NonNull<Header> {
+        let number = slot.ilog2();
+        let chunk = self.chunks[number as usize]
+            .get()
+            .expect("a claimed slot has a chunk");
+        let offset = (slot ^ 1 << number) as usize * self.stride;
+        // SAFETY: the chunk has room for `2^number` slots.
+        unsafe { chunk.start().add(offset).cast() }
+    }
+
+    /// Allocates the chunks that the slots before `end` are in, starting from `start`'s.
+    fn back(&self, start: usize, end: usize) -> Option<()> {
+        (start.ilog2()..=(end - 1).ilog2()).try_for_each(|number| {
+            let allocate = || Chunk::new(1 << number, self.stride).ok_or(());
+            self.chunks
+                .get(number as usize)?
+                .get_or_try_fill(allocate)
+                .ok()
+                .map(drop)
+        })
+    }
+}
+
+pub(super) struct Slots {
+    /// Those of rows, and those of tombstones.
+    arenas: [Arena; 2],
+}
+
+impl Slots {
+    pub(super) fn new(words: usize) -> Self {
+        let arenas = [words, 0].map(Arena::new);
+        Self { arenas }
+    }
+
+    /// The bytes of all slots that have been claimed.
+    pub(super) fn bytes(&self) -> usize {
+        // ORDERING: Relaxed, since no data crosses.
+        let claimed = |arena: &Arena| arena.next.load(Ordering::Relaxed) - FIRST_SLOT;
+        self.arenas
+            .iter()
+            .map(|arena| claimed(arena) * arena.stride)
+            .sum()
+    }
+
+    /// Adds `count` slots that nobody has had to `free`, for rows or for `tombstones`.
+    pub(super) fn claim(&self, tombstones: bool, count: usize, free: &mut Vec<Link>) -> Result<()> {
+        let arena = &self.arenas[usize::from(tombstones)];
+        let refused = || Error::out_of_memory("a table's rows");
+        free.try_reserve(count).map_err(|_| refused())?;
+        let advance = |start| arena.back(start, start + count).map(|()| start + count);
+        // ORDERING: Relaxed, since atomicity alone makes the ranges distinct.
+        let claimed = (arena.next).fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance);
+        let start = claimed.map_err(|_| refused())? as u32;
+        // Reversed, so that they are popped in the order of their addresses.
+        for slot in (start..start + count as u32).rev() {
+            let address = arena.address(slot);
+            // SAFETY: the slot is ours alone, and aligned for a header.
+            unsafe {
+                address.write(Header {
+                    step: AtomicU64::new(0),
+                    id: AtomicU64::new(0),
+                    previous: AtomicU32::new(Link::NONE.0),
+                    sequence: AtomicU32::new(0),
+                    race_detector: RaceDetector::new(),
+                });
+                address.add(1).cast::<u32>().write_bytes(0, arena.words);
+            }
+            free.push(Link(slot | if tombstones { Link::TOMBSTONE } else { 0 }));
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// `link` came from a [`claim`](Self::claim) on `self` that happened before this call.
+    #[inline(always)]
+    pub(super) unsafe fn get(&self, link: Link) -> Version<'_> {
+        let arena = &self.arenas[usize::from(link.is_tombstone())];
+        Version {
+            header: arena.address(link.0 & !Link::TOMBSTONE),
+            words: arena.words,
+            slots: PhantomData,
+        }
+    }
+}
+
+/// A slot that has been claimed, with whichever version it has at the moment.
+#[derive(Clone, Copy)]
+pub(super) struct Version<'a> {
+    header: NonNull<Header>,
+    words: usize,
+    slots: PhantomData<&'a Slots>,
+}
+
+impl<'a> Version<'a> {
+    #[inline(always)]
+    fn header(self) -> &'a Header {
+        // SAFETY: the claim wrote the header, which has been accessed only atomically since.
+        unsafe { self.header.as_ref() }
+    }
+
+    /// Starts loading the header and at most so many `words`.
+    #[inline(always)]
+    pub(super) fn prefetch(self, words: usize) {
+        let bytes = size_of::<Header>() + 4 * words.min(self.words);
+        prefetch_bytes(self.header.as_ptr().cast(), bytes);
+    }
+
+    #[inline(always)]
+    pub(super) fn step(self) -> u64 {
+        // ORDERING: Relaxed. The link that led here was published after the header, and any later
+        // value is newer than the caller's lease.
+        self.header().step.load(Ordering::Relaxed)
+    }
+
+    /// The link to the previous version, as the shard's writer reads it.
+    #[inline(always)]
+    pub(super) fn previous(self) -> Link {
+        // ORDERING: Relaxed, since the caller is the only writer.
+        Link(self.header().previous.load(Ordering::Relaxed))
+    }
+
+    /// The link to the previous version, as a reader reads it, unless the slot is no longer `id`'s.
+    pub(super) fn previous_of(self, id: u64) -> Option<Link> {
+        let header = self.header();
+        // ORDERING: Acquire pairs with the Release that ends `rewrite`, so the fields are no older
+        // than this count, and the previous version's header is visible.
+        let before = header.sequence.load(Ordering::Acquire);
+        // ORDERING: Relaxed, between the two reads of the count.
+        let (owner, previous) = (header.id.load(Ordering::Relaxed), self.previous());
+        // ORDERING: Acquire pairs with the fence in `rewrite`: if a field came from a later rewrite,
+        // the count below is no older than that rewrite's odd one.
+        fence(Ordering::Acquire);
+        let whole = before.is_multiple_of(2) && header.sequence.load(Ordering::Relaxed) == before;
+        (whole && owner == id).then_some(previous)
+    }
+
+    /// Makes a free slot the version of `id` that `step` made. For the shard's writer.
+    #[inline(always)]
+    pub(super) fn rewrite(self, id: u64, step: u64, previous: Link) {
+        let header = self.header();
+        // ORDERING: Relaxed, since the caller is the only writer, and the fence orders the store.
+        let count = header.sequence.load(Ordering::Relaxed);
+        header
+            .sequence
+            .store(count.wrapping_add(1), Ordering::Relaxed);
+        // ORDERING: Release pairs with the fence in `previous_of`.
+        fence(Ordering::Release);
+        // ORDERING: Relaxed, inside the sequence lock.
+        header.id.store(id, Ordering::Relaxed);
+        header.step.store(step, Ordering::Relaxed);
+        self.set_previous(previous);
+        // ORDERING: Release pairs with the first load in `previous_of`.
+        header
+            .sequence
+            .store(count.wrapping_add(2), Ordering::Release);
+    }
+
+    /// For the shard's writer. Outside [`rewrite`](Self::rewrite), it skips a version in the chain.
+    #[inline(always)]
+    pub(super) fn set_previous(self, previous: Link) {
+        // ORDERING: Relaxed. A reader may follow the old link or the new one, and either header was
+        // written before this version's.
+        self.header().previous.store(previous.0, Ordering::Relaxed);
+    }
+
+    /// # Safety
+    ///
+    /// The last write to the words happened before this call, and the next happens after `'a`.
+    #[inline(always)]
+    pub(super) unsafe fn words(self) -> &'a [u32] {
+        self.header().race_detector.read();
+        // SAFETY: the words follow the header, and the claim zeroed them.
+        unsafe { slice::from_raw_parts(self.header.add(1).cast().as_ptr(), self.words) }
+    }
+
+    /// # Safety
+    ///
+    /// Every other access to the words happened before this call, or happens after `'a`.
+    #[inline(always)]
+    pub(super) unsafe fn words_mut(self) -> &'a mut [u32] {
+        self.header().race_detector.write();
+        // SAFETY: the words follow the header, and the claim zeroed them.
+        unsafe { slice::from_raw_parts_mut(self.header.add(1).cast().as_ptr(), self.words) }
+    }
+}

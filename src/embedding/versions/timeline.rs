@@ -1,0 +1,109 @@
+//! Which steps can still be read.
+
+use std::mem;
+
+use crate::sync::{self, Arc};
+
+/// The right to read one published step. No version that the step sees is reused while it lives.
+#[derive(Clone)]
+pub(crate) struct Lease {
+    pub(super) timeline: u64,
+    pub(super) step: u64,
+    holders: Arc<()>,
+}
+
+impl Lease {
+    fn new(timeline: u64, step: u64) -> Self {
+        let holders = Arc::new(());
+        Self {
+            timeline,
+            step,
+            holders,
+        }
+    }
+
+    pub(crate) fn step(&self) -> u64 {
+        self.step
+    }
+
+    /// Identifies the timeline in this process.
+    pub(crate) fn timeline(&self) -> u64 {
+        self.timeline
+    }
+
+    /// Gives the lease back if it has other holders.
+    fn end(self) -> Option<Self> {
+        // Success acquires every other holder's release of the count, so their reads come before
+        // any reuse. Merely reading the count would not.
+        let holders = Arc::try_unwrap(self.holders).err()?;
+        Some(Self { holders, ..self })
+    }
+}
+
+/// A lease on each step that may still have readers. Only it makes leases on new steps.
+pub(crate) struct Timeline {
+    newest: Lease,
+    /// In ascending order.
+    older: Vec<Lease>,
+}
+
+impl Timeline {
+    /// A timeline, and a lease on its step 0.
+    pub(crate) fn new() -> (Self, Lease) {
+        let (newest, older) = (Lease::new(sync::unique_id(), 0), Vec::new());
+        let lease = newest.clone();
+        (Self { newest, older }, lease)
+    }
+
+    /// Begins an attempt at the next step.
+    pub(crate) fn attempt(&mut self) -> Attempt<'_> {
+        let mut ended = Vec::new();
+        let still_held = |lease: Lease| {
+            let step = lease.step;
+            let held = lease.end();
+            ended.extend(held.is_none().then_some(step));
+            held
+        };
+        self.older = mem::take(&mut self.older)
+            .into_iter()
+            .filter_map(still_held)
+            .collect();
+        Attempt {
+            timeline: self,
+            ended,
+        }
+    }
+}
+
+/// One try at the next step. Every shard must begin it, if only to learn which leases have ended.
+pub(crate) struct Attempt<'a> {
+    timeline: &'a mut Timeline,
+    /// The steps whose last lease has gone since the attempt before.
+    pub(super) ended: Vec<u64>,
+}
+
+impl Attempt<'_> {
+    /// The step that is being made.
+    pub(crate) fn step(&self) -> u64 {
+        self.timeline.newest.step + 1
+    }
+
+    pub(super) fn timeline(&self) -> u64 {
+        self.timeline.newest.timeline
+    }
+
+    /// The newest step before `end` that has a lease. `end` is a published step.
+    pub(super) fn leased_before(&self, end: u64) -> Option<u64> {
+        let older = &self.timeline.older;
+        let before = &older[..older.partition_point(|lease| lease.step < end)];
+        before.last().map(Lease::step)
+    }
+
+    /// Makes the step readable. It takes `self`, so no shard is still being written.
+    pub(crate) fn publish(self) -> Lease {
+        let lease = Lease::new(self.timeline(), self.step());
+        let replaced = mem::replace(&mut self.timeline.newest, lease.clone());
+        self.timeline.older.push(replaced);
+        lease
+    }
+}
