@@ -34,8 +34,7 @@ impl Report {
     /// Reads the command line, and prints the table's heading.
     pub fn start() -> Self {
         let report = Self::parse();
-        println!("| Work | Threads | Beside | Ours | Theirs | Times as good | Quartiles |");
-        println!("|---|--:|---|--:|--:|--:|--:|");
+        heading();
         report
     }
 
@@ -79,6 +78,12 @@ impl Report {
             row(work, threads, peer, [&samples[0], theirs], time);
         }
     }
+}
+
+/// Prints the heading for [`row`]s.
+pub fn heading() {
+    println!("| Work | Threads | Beside | Ours | Theirs | Times as good | Quartiles |");
+    println!("|---|--:|---|--:|--:|--:|--:|");
 }
 
 /// Prints one row. `show` gives a cost its unit.

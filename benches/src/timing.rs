@@ -101,6 +101,11 @@ impl Samples {
         Self(self.0.iter().zip(&base.0).map(|(a, b)| a / b).collect())
     }
 
+    /// The mean, for costs that are not the same in each repeat.
+    pub fn mean(&self) -> f64 {
+        self.0.iter().sum::<f64>() / self.0.len() as f64
+    }
+
     /// The middle value.
     pub fn median(&self) -> f64 {
         self.quartiles()[1]
