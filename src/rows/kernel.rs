@@ -136,23 +136,24 @@ pub(crate) fn rebase<T: Float>(copy: &mut [T], start: &[T], current: &[T]) {
 /// Asks the processor to start loading `values`. Does nothing on processors other than x86-64.
 #[inline(always)]
 pub(crate) fn prefetch<T>(values: &[T]) {
-    prefetch_bytes(values.as_ptr().cast(), size_of_val(values));
+    let bytes = values.as_ptr_range();
+    let mut line = bytes.start.map_addr(|address| address & !63);
+    while line < bytes.end {
+        prefetch_line(line);
+        line = line.wrapping_byte_add(64);
+    }
 }
 
-/// Like [`prefetch`], for memory that may not be borrowed.
+/// Like [`prefetch`], for the cache line that has `address`.
 #[inline(always)]
 #[allow(unsafe_code)]
-pub(crate) fn prefetch_bytes(start: *const u8, bytes: usize) {
+pub(crate) fn prefetch_line<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        let mut line = start.cast::<i8>().map_addr(|address| address & !63);
-        while line < start.wrapping_add(bytes).cast() {
-            // SAFETY: every x86-64 processor has this instruction, and it accesses no memory.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(line) };
-            line = line.wrapping_add(64);
-        }
+        // SAFETY: every x86-64 processor has this instruction, and it accesses no memory.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = (start, bytes);
+    let _ = address;
 }

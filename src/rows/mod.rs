@@ -6,6 +6,7 @@ mod index;
 pub(crate) mod kernel;
 mod order;
 mod slab;
+pub(crate) mod vector;
 
 pub(crate) use copies::Copies;
 pub use float::Float;

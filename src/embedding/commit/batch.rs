@@ -1,96 +1,142 @@
 //! What one writer asks of one table.
 
+use std::array;
 use std::collections::TryReserveError;
 
 use ndarray::ArrayView2;
 
+use crate::embedding::bags::Bags;
 use crate::embedding::versions::{SHARDS, shard_of};
 
-/// Where the gradient, or the new row, of one occurrence of an id is.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Source {
+/// One occurrence of an id, and where its gradient or its new row is.
+#[derive(Clone, Copy)]
+pub(crate) struct Occurrence {
+    pub(crate) id: u64,
     /// A row of the list's values, or `REMOVAL`.
     pub(crate) row: u32,
     pub(crate) weight: f32,
 }
 
-impl Source {
+impl Occurrence {
     pub(crate) const REMOVAL: u32 = u32::MAX;
 }
 
 /// Occurrences of ids, and the rows of values that they refer to.
 #[derive(Default)]
 pub(crate) struct List {
-    occurrences: Vec<(u64, Source)>,
+    /// Each shard's, in the order of the calls. Absent until there is one.
+    shards: Option<Box<[Vec<Occurrence>; SHARDS]>>,
+    len: usize,
     values: Vec<f32>,
-    /// Once it is sorted, where each shard's occurrences end. Empty if there are none.
-    ends: Vec<u32>,
+    rows: u32,
 }
 
 impl List {
-    /// The most occurrences in a list, and the most rows.
-    pub(super) const LIMIT: usize = u32::MAX as usize - 1;
-
     pub(crate) fn len(&self) -> usize {
-        self.occurrences.len()
+        self.len
     }
 
+    #[inline(always)]
     pub(crate) fn values(&self) -> &[f32] {
         &self.values
     }
 
-    /// Copies `rows`, and makes room for so many `occurrences`. Returns the copy.
-    pub(super) fn add_rows(
+    pub(crate) fn in_shard(&self, shard: usize) -> &[Occurrence] {
+        self.shards.as_ref().map_or(&[], |shards| &shards[shard])
+    }
+
+    pub(super) fn has_room(&self, occurrences: usize, rows: usize) -> bool {
+        let most = self
+            .len
+            .saturating_add(occurrences)
+            .max(rows + self.rows as usize);
+        most < Occurrence::REMOVAL as usize
+    }
+
+    pub(super) fn add_each(
         &mut self,
+        ids: &[u64],
         rows: ArrayView2<'_, f32>,
-        occurrences: usize,
-    ) -> Result<&mut [f32], TryReserveError> {
-        self.occurrences.try_reserve(occurrences)?;
+    ) -> Result<(), TryReserveError> {
+        let (first, weight) = (self.copy(rows)?, 1.0);
+        self.add(
+            ids.len(),
+            ids.iter()
+                .zip(first..)
+                .map(|(&id, row)| Occurrence { id, row, weight }),
+        )
+    }
+
+    pub(super) fn add_pooled(
+        &mut self,
+        bags: &Bags<'_>,
+        rows: ArrayView2<'_, f32>,
+    ) -> Result<(), TryReserveError> {
+        let (start, first) = (self.values.len(), self.copy(rows)?);
+        let copies = self.values[start..]
+            .chunks_exact_mut(rows.ncols())
+            .enumerate();
+        copies.for_each(|(bag, copy)| bags.average(bag, copy));
+        let occurrences = (0..bags.len()).zip(first..).flat_map(|(bag, row)| {
+            let positions = bags.positions(bag);
+            let ids = bags.ids[positions.clone()].iter().zip(positions);
+            ids.map(move |(&id, position)| Occurrence {
+                id,
+                row,
+                weight: bags.weight(position),
+            })
+        });
+        self.add(bags.ids.len(), occurrences)
+    }
+
+    pub(super) fn add_removals(&mut self, ids: &[u64]) -> Result<(), TryReserveError> {
+        let (row, weight) = (Occurrence::REMOVAL, 1.0);
+        self.add(
+            ids.len(),
+            ids.iter().map(|&id| Occurrence { id, row, weight }),
+        )
+    }
+
+    /// Returns the number of the first copy.
+    fn copy(&mut self, rows: ArrayView2<'_, f32>) -> Result<u32, TryReserveError> {
         self.values.try_reserve(rows.len())?;
-        let start = self.values.len();
         match rows.as_slice() {
             Some(values) => self.values.extend_from_slice(values),
             None => self.values.extend(rows),
         }
-        Ok(&mut self.values[start..])
+        self.rows += rows.nrows() as u32;
+        Ok(self.rows - rows.nrows() as u32)
     }
 
-    /// Takes back the last so many `values`.
-    pub(super) fn remove_values(&mut self, values: usize) {
-        self.values.truncate(self.values.len() - values);
-    }
-
-    #[inline(always)]
-    pub(super) fn add(&mut self, occurrences: impl Iterator<Item = (u64, Source)>) {
-        self.occurrences.extend(occurrences);
-    }
-
-    /// A counting sort, which keeps each shard's occurrences in the order of the calls.
-    fn sort_by_shard(&mut self) -> Result<(), TryReserveError> {
-        if self.occurrences.is_empty() {
-            return Ok(());
+    /// Adds the `occurrences`, of which there are `count`: all, or on an error none.
+    fn add(
+        &mut self,
+        count: usize,
+        mut occurrences: impl Iterator<Item = Occurrence>,
+    ) -> Result<(), TryReserveError> {
+        let shards = self
+            .shards
+            .get_or_insert_with(|| Box::new(array::from_fn(|_| Vec::new())));
+        let before = shards.each_ref().map(Vec::len);
+        let added = occurrences.try_for_each(
+            #[inline(always)]
+            |occurrence| {
+                let shard = &mut shards[shard_of(occurrence.id)];
+                if shard.len() == shard.capacity() {
+                    shard.try_reserve(count / SHARDS * 5 / 4 + 1)?;
+                }
+                shard.push(occurrence);
+                Ok(())
+            },
+        );
+        match added {
+            Ok(()) => self.len += count,
+            Err(_) => shards
+                .iter_mut()
+                .zip(before)
+                .for_each(|(shard, len)| shard.truncate(len)),
         }
-        let (mut next, mut start, mut sorted) = ([0; SHARDS], 0, Vec::new());
-        self.occurrences
-            .iter()
-            .for_each(|&(id, _)| next[shard_of(id)] += 1);
-        for next in &mut next {
-            start += std::mem::replace(next, start);
-        }
-        sorted.try_reserve_exact(self.len())?;
-        sorted.resize(self.len(), Default::default());
-        for &(id, source) in &self.occurrences {
-            let next = &mut next[shard_of(id)];
-            sorted[*next as usize] = (id, source);
-            *next += 1;
-        }
-        (self.occurrences, self.ends) = (sorted, next.into());
-        Ok(())
-    }
-
-    pub(crate) fn in_shard(&self, shard: usize) -> &[(u64, Source)] {
-        let end = |shard: usize| self.ends.get(shard).map_or(0, |&end| end as usize);
-        &self.occurrences[shard.checked_sub(1).map_or(0, end)..end(shard)]
+        added
     }
 }
 
@@ -105,14 +151,4 @@ pub(crate) struct Commit {
     pub(crate) key: u64,
     /// By the table's number, up to the last that was written.
     pub(crate) batches: Vec<Batch>,
-}
-
-impl Commit {
-    pub(super) fn new(key: u64, mut batches: Vec<Batch>) -> Result<Self, TryReserveError> {
-        for batch in &mut batches {
-            batch.edits.sort_by_shard()?;
-            batch.gradients.sort_by_shard()?;
-        }
-        Ok(Self { key, batches })
-    }
 }

@@ -4,6 +4,6 @@ mod batch;
 mod pending;
 mod writer;
 
-pub(super) use batch::{Batch, Commit, Source};
+pub(super) use batch::{Batch, Commit, List, Occurrence};
 pub(super) use pending::Pending;
 pub use writer::StoreWriter;

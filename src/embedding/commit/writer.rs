@@ -1,11 +1,11 @@
 //! One logical worker's reads and gradients.
 
-use std::{fmt, iter};
+use std::fmt;
 
-use ndarray::{Array2, ArrayView2, ArrayViewMut2};
+use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut2};
 use pulp::Arch;
 
-use super::batch::{Batch, Commit, List, Source};
+use super::batch::{Batch, Commit, List};
 use super::pending::Pending;
 use crate::embedding::bags::Bags;
 use crate::embedding::read::{Lookup, StoreSnapshot, Unknown};
@@ -116,7 +116,12 @@ impl StoreWriter {
         ids: &[u64],
         gradients: ArrayView2<'_, f32>,
     ) -> Result<()> {
-        self.add_row_for_each(table, Kind::Gradient, ids, gradients)
+        table.check_shape("gradients", gradients.dim(), ids.len())?;
+        let list = self.list(table, Kind::Gradient, ids.len(), gradients, |row| {
+            Some(ids[row])
+        })?;
+        list.add_each(ids, gradients)
+            .map_err(|_| out_of_memory(table))
     }
 
     /// Adds the gradients that follow from those of [`pool`](Self::pool)'s result, a row for each bag.
@@ -132,29 +137,9 @@ impl StoreWriter {
     ) -> Result<()> {
         table.check_shape("gradients", gradients.dim(), bags.len())?;
         let first_id = |bag| bags.ids[bags.positions(bag)].first().copied();
-        let average = |bag, row: &mut [f32]| bags.average(bag, row);
-        let (list, first) = self.add_rows(
-            table,
-            Kind::Gradient,
-            gradients,
-            bags.ids.len(),
-            first_id,
-            average,
-        )?;
-        for (bag, row) in (0..bags.len()).zip(first..) {
-            let positions = bags.positions(bag);
-            let ids = bags.ids[positions.clone()].iter().zip(positions);
-            list.add(ids.map(|(&id, position)| {
-                (
-                    id,
-                    Source {
-                        row,
-                        weight: bags.weight(position),
-                    },
-                )
-            }));
-        }
-        Ok(())
+        let list = self.list(table, Kind::Gradient, bags.ids.len(), gradients, first_id)?;
+        list.add_pooled(bags, gradients)
+            .map_err(|_| out_of_memory(table))
     }
 
     /// Gives each of `ids` a row of `rows`, such as a pretrained vector, and a fresh optimiser state. The
@@ -167,7 +152,9 @@ impl StoreWriter {
     ///
     /// As for [`push`](Self::push). A number that the table's element type cannot hold counts as infinite.
     pub fn assign(&mut self, table: &Table, ids: &[u64], rows: ArrayView2<'_, f32>) -> Result<()> {
-        self.add_row_for_each(table, Kind::Edit, ids, rows)
+        table.check_shape("rows", rows.dim(), ids.len())?;
+        let list = self.list(table, Kind::Edit, ids.len(), rows, |row| Some(ids[row]))?;
+        list.add_each(ids, rows).map_err(|_| out_of_memory(table))
     }
 
     /// Makes the table forget `ids`: their rows, or their counts if they are waiting. An id that it does
@@ -177,21 +164,14 @@ impl StoreWriter {
     ///
     /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
     pub fn remove(&mut self, table: &Table, ids: &[u64]) -> Result<()> {
-        let none = Array2::zeros((0, table.dim()));
-        let (list, _) = self.add_rows(
+        let list = self.list(
             table,
             Kind::Edit,
-            none.view(),
             ids.len(),
+            Array2::zeros((0, 0)).view(),
             |_| None,
-            |_, _| (),
         )?;
-        let removal = Source {
-            row: Source::REMOVAL,
-            weight: 1.0,
-        };
-        list.add(ids.iter().copied().zip(iter::repeat(removal)));
-        Ok(())
+        list.add_removals(ids).map_err(|_| out_of_memory(table))
     }
 
     /// Hands all its calls, for all tables at once, to the next step that begins.
@@ -200,13 +180,12 @@ impl StoreWriter {
     ///
     /// # Errors
     ///
-    /// [`Error::Exhausted`], and its calls are discarded.
+    /// None at present: each call was checked when it was made.
     pub fn commit(self) -> Result<()> {
         drop(self.snapshot);
         if !self.batches.is_empty() {
-            let commit = Commit::new(self.key, self.batches);
-            self.pending
-                .push(commit.map_err(|_| Error::out_of_memory("a commit"))?);
+            let (key, batches) = (self.key, self.batches);
+            self.pending.push(Commit { key, batches });
         }
         Ok(())
     }
@@ -215,89 +194,49 @@ impl StoreWriter {
         Lookup::new(&self.snapshot.0.lease, table, Unknown::InitialRow)
     }
 
-    fn add_row_for_each(
+    /// The list to which so many `ids` and their `rows` are to be added, once they have been checked.
+    fn list(
         &mut self,
         table: &Table,
         kind: Kind,
-        ids: &[u64],
+        ids: usize,
         rows: ArrayView2<'_, f32>,
-    ) -> Result<()> {
-        let what = if kind == Kind::Edit {
-            "rows"
-        } else {
-            "gradients"
-        };
-        table.check_shape(what, rows.dim(), ids.len())?;
-        let (list, first) = self.add_rows(
-            table,
-            kind,
-            rows,
-            ids.len(),
-            |row| Some(ids[row]),
-            |_, _| (),
-        )?;
-        list.add(
-            ids.iter()
-                .zip(first..)
-                .map(|(&id, row)| (id, Source { row, weight: 1.0 })),
-        );
-        Ok(())
-    }
-
-    /// Checks `rows`, copies them into a list and has each copy `adjust`ed. Returns the list, with room
-    /// for so many `occurrences`, and the first row's number there.
-    fn add_rows(
-        &mut self,
-        table: &Table,
-        kind: Kind,
-        rows: ArrayView2<'_, f32>,
-        occurrences: usize,
         id_of: impl Fn(usize) -> Option<u64>,
-        adjust: impl Fn(usize, &mut [f32]),
-    ) -> Result<(&mut List, u32)> {
+    ) -> Result<&mut List> {
         table.check(&self.snapshot.0.lease)?;
-        let (number, dim) = (table.0.number, table.dim());
-        if self.batches.len() <= number {
-            self.batches.resize_with(number + 1, Batch::default);
+        if self.batches.len() <= table.0.number {
+            self.batches.resize_with(table.0.number + 1, Batch::default);
         }
+        let Batch { edits, gradients } = &mut self.batches[table.0.number];
         let (list, what, precision) = match kind {
-            Kind::Gradient => (
-                &mut self.batches[number].gradients,
-                "gradient",
-                Precision::F32,
-            ),
-            Kind::Edit => (
-                &mut self.batches[number].edits,
-                "assigned row",
-                table.0.format.precision,
-            ),
+            Kind::Gradient => (gradients, "gradient", Precision::F32),
+            Kind::Edit => (edits, "assigned row", table.0.format.precision),
         };
-        let first = list.values().len() / dim;
-        if (first + rows.nrows()).max(list.len() + occurrences) > List::LIMIT {
-            let reason = format!(
-                "one writer takes at most {} of them; commit sooner",
-                List::LIMIT
-            );
+        if !list.has_room(ids, rows.nrows()) {
+            let reason = "a writer takes fewer than 2^32 of them; commit sooner";
             return Err(Error::invalid("number of ids or bags", reason).about_table(table.name()));
         }
 
+        let holds_all = |values| {
+            dispatch(
+                Arch::new(),
+                #[inline(always)]
+                || precision.holds(values),
+            )
+        };
         let refused =
-            |_| Error::out_of_memory(&format!("{occurrences} ids of table `{}`", table.name()));
-        let copy = list.add_rows(rows, occurrences).map_err(refused)?;
-        if !dispatch(
-            Arch::new(),
-            #[inline(always)]
-            || precision.holds(copy),
-        ) {
-            let row = copy.chunks(dim).position(|row| !precision.holds(row));
-            list.remove_values(rows.len());
-            return Err(table.not_finite(what, row.and_then(id_of), Some(self.key)));
+            |row: ArrayView1<'_, f32>| row.iter().any(|&value| !precision.holds(&[value]));
+        if !rows.as_slice().is_some_and(holds_all)
+            && let Some(row) = rows.outer_iter().position(refused)
+        {
+            return Err(table.not_finite(what, id_of(row), Some(self.key)));
         }
-        copy.chunks_mut(dim)
-            .enumerate()
-            .for_each(|(row, values)| adjust(row, values));
-        Ok((list, first as u32))
+        Ok(list)
     }
+}
+
+fn out_of_memory(table: &Table) -> Error {
+    Error::out_of_memory(&format!("a writer's changes to table `{}`", table.name()))
 }
 
 impl fmt::Debug for StoreWriter {

@@ -1,13 +1,15 @@
 //! Copies and pools rows out of one step of a table.
 
 use ndarray::{Array2, ArrayViewMut2};
-use pulp::Arch;
+use pulp::{Arch, Simd};
 
 use crate::embedding::bags::Bags;
+use crate::embedding::row::{ANY, Format, Kernel};
 use crate::embedding::table::Table;
-use crate::embedding::versions::{Found, Lease};
+use crate::embedding::versions::{Lease, Rings, View};
 use crate::error::{Error, Result};
-use crate::rows::kernel::{dispatch, zip};
+use crate::rows::kernel::dispatch;
+use crate::rows::vector::add_scaled;
 
 /// What an id with no row reads as.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,76 +46,56 @@ impl<'a> Lookup<'a> {
     }
 
     pub(crate) fn rows_into(self, ids: &[u64], out: ArrayViewMut2<'_, f32>) -> Result<()> {
-        let format = &self.table.0.format;
-        self.fill(
-            ids,
-            ids.len(),
-            out,
-            #[inline(always)]
-            |found, _, out| match (found.next(), self.unknown) {
-                ((_, Some(row)), _) => format.precision.zip(out, format.weights(row), |_, w| w),
-                ((_, None), Unknown::Zeros) => out.fill(0.0),
-                ((id, None), Unknown::InitialRow) => self.table.initial_row(id, out),
-            },
-        )
-    }
-
-    pub(crate) fn pooled_into(self, bags: &Bags<'_>, out: ArrayViewMut2<'_, f32>) -> Result<()> {
-        let (format, mut initial) = (&self.table.0.format, Vec::new());
-        self.fill(
-            bags.ids,
-            bags.len(),
-            out,
-            #[inline(always)]
-            |found, bag, out| {
-                out.fill(0.0);
-                for position in bags.positions(bag) {
-                    let weight = bags.weight(position);
-                    let add = |sum, value| sum + weight * value;
-                    match (found.next(), self.unknown) {
-                        ((_, Some(row)), _) => format.precision.zip(out, format.weights(row), add),
-                        ((_, None), Unknown::Zeros) => {}
-                        ((id, None), Unknown::InitialRow) => {
-                            initial.resize(format.dim, 0.0);
-                            self.table.initial_row(id, &mut initial);
-                            zip(out, &initial, add);
-                        }
-                    }
-                }
-                bags.average(bag, out);
-            },
-        )
-    }
-
-    /// Has `fill_row` fill each of the so many `rows` of `out`, from the rows of `ids`.
-    fn fill(
-        self,
-        ids: &[u64],
-        rows: usize,
-        mut out: ArrayViewMut2<'_, f32>,
-        mut fill_row: impl FnMut(&mut Found<'_>, usize, &mut [f32]),
-    ) -> Result<()> {
-        self.table.check_shape("output", out.dim(), rows)?;
-        let (format, mut contiguous) = (&self.table.0.format, None);
-        let values = match out.as_slice_mut() {
-            Some(values) => values,
-            None => {
-                (contiguous.insert(self.zeros(rows)?).as_slice_mut()).expect("it is contiguous")
-            }
-        };
-        self.table.0.rows.read(self.lease, |view| {
+        self.fill(out, ids.len(), |view, out| {
+            let format = &self.table.0.format;
             dispatch(
                 Arch::new(),
                 #[inline(always)]
                 || {
-                    let mut found = view.get_all(ids, format.words_to_read());
-                    for (number, row) in values.chunks_exact_mut(format.dim).enumerate() {
-                        fill_row(&mut found, number, row);
+                    let mut rings = Rings::default();
+                    let mut found = view.get_all(ids, format.weights.end, &mut rings);
+                    for (&id, out) in ids.iter().zip(out.chunks_exact_mut(format.dim)) {
+                        match (found.next(), self.unknown) {
+                            (Some(row), _) => {
+                                format.precision.load(&row[format.weights.clone()], out)
+                            }
+                            (None, Unknown::Zeros) => out.fill(0.0),
+                            (None, Unknown::InitialRow) => self.table.initial_row(id, out),
+                        }
                     }
                 },
             );
-        });
-        if let Some(contiguous) = contiguous {
+        })
+    }
+
+    pub(crate) fn pooled_into(self, bags: &Bags<'_>, out: ArrayViewMut2<'_, f32>) -> Result<()> {
+        self.fill(out, bags.len(), |view, out| {
+            self.table.0.format.dispatch(
+                Arch::new(),
+                Pooling {
+                    lookup: self,
+                    view,
+                    bags: *bags,
+                    out,
+                },
+            )
+        })
+    }
+
+    /// Has `work` fill `out`, which must have so many `rows`, as one slice.
+    fn fill(
+        self,
+        mut out: ArrayViewMut2<'_, f32>,
+        rows: usize,
+        work: impl FnOnce(View<'_>, &mut [f32]),
+    ) -> Result<()> {
+        self.table.check_shape("output", out.dim(), rows)?;
+        let work = |out: &mut [f32]| self.table.0.rows.read(self.lease, |view| work(view, out));
+        if let Some(values) = out.as_slice_mut() {
+            work(values);
+        } else {
+            let mut contiguous = self.zeros(rows)?;
+            work(contiguous.as_slice_mut().expect("it is contiguous"));
             out.assign(&contiguous);
         }
         Ok(())
@@ -125,5 +107,65 @@ impl<'a> Lookup<'a> {
         let values = values
             .ok_or_else(|| Error::out_of_memory(&format!("{rows} rows of table `{name}`")))?;
         Ok(Array2::from_shape_vec((rows, dim), values)?)
+    }
+}
+
+/// The loop over bags, which is compiled for each instruction set.
+struct Pooling<'a> {
+    lookup: Lookup<'a>,
+    view: View<'a>,
+    bags: Bags<'a>,
+    out: &'a mut [f32],
+}
+
+impl Kernel for Pooling<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd, const DIM: usize>(self, simd: S) {
+        let Self {
+            lookup: Lookup { table, unknown, .. },
+            view,
+            bags,
+            out,
+        } = self;
+        let Format {
+            dim,
+            precision,
+            weights,
+            ..
+        } = table.0.format.known::<DIM>();
+        let (mut rings, mut initial) = (Rings::default(), Vec::new());
+        let mut found = view.get_all(bags.ids, weights.end, &mut rings);
+        for (bag, out) in out.chunks_exact_mut(dim).enumerate() {
+            let mut registers = [0.0; DIM];
+            let sum = if DIM == ANY {
+                &mut *out
+            } else {
+                &mut registers
+            };
+            sum.fill(0.0);
+            for position in bags.positions(bag) {
+                match (found.next(), unknown) {
+                    (Some(row), _) => {
+                        precision.add(simd, bags.weight(position), &row[weights.clone()], sum)
+                    }
+                    (None, Unknown::Zeros) => {}
+                    (None, Unknown::InitialRow) => {
+                        initial.resize(dim, 0.0);
+                        table.initial_row(bags.ids[position], &mut initial[..dim]);
+                        add_scaled(simd, sum, bags.weight(position), &initial);
+                    }
+                }
+            }
+            for (out, &sum) in S::as_mut_simd_f32s(&mut out[..DIM])
+                .0
+                .iter_mut()
+                .zip(S::as_simd_f32s(&registers).0)
+            {
+                *out = sum;
+            }
+            bags.average(bag, out);
+        }
     }
 }

@@ -14,7 +14,7 @@ const VECTOR: usize = 8;
 pub(crate) struct Format {
     pub(crate) dim: usize,
     pub(crate) precision: Precision,
-    weights: Range<usize>,
+    pub(crate) weights: Range<usize>,
     state: Range<usize>,
     pub(crate) words: usize,
 }
@@ -22,6 +22,7 @@ pub(crate) struct Format {
 impl Format {
     /// Weights that are whole vectors are aligned. A `state` of few words goes in the gap that this
     /// leaves after the header, and any other after the weights, where readers do not load it.
+    #[inline(always)]
     pub(crate) fn new(dim: usize, precision: Precision, state: usize) -> Self {
         let weights = precision.words(dim);
         let alignment = if weights.is_multiple_of(VECTOR) {
@@ -48,19 +49,17 @@ impl Format {
         }
     }
 
-    /// How many of a slot's first words hold all the weights.
-    pub(crate) fn words_to_read(&self) -> usize {
-        self.weights.end
-    }
-
     #[inline(always)]
-    pub(crate) fn weights<'a>(&self, row: &'a [u32]) -> &'a [u32] {
-        &row[self.weights.clone()]
+    pub(super) fn state_len(&self) -> usize {
+        self.state.end - self.state.start
     }
 
     #[inline(always)]
     pub(crate) fn split<'a>(&self, row: &'a [u32]) -> (&'a [u32], &'a [f32]) {
-        (self.weights(row), cast_slice(&row[self.state.clone()]))
+        (
+            &row[self.weights.clone()],
+            cast_slice(&row[self.state.clone()]),
+        )
     }
 
     #[inline(always)]

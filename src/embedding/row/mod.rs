@@ -6,6 +6,7 @@ mod noise;
 mod optimizer;
 mod precision;
 mod update;
+mod width;
 
 pub(super) use format::Format;
 pub use init::Init;
@@ -14,3 +15,4 @@ pub use optimizer::Optimizer;
 pub(super) use optimizer::check_rate;
 pub(super) use precision::Precision;
 pub(super) use update::Update;
+pub(super) use width::{ANY, Kernel};

@@ -5,9 +5,11 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
+use pulp::Simd;
 
 use super::noise::{Noise, unit};
 use crate::error::{Error, Result};
+use crate::rows::vector::add_scaled;
 use crate::tensor::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +53,7 @@ impl Precision {
     }
 
     /// The words that hold `dim` weights.
+    #[inline(always)]
     pub(super) fn words(self, dim: usize) -> usize {
         if self == Self::F32 {
             dim
@@ -59,21 +62,22 @@ impl Precision {
         }
     }
 
-    /// Sets each `out[i]` to `f(out[i], stored[i])`.
     #[inline(always)]
-    pub(crate) fn zip(self, out: &mut [f32], stored: &[u32], f: impl Fn(f32, f32) -> f32) {
-        #[inline(always)]
-        fn each<T: Copy>(out: &mut [f32], stored: &[T], f: impl Fn(f32, T) -> f32) {
-            for (out, &stored) in out.iter_mut().zip(stored) {
-                *out = f(*out, stored);
-            }
-        }
+    pub(crate) fn load(self, stored: &[u32], out: &mut [f32]) {
         match self {
-            Self::F32 => each(out, stored, |out, bits| f(out, f32::from_bits(bits))),
-            Self::F16 => each(out, cast_slice(stored), |out, bits| f(out, widen_f16(bits))),
-            Self::BF16 => each(out, cast_slice(stored), |out, bits| {
-                f(out, widen_bf16(bits))
-            }),
+            Self::F32 => out.copy_from_slice(cast_slice(stored)),
+            Self::F16 => zip(out, stored, |_, bits| widen_f16(bits)),
+            Self::BF16 => zip(out, stored, |_, bits| widen_bf16(bits)),
+        }
+    }
+
+    /// Adds `weight · stored` to `out`.
+    #[inline(always)]
+    pub(crate) fn add(self, simd: impl Simd, weight: f32, stored: &[u32], out: &mut [f32]) {
+        match self {
+            Self::F32 => add_scaled(simd, out, weight, cast_slice(stored)),
+            Self::F16 => zip(out, stored, |sum, bits| sum + weight * widen_f16(bits)),
+            Self::BF16 => zip(out, stored, |sum, bits| sum + weight * widen_bf16(bits)),
         }
     }
 
@@ -111,6 +115,14 @@ impl Precision {
             Self::F16 => each(values, noise, cast_slice_mut(stored), narrow_f16),
             Self::BF16 => each(values, noise, cast_slice_mut(stored), narrow_bf16),
         }
+    }
+}
+
+/// Sets each `out[i]` to `f` of itself and the `i`th half in `stored`.
+#[inline(always)]
+fn zip(out: &mut [f32], stored: &[u32], f: impl Fn(f32, u16) -> f32) {
+    for (out, &bits) in out.iter_mut().zip(cast_slice(stored)) {
+        *out = f(*out, bits);
     }
 }
 

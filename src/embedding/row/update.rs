@@ -1,7 +1,10 @@
 //! The optimisers' arithmetic, in the order of operations of their namesakes.
 
+use pulp::Simd;
+
 use super::optimizer::{Method, Optimizer};
-use crate::rows::kernel::{dot, norm, zip, zip2};
+use crate::rows::kernel::{norm, zip, zip2};
+use crate::rows::vector::sum_of_squares;
 
 /// An optimiser, with its constants for one step.
 pub(crate) struct Update {
@@ -42,6 +45,7 @@ impl Update {
     #[inline(always)]
     pub(crate) fn apply(
         &self,
+        simd: impl Simd,
         gradient: &mut [f32],
         old: (&[f32], &[f32]),
         new: (&mut [f32], &mut [f32]),
@@ -69,10 +73,12 @@ impl Update {
         let rate = match self.method {
             Method::Sgd => rate,
             Method::RowwiseAdagrad => {
-                new_state[0] = state[0] + dot(gradient, gradient) / gradient.len() as f32;
+                new_state[0] = state[0] + sum_of_squares(simd, gradient) / gradient.len() as f32;
                 rate / (new_state[0].sqrt() + epsilon)
             }
             Method::Adagrad => {
+                let (state, new_state) =
+                    (&state[..gradient.len()], &mut new_state[..gradient.len()]);
                 zip2(new_state, state, gradient, |_, s, g| s + g * g);
                 zip(gradient, new_state, |g, s| g / (s.sqrt() + epsilon));
                 rate

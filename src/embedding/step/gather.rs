@@ -1,17 +1,28 @@
 //! Collects what all commits ask of each id in one shard, and sums its gradients.
 
 use std::collections::TryReserveError;
+use std::hint::select_unpredictable;
+use std::iter;
 
-use crate::embedding::commit::{Batch, Source};
+use pulp::Simd;
+
+use crate::embedding::commit::{Batch, List, Occurrence};
 use crate::embedding::versions::Hasher;
+use crate::rows::vector::weighted_sum;
 
-/// One occurrence of an id in a commit.
+/// An occurrence, in a list of those of its id.
 #[derive(Clone, Copy, Default)]
-struct Occurrence {
+struct Node {
     /// The commit's position in the step.
     batch: u32,
-    source: Source,
+    row: u32,
+    weight: f32,
+    /// The next gradient of this id, or `END`.
+    next: u32,
 }
+
+/// No node has this number.
+const END: u32 = 0;
 
 /// What the last assignment or removal of an id asks for.
 #[derive(Clone, Copy)]
@@ -27,105 +38,198 @@ pub(super) struct Gathered<'a> {
     hasher: Hasher,
     /// A hash table of each id's number, plus one.
     table: Vec<u32>,
-    /// The distinct ids, by number. Those with an edit come first.
+    /// The number of distinct ids.
+    len: usize,
+    /// By number, each id and the node of its first gradient. They are longer than `len`.
     ids: Vec<u64>,
-    edits: Vec<Occurrence>,
-    /// The number of the id of each gradient, in the order of the commits.
-    numbers: Vec<u32>,
-    /// The gradients, by id and then in the order of the commits, and where each id's start.
-    gradients: Vec<Occurrence>,
-    starts: Vec<u32>,
+    first: Vec<u32>,
+    nodes: Vec<Node>,
+    /// By number, since the ids that have an edit come first.
+    edits: Vec<Edit<'a>>,
 }
 
-fn refill<T: Clone + Default>(list: &mut Vec<T>, len: usize) -> Result<(), TryReserveError> {
-    list.clear();
-    list.try_reserve(len)?;
-    list.resize(len, T::default());
+/// Makes `list` at least this long. What it holds does not matter.
+fn lengthen<T: Clone + Default>(list: &mut Vec<T>, len: usize) -> Result<(), TryReserveError> {
+    list.try_reserve(len.saturating_sub(list.len()))?;
+    list.resize(len.max(list.len()), T::default());
     Ok(())
 }
 
 impl<'a> Gathered<'a> {
     pub(super) fn new(batches: &'a [&'a Batch], dim: usize, hasher: Hasher) -> Self {
-        let [table, numbers, starts] = Default::default();
-        let (ids, edits, gradients) = Default::default();
+        let (table, len, ids, first, nodes, edits) = Default::default();
         Self {
             batches,
             dim,
             hasher,
             table,
+            len,
             ids,
+            first,
+            nodes,
             edits,
-            numbers,
-            gradients,
-            starts,
         }
     }
 
     pub(super) fn gather(&mut self, shard: usize) -> Result<(), TryReserveError> {
-        let batches = (0..).zip(self.batches);
-        let edits = batches
-            .clone()
-            .map(|(number, batch)| (number, batch.edits.in_shard(shard)));
-        let gradients = batches.map(|(number, batch)| (number, batch.gradients.in_shard(shard)));
-        let edit_count: usize = edits.clone().map(|(_, list)| list.len()).sum();
-        let gradient_count: usize = gradients.clone().map(|(_, list)| list.len()).sum();
-        let count = edit_count + gradient_count;
-        self.ids.clear();
+        let count = |list: fn(&Batch) -> &List| -> usize {
+            self.batches
+                .iter()
+                .map(|batch| list(batch).in_shard(shard).len())
+                .sum()
+        };
+        let (edits, gradients) = (count(|batch| &batch.edits), count(|batch| &batch.gradients));
+        let count = edits + gradients;
+        self.table.clear();
         self.edits.clear();
-        if count == 0 {
-            return Ok(());
-        }
         // Past what the numbers can count, it asks for more memory than there is.
-        refill(
+        lengthen(
             &mut self.table,
-            if count < 1 << 31 {
-                2 * count
+            if count < 1 << 30 {
+                4 * count
             } else {
                 usize::MAX
             },
         )?;
-        refill(&mut self.starts, count + 2)?;
-        refill(&mut self.gradients, gradient_count)?;
-        self.numbers.clear();
-        self.numbers.try_reserve(gradient_count)?;
-        self.ids.try_reserve(count)?;
-        self.edits.try_reserve(edit_count)?;
+        lengthen(&mut self.ids, count)?;
+        lengthen(&mut self.first, count)?;
+        lengthen(&mut self.nodes, gradients + 1)?;
+        self.first[..count].fill(END);
+        self.edits.try_reserve(edits)?;
+        let (first, nodes) = (&mut *self.first, &mut *self.nodes);
+        let mut numbers = Numbers {
+            hasher: self.hasher,
+            table: &mut self.table,
+            ids: &mut self.ids,
+            len: 0,
+        };
 
-        for (batch, list) in edits {
-            for &(id, source) in list {
-                let number = self.number(id) as usize;
-                self.edits.resize(self.ids.len(), Occurrence::default());
-                self.edits[number] = Occurrence { batch, source };
+        // Both go backwards: the last edit is the one that counts, and a list is built from its end.
+        for list in self.batches.iter().rev().map(|batch| &batch.edits) {
+            for &Occurrence { id, row, .. } in list.in_shard(shard).iter().rev() {
+                if numbers.of(id) == self.edits.len() {
+                    self.edits.push(match row {
+                        Occurrence::REMOVAL => Edit::Remove,
+                        _ => Edit::Assign(&list.values()[row as usize * self.dim..][..self.dim]),
+                    });
+                }
             }
         }
-
-        // A counting sort. Each id's count goes two places up, so that the sums leave its start one
-        // place up, and filling moves that to where the next id's start belongs.
-        for &(id, _) in gradients.clone().flat_map(|(_, list)| list) {
-            let number = self.number(id);
-            self.numbers.push(number);
-            self.starts[number as usize + 2] += 1;
-        }
-        for number in 2..self.ids.len() + 2 {
-            self.starts[number] += self.starts[number - 1];
-        }
-        let mut numbers = self.numbers.iter();
-        for (batch, list) in gradients {
-            for (&(_, source), &number) in list.iter().zip(&mut numbers) {
-                let next = &mut self.starts[number as usize + 1];
-                self.gradients[*next as usize] = Occurrence { batch, source };
-                *next += 1;
+        nodes[END as usize].batch = u32::MAX;
+        let mut node = gradients;
+        for (batch, list) in self
+            .batches
+            .iter()
+            .map(|batch| &batch.gradients)
+            .enumerate()
+            .rev()
+        {
+            for &Occurrence { id, row, weight } in list.in_shard(shard).iter().rev() {
+                let next = std::mem::replace(&mut first[numbers.of(id)], node as u32);
+                nodes[node] = Node {
+                    batch: batch as u32,
+                    row,
+                    weight,
+                    next,
+                };
+                node -= 1;
             }
         }
+        self.len = numbers.len;
         Ok(())
     }
 
-    /// The number of `id`, which gets the next one if it is new.
+    pub(super) fn ids(&self) -> &[u64] {
+        &self.ids[..self.len]
+    }
+
     #[inline(always)]
-    fn number(&mut self, id: u64) -> u32 {
+    pub(super) fn edit(&self, number: usize) -> Option<Edit<'a>> {
+        self.edits.get(number).copied()
+    }
+
+    #[inline(always)]
+    pub(super) fn has_gradient(&self, number: usize) -> bool {
+        self.first[number] != END
+    }
+
+    /// How many times the id was pushed.
+    pub(super) fn occurrences(&self, number: usize) -> u32 {
+        let linked = |node: u32| Some(node).filter(|&node| node != END);
+        iter::successors(linked(self.first[number]), |&node| {
+            linked(self.nodes[node as usize].next)
+        })
+        .count() as u32
+    }
+
+    /// Sums each commit's gradients of the id from zero, and then those sums.
+    #[inline(always)]
+    pub(super) fn sum(&self, simd: impl Simd, number: usize, out: &mut [f32]) {
+        let (mut next, mut adding) = (self.first[number], false);
+        while next != END {
+            let (nodes, batch) = (&*self.nodes, self.nodes[next as usize].batch);
+            let values = self.batches[batch as usize].gradients.values();
+            next = weighted_sum(
+                simd,
+                Terms {
+                    nodes,
+                    next,
+                    batch,
+                    values,
+                    dim: self.dim,
+                },
+                out,
+                adding,
+            )
+            .next;
+            adding = true;
+        }
+    }
+}
+
+/// One id's gradients in one commit.
+#[derive(Clone)]
+struct Terms<'a> {
+    nodes: &'a [Node],
+    next: u32,
+    batch: u32,
+    values: &'a [f32],
+    dim: usize,
+}
+
+impl<'a> Iterator for Terms<'a> {
+    type Item = (f32, &'a [f32]);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        // The node at `END` is of no commit.
+        let node = Some(&self.nodes[self.next as usize]).filter(|node| node.batch == self.batch)?;
+        self.next = node.next;
+        Some((node.weight, &self.values[node.row as usize * self.dim..]))
+    }
+}
+
+/// Numbers ids in the order that they first come.
+struct Numbers<'a> {
+    hasher: Hasher,
+    table: &'a mut [u32],
+    ids: &'a mut [u64],
+    len: usize,
+}
+
+impl Numbers<'_> {
+    /// Whether an id is new is as good as random, so no branch depends on it: the id is first written
+    /// down as if it were.
+    #[inline(always)]
+    fn of(&mut self, id: u64) -> usize {
+        self.ids[self.len] = id;
         let mut place = self.hasher.place(id, self.table.len());
-        while let Some(number) = self.table[place].checked_sub(1) {
-            if self.ids[number as usize] == id {
+        loop {
+            let held = self.table[place] as usize;
+            let number = select_unpredictable(held == 0, self.len, held.wrapping_sub(1));
+            if self.ids[number] == id {
+                self.table[place] = number as u32 + 1;
+                self.len += usize::from(held == 0);
                 return number;
             }
             place = if place + 1 < self.table.len() {
@@ -134,68 +238,5 @@ impl<'a> Gathered<'a> {
                 0
             };
         }
-        self.ids.push(id);
-        self.table[place] = self.ids.len() as u32;
-        self.table[place] - 1
-    }
-
-    pub(super) fn ids(&self) -> &[u64] {
-        &self.ids
-    }
-
-    #[inline(always)]
-    pub(super) fn edit(&self, number: usize) -> Option<Edit<'a>> {
-        let Occurrence { batch, source } = *self.edits.get(number)?;
-        let values = self.batches[batch as usize].edits.values();
-        Some(match source.row {
-            Source::REMOVAL => Edit::Remove,
-            row => Edit::Assign(&values[row as usize * self.dim..][..self.dim]),
-        })
-    }
-
-    /// How many times the id was pushed.
-    #[inline(always)]
-    pub(super) fn occurrences(&self, number: usize) -> u32 {
-        self.starts[number + 1] - self.starts[number]
-    }
-
-    /// Sums each commit's gradients of the id from zero, and then those sums.
-    #[inline(always)]
-    pub(super) fn sum(&self, number: usize, out: &mut [f32]) {
-        let gradients =
-            &self.gradients[self.starts[number] as usize..self.starts[number + 1] as usize];
-        let done = self.sum_blocks::<64>(gradients, 0, out);
-        let done = self.sum_blocks::<16>(gradients, done, out);
-        let done = self.sum_blocks::<4>(gradients, done, out);
-        self.sum_blocks::<1>(gradients, done, out);
-    }
-
-    /// Sums blocks of `N` columns in registers, starting at `column`. Returns the first column left.
-    #[inline(always)]
-    fn sum_blocks<const N: usize>(
-        &self,
-        gradients: &[Occurrence],
-        mut column: usize,
-        out: &mut [f32],
-    ) -> usize {
-        for out in out[column..].as_chunks_mut::<N>().0 {
-            let (mut total, mut rest) = ([0.0; N], gradients);
-            while let Some(&Occurrence { batch, .. }) = rest.first() {
-                let values = &self.batches[batch as usize].gradients.values()[column..];
-                let mut sum = [0.0; N];
-                while let [next, after @ ..] = rest
-                    && next.batch == batch
-                {
-                    let Source { row, weight } = next.source;
-                    let row = &values[row as usize * self.dim..][..N];
-                    (0..N).for_each(|i| sum[i] += weight * row[i]);
-                    rest = after;
-                }
-                (0..N).for_each(|i| total[i] += sum[i]);
-            }
-            *out = total;
-            column += N;
-        }
-        column
     }
 }

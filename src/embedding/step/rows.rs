@@ -1,8 +1,9 @@
 //! Computes the words of new rows.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use pulp::Simd;
 
-use crate::embedding::row::{Noise, Precision, Update};
+use crate::embedding::row::{Format, Noise, Precision, Update};
 use crate::embedding::table::Table;
 use crate::rows::kernel::all_finite;
 
@@ -42,6 +43,10 @@ impl<'a> RowMaker<'a> {
         }
     }
 
+    pub(super) fn format(&self) -> &Format {
+        &self.table.0.format
+    }
+
     #[inline(always)]
     pub(super) fn assign(&mut self, values: &[f32], row: &mut [u32]) {
         let format = &self.table.0.format;
@@ -54,13 +59,20 @@ impl<'a> RowMaker<'a> {
 
     /// Applies the `gradient`, and says whether the result is finite.
     #[inline(always)]
-    pub(super) fn update(&mut self, id: u64, start: Start<'_>, row: &mut [u32]) -> bool {
-        let (format, precision) = (&self.table.0.format, self.table.0.format.precision);
+    pub(super) fn update(
+        &mut self,
+        simd: impl Simd,
+        format: &Format,
+        id: u64,
+        start: Start<'_>,
+        row: &mut [u32],
+    ) -> bool {
+        let Format { dim, precision, .. } = *format;
         let old = match start {
             Start::Stored(old) => match format.split(old) {
                 (weights, state) if precision == Precision::F32 => (cast_slice(weights), state),
                 (weights, state) => {
-                    precision.zip(&mut self.old, weights, |_, weight| weight);
+                    precision.load(weights, &mut self.old);
                     (&*self.old, state)
                 }
             },
@@ -82,7 +94,12 @@ impl<'a> RowMaker<'a> {
         } else {
             &mut *self.new
         };
-        self.update.apply(&mut self.gradient, old, (new, state));
+        self.update.apply(
+            simd,
+            &mut self.gradient[..dim],
+            (&old.0[..dim], old.1),
+            (new, state),
+        );
         let finite = precision.holds(new) & all_finite(state);
         if !in_place {
             precision.store(&self.new, self.noise.of(id), weights);

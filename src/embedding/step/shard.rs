@@ -1,16 +1,15 @@
 //! One shard's part of a step: edits, admission, updates and eviction.
 
-use pulp::Arch;
+use pulp::{Arch, Simd};
 
 use super::gather::{Edit, Gathered};
 use super::report::StepReport;
 use super::rows::{RowMaker, Start};
 use crate::embedding::commit::Batch;
-use crate::embedding::row::Update;
+use crate::embedding::row::{Format, Kernel, Update};
 use crate::embedding::table::{Table, TableShard};
 use crate::embedding::versions::{Attempt, Cursor, Editor, Hasher};
 use crate::error::{Error, Result};
-use crate::rows::kernel::dispatch;
 
 /// How many ids ahead a table with admission looks among its waiting ids.
 const LOOKAHEAD: usize = 8;
@@ -51,48 +50,76 @@ impl<'a> Worker<'a> {
     }
 
     pub(super) fn run(&mut self, number: usize, shard: &mut TableShard) -> Result<Outcome> {
-        let admit_after = self.task.table.0.config.admit_after;
         let rows = shard.rows.begin(self.attempt);
-        let waiting = (admit_after > 1).then(|| shard.waiting.begin(self.attempt));
+        let admitting = self.task.table.0.config.admit_after > 1;
+        let waiting = admitting.then(|| shard.waiting.begin(self.attempt));
         let (mut rows, mut waiting) = (rows?, waiting.transpose()?);
 
         let refused = |_| Error::out_of_memory("a step's gradients");
         self.gathered.gather(number).map_err(refused)?;
-        let (gathered, maker, ids) = (&self.gathered, &mut self.rows, self.gathered.ids());
-        rows.reserve(ids.len())?;
-        waiting
-            .iter_mut()
-            .try_for_each(|waiting| waiting.reserve(ids.len()))?;
-
-        let mut outcome = Outcome::default();
-        dispatch(
+        for map in waiting.iter_mut().chain([&mut rows]) {
+            map.reserve(self.gathered.ids().len())?;
+        }
+        let mut outcome = self.task.table.0.format.dispatch(
             self.task.arch,
-            #[inline(always)]
-            || {
-                rows.for_each(
-                    ids,
-                    #[inline(always)]
-                    |number, row| {
-                        let (id, edit) = (ids[number], gathered.edit(number));
-                        let occurrences = gathered.occurrences(number);
-                        let mut admitted = occurrences > 0;
-                        if let Some(waiting) = &mut waiting {
-                            ids.get(number + LOOKAHEAD)
-                                .inspect(|&&id| waiting.prefetch(id));
-                            if edit.is_some() || !row.has_row() {
-                                admitted = admit(waiting, id, edit, occurrences, admit_after)?;
-                            }
-                        }
-                        if admitted {
-                            gathered.sum(number, &mut maker.gradient);
-                        }
-                        write(row, id, edit, admitted, maker, &mut outcome)
-                    },
-                )
+            Pass {
+                gathered: &self.gathered,
+                maker: &mut self.rows,
+                admit_after: self.task.table.0.config.admit_after,
+                rows: &mut rows,
+                waiting: waiting.as_mut(),
             },
         )?;
         outcome.report.evicted = rows.evict()?;
         waiting.map(Editor::evict).transpose()?;
+        Ok(outcome)
+    }
+}
+
+/// The loop over a shard's ids, which is compiled for each instruction set.
+struct Pass<'a, 'step, 'shard> {
+    gathered: &'a Gathered<'step>,
+    maker: &'a mut RowMaker<'step>,
+    admit_after: u32,
+    rows: &'a mut Editor<'shard>,
+    waiting: Option<&'a mut Editor<'shard>>,
+}
+
+impl Kernel for Pass<'_, '_, '_> {
+    type Output = Result<Outcome>;
+
+    #[inline(always)]
+    fn run<S: Simd, const DIM: usize>(self, simd: S) -> Result<Outcome> {
+        let Self {
+            gathered,
+            maker,
+            admit_after,
+            rows,
+            mut waiting,
+        } = self;
+        let (ids, mut outcome) = (gathered.ids(), Outcome::default());
+        let format = maker.format().known::<DIM>();
+        rows.for_each(
+            ids,
+            format.words,
+            #[inline(always)]
+            |number, row| {
+                let (id, edit) = (ids[number], gathered.edit(number));
+                let mut updated = gathered.has_gradient(number);
+                if let Some(waiting) = &mut waiting {
+                    ids.get(number + LOOKAHEAD)
+                        .inspect(|&&id| _ = waiting.prefetch(id));
+                    if edit.is_some() || !row.has_row() {
+                        updated =
+                            admit(waiting, id, edit, gathered.occurrences(number), admit_after)?;
+                    }
+                }
+                if updated {
+                    gathered.sum(simd, number, &mut maker.gradient[..format.dim]);
+                }
+                write(simd, &format, row, id, edit, updated, maker, &mut outcome)
+            },
+        )?;
         Ok(outcome)
     }
 }
@@ -124,6 +151,8 @@ fn admit(
 /// Makes the one new version that follows from the id's `edit` and then, if it is `updated`, its gradient.
 #[inline(always)]
 fn write(
+    simd: impl Simd,
+    format: &Format,
     row: Cursor<'_>,
     id: u64,
     edit: Option<Edit<'_>>,
@@ -153,7 +182,7 @@ fn write(
     };
     report.updated += 1;
     report.admitted += usize::from(matches!(start, Start::Initial));
-    if !maker.update(id, start, new) {
+    if !maker.update(simd, format, id, start, new) {
         *not_finite = Some(not_finite.map_or(id, |lowest| lowest.min(id)));
     }
     Ok(())

@@ -5,7 +5,7 @@
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 
-const CACHE_LINE: usize = 64;
+pub(super) const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 
 pub(super) struct Chunk {

@@ -175,10 +175,13 @@ impl Editor<'_> {
         Ok(())
     }
 
+    /// Starts loading the bucket at which a search for `id` starts, and returns its number.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, id: u64) {
+    pub(crate) fn prefetch(&self, id: u64) -> usize {
         let index = self.0.shard.index();
-        index.prefetch(index.home(id));
+        let home = index.home(id);
+        index.prefetch(home);
+        home
     }
 
     #[inline(always)]
@@ -196,41 +199,39 @@ impl Editor<'_> {
     pub(crate) fn for_each(
         &mut self,
         ids: &[u64],
+        words: usize,
         mut visit: impl FnMut(usize, Cursor<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut entries = [None; SLOT_LOOKAHEAD];
-        ids.iter()
-            .take(INDEX_LOOKAHEAD)
-            .for_each(|&id| self.prefetch(id));
+        let (mut homes, mut entries) = ([0; INDEX_LOOKAHEAD], [None; SLOT_LOOKAHEAD]);
+        for (home, &id) in homes.iter_mut().zip(ids) {
+            *home = self.prefetch(id);
+        }
         for ahead in 0..ids.len() + SLOT_LOOKAHEAD {
-            let entry = entries[ahead % SLOT_LOOKAHEAD];
+            let (home, entry) = (
+                homes[ahead % INDEX_LOOKAHEAD],
+                entries[ahead % SLOT_LOOKAHEAD],
+            );
             if let Some(&id) = ids.get(ahead + INDEX_LOOKAHEAD) {
-                self.prefetch(id);
+                homes[ahead % INDEX_LOOKAHEAD] = self.prefetch(id);
             }
             if let Some(&id) = ids.get(ahead) {
-                entries[ahead % SLOT_LOOKAHEAD] = self.prefetch_slots(id);
+                let shard = &self.0.shard;
+                let entry = shard.index().find_from(home, id).ok();
+                let link = entry.map_or(Link::NONE, |entry| shard.index().link(entry));
+                if link.is_row() {
+                    shard.version(link).prefetch(words);
+                }
+                entries[ahead % SLOT_LOOKAHEAD] = entry;
             }
             if let Some(position) = ahead.checked_sub(SLOT_LOOKAHEAD) {
                 let (map, id) = (&mut *self.0, ids[position]);
                 visit(position, Cursor { map, id, entry })?;
             }
+            if let Some(link) = self.0.shard.upcoming(ahead.min(SLOT_LOOKAHEAD)) {
+                self.0.shard.version(link).prefetch(words);
+            }
         }
         Ok(())
-    }
-
-    /// Starts loading the row of `id`, and the slot that will replace it. Returns its entry.
-    #[inline(always)]
-    fn prefetch_slots(&self, id: u64) -> Option<Entry> {
-        let shard = &self.0.shard;
-        let entry = shard.index().find(id).ok();
-        let old = entry.map(|entry| shard.index().link(entry));
-        if let Some(link) = old.filter(|link| link.is_row()) {
-            shard.version(link).prefetch(usize::MAX);
-        }
-        if let Some(link) = shard.upcoming(SLOT_LOOKAHEAD) {
-            shard.version(link).prefetch(usize::MAX);
-        }
-        entry
     }
 
     /// Ends the shard's part of the step by evicting what is past its limits, and counts those rows.
@@ -292,7 +293,7 @@ impl<'a> Cursor<'a> {
     pub(crate) fn get(&self) -> Option<&[u32]> {
         // SAFETY: only this shard's writer writes its slots, and it is borrowed.
         self.row()
-            .map(|(_, link)| unsafe { self.map.shard.version(link).words() })
+            .map(|(_, link)| unsafe { self.map.shard.slots().words(self.map.shard.version(link)) })
     }
 
     /// Gives the id a new row. Returns the old one, if any, and the new one to be filled.
@@ -305,10 +306,12 @@ impl<'a> Cursor<'a> {
         let [old, new] = self.map.change(entry, self.id, false)?;
         let shard = &self.map.shard;
         // SAFETY: only this shard's writer writes its slots, and it is borrowed.
-        let old = old.is_row().then(|| unsafe { shard.version(old).words() });
+        let old = old
+            .is_row()
+            .then(|| unsafe { shard.slots().words(shard.version(old)) });
         // SAFETY: the slot was free, so the leases that saw it have ended. Its version is newer than
         // every lease until the attempt is published, and the attempt is borrowed.
-        Ok((old, unsafe { shard.version(new).words_mut() }))
+        Ok((old, unsafe { shard.slots().words_mut(shard.version(new)) }))
     }
 
     /// Removes the row, if there is one.

@@ -10,15 +10,21 @@ pub const SHARDS: usize = if cfg!(loom) { 2 } else { 64 };
 /// The finaliser of SplitMix64: a bijection in which every bit affects every other. Results depend
 /// on it, so it never changes.
 #[inline(always)]
-pub(crate) fn mix(mut bits: u64) -> u64 {
-    bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+pub(crate) fn mix(bits: u64) -> u64 {
+    let bits = mix_top(bits);
     bits ^ bits >> 31
+}
+
+/// Has the top 31 bits of [`mix`], for less work.
+#[inline(always)]
+fn mix_top(bits: u64) -> u64 {
+    let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb)
 }
 
 #[inline(always)]
 pub(crate) fn shard_of(id: u64) -> usize {
-    mix(id) as usize % SHARDS
+    (mix_top(id) >> (u64::BITS - SHARDS.ilog2())) as usize
 }
 
 /// Places ids in hash tables. It is seeded at random, so no choice of ids makes them collide, and no
@@ -34,10 +40,10 @@ impl Hasher {
         })
     }
 
-    /// A number below `places`, which is at most 2³². Multiplying by a random odd number and keeping
-    /// the top bits is a universal hash.
+    /// A number below `places`. Multiplying by a random odd number and keeping the top bits is a
+    /// universal hash.
     #[inline(always)]
     pub(crate) fn place(self, id: u64, places: usize) -> usize {
-        (((mix(id).wrapping_mul(self.0) >> 32) * places as u64) >> 32) as usize
+        ((u128::from(mix_top(id).wrapping_mul(self.0)) * places as u128) >> 64) as usize
     }
 }

@@ -9,7 +9,7 @@ use std::array;
 use super::hash::{Hasher, SHARDS};
 use super::slots::Link;
 use crate::error::{Error, Result};
-use crate::rows::kernel::prefetch_bytes;
+use crate::rows::kernel::prefetch_line;
 use crate::sync::{AtomicU32, AtomicU64, Ordering};
 
 /// The entries in a bucket.
@@ -19,7 +19,7 @@ const WIDTH: usize = if cfg!(loom) { 2 } else { 5 };
 const GROWTH: f64 = 1.5;
 
 #[repr(align(64))]
-struct Bucket {
+pub(super) struct Bucket {
     ids: [AtomicU64; WIDTH],
     links: [AtomicU32; WIDTH],
     len: AtomicU32,
@@ -34,6 +34,40 @@ impl Bucket {
             links: array::from_fn(|_| AtomicU32::new(Link::NONE.0)),
             len: AtomicU32::new(0),
         }
+    }
+
+    /// Where `id` is, or else how many entries are in use.
+    #[inline(always)]
+    fn position(&self, id: u64) -> Result<usize, usize> {
+        // ORDERING: Relaxed. An entry that the caller's lease sees came with the lease. A later one
+        // may be missed, or be mistaken for id 0, but it leads to a header that is checked.
+        let len = self.len.load(Ordering::Relaxed) as usize;
+        let mut found = WIDTH;
+        for position in (0..WIDTH).rev() {
+            let matches = self.ids[position].load(Ordering::Relaxed) == id;
+            found = std::hint::select_unpredictable(matches, position, found);
+        }
+        if found < len.min(WIDTH) {
+            Ok(found)
+        } else {
+            Err(len)
+        }
+    }
+
+    /// The link of `id`, whose home this is, unless the search has to go on to the next bucket.
+    #[inline(always)]
+    pub(super) fn link_of(&self, id: u64) -> Option<Link> {
+        match self.position(id) {
+            Ok(position) => Some(self.link(position)),
+            Err(len) => (len < WIDTH).then_some(Link::NONE),
+        }
+    }
+
+    #[inline(always)]
+    fn link(&self, position: usize) -> Link {
+        // ORDERING: Acquire pairs with `set_link`. Without it, the header that the link leads to could
+        // show the step of the slot's earlier version, which may be another id's.
+        Link(self.links[position].load(Ordering::Acquire))
     }
 }
 
@@ -114,40 +148,37 @@ impl Index {
         self.hasher.place(id, self.buckets.len())
     }
 
+    /// Starts loading a bucket, and returns it.
     #[inline(always)]
-    pub(super) fn prefetch(&self, bucket: usize) {
-        prefetch_bytes(self.buckets.as_ptr().wrapping_add(bucket).cast(), 1);
+    pub(super) fn prefetch(&self, bucket: usize) -> &Bucket {
+        let bucket = &self.buckets[bucket];
+        prefetch_line(bucket);
+        bucket
     }
 
+    /// The entry of `id`, or else the vacant one that it would get.
     #[inline(always)]
     pub(super) fn find(&self, id: u64) -> Result<Entry, Entry> {
         self.find_from(self.home(id), id)
     }
 
-    /// The entry of `id`, whose home is `bucket`, or else the vacant one that it would get.
     #[inline(always)]
-    pub(super) fn find_from(&self, mut bucket: usize, id: u64) -> Result<Entry, Entry> {
+    pub(super) fn find_from(&self, home: usize, id: u64) -> Result<Entry, Entry> {
+        let mut bucket = home;
         loop {
-            let Bucket { ids, len, .. } = &self.buckets[bucket];
-            // ORDERING: Relaxed. An entry that the caller's lease sees came with the lease. A later
-            // one may be missed, or be mistaken for id 0, but it leads to a header that is checked.
-            let len = len.load(Ordering::Relaxed) as usize;
-            let mut found = WIDTH;
-            for position in (0..WIDTH).rev() {
-                let matches = ids[position].load(Ordering::Relaxed) == id;
-                found = std::hint::select_unpredictable(matches, position, found);
+            match self.buckets[bucket].position(id) {
+                Ok(position) => return Ok(Entry::new(bucket, position)),
+                Err(len) if len < WIDTH => return Err(Entry::new(bucket, len)),
+                Err(_) if bucket + 1 < self.buckets.len() => bucket += 1,
+                Err(_) => bucket = 0,
             }
-            if found < len {
-                return Ok(Entry::new(bucket, found));
-            } else if len < WIDTH {
-                return Err(Entry::new(bucket, len));
-            }
-            bucket = if bucket + 1 < self.buckets.len() {
-                bucket + 1
-            } else {
-                0
-            };
         }
+    }
+
+    /// The link of `id`, if it has an entry.
+    #[cold]
+    pub(super) fn link_of(&self, id: u64) -> Link {
+        self.find(id).map_or(Link::NONE, |entry| self.link(entry))
     }
 
     /// Gives `id` the `vacant` entry that a search for it ended at. For the shard's writer.
@@ -163,10 +194,7 @@ impl Index {
 
     #[inline(always)]
     pub(super) fn link(&self, entry: Entry) -> Link {
-        let link = &self.buckets[entry.bucket()].links[entry.position()];
-        // ORDERING: Acquire pairs with `set_link`. Without it, the header that the link leads to could
-        // show the step of the slot's earlier version, which may be another id's.
-        Link(link.load(Ordering::Acquire))
+        self.buckets[entry.bucket()].link(entry.position())
     }
 
     /// For the shard's writer.

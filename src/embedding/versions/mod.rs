@@ -69,6 +69,6 @@ mod timeline;
 pub(super) use edit::{Cursor, Editor, Limits, Versioned};
 pub use hash::SHARDS;
 pub(super) use hash::{Hasher, mix, shard_of};
-pub(super) use read::{Found, Versions};
+pub(super) use read::{Rings, Versions, View};
 pub(super) use slots::HEADER_WORDS;
 pub(super) use timeline::{Attempt, Lease, Timeline};

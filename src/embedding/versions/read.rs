@@ -2,17 +2,17 @@
 
 #![allow(unsafe_code)]
 
+use std::array;
 use std::sync::Arc;
-use std::{array, iter};
 
 use super::hash::{Hasher, SHARDS, shard_of};
-use super::index::Index;
+use super::index::{Bucket, Index};
 use super::slots::{Link, Slots, Version};
 use super::timeline::Lease;
 use crate::sync::ArcCell;
 
 /// How many ids a lookup works ahead, first in the index and again in the slots.
-const LOOKAHEAD: usize = 16;
+const LOOKAHEAD: usize = if cfg!(any(loom, fuzzing)) { 2 } else { 16 };
 
 type Indexes = [Arc<Index>; SHARDS];
 
@@ -79,36 +79,42 @@ pub(crate) struct View<'a> {
     step: u64,
 }
 
-/// The start of a chain.
-#[derive(Clone, Copy)]
-struct Head<'a> {
-    link: Link,
-    version: Version<'a>,
-}
-
 /// A walk met a slot that had left its chain.
 struct Reused;
 
 impl<'a> View<'a> {
+    #[cold]
+    #[inline(never)]
     pub(crate) fn get(self, id: u64) -> Option<&'a [u32]> {
-        let index = &self.indexes[shard_of(id)];
-        self.resolve(id, self.search(index, index.home(id), id)?)
+        self.resolve(id, self.indexes[shard_of(id)].link_of(id))
     }
 
     /// The rows of `ids`, of which the caller will read the first so many `words`.
     #[inline(always)]
-    pub(crate) fn get_all(self, ids: &'a [u64], words: usize) -> Found<'a> {
+    pub(crate) fn get_all(
+        self,
+        ids: &'a [u64],
+        words: usize,
+        rings: &'a mut Rings<'a>,
+    ) -> Found<'a> {
+        for (home, &id) in rings.homes.iter_mut().zip(ids) {
+            *home = Some(self.prefetch_home(id));
+        }
         let mut found = Found {
             view: self,
             ids,
             words,
             position: 0,
-            homes: [(&self.indexes[0], 0); LOOKAHEAD],
-            heads: [None; LOOKAHEAD],
+            rings,
         };
-        (0..LOOKAHEAD).for_each(|position| found.prefetch_home(position));
-        (0..LOOKAHEAD).for_each(|position| found.prefetch_head(position));
+        (0..LOOKAHEAD).for_each(|position| found.look_ahead(position));
         found
+    }
+
+    #[inline(always)]
+    fn prefetch_home(self, id: u64) -> &'a Bucket {
+        let index = &self.indexes[shard_of(id)];
+        index.prefetch(index.home(id))
     }
 
     /// The ids that have rows, in no meaningful order.
@@ -116,114 +122,108 @@ impl<'a> View<'a> {
         self.indexes.iter().flat_map(move |index| {
             index.linked().filter_map(move |(entry, link)| {
                 let id = index.id(entry);
-                self.resolve(id, self.head(link)?).map(|_| id)
+                self.resolve(id, link).map(|_| id)
             })
         })
     }
 
+    /// `link` is from one of this map's indexes, or from a header that one led to, and is not `NONE`.
     #[inline(always)]
-    fn search(self, index: &Index, home: usize, id: u64) -> Option<Head<'a>> {
-        self.head(index.link(index.find_from(home, id).ok()?))
+    fn version(self, link: Link) -> Version<'a> {
+        // SAFETY: such links are claimed before they are stored, and are loaded with Acquire.
+        unsafe { self.versions.slots.get(link) }
     }
 
-    /// `link` is from one of this map's indexes, or from a header that one led to.
+    /// The words of a row's `version`, which was reached after the lease was taken, unless it is newer.
     #[inline(always)]
-    fn head(self, link: Link) -> Option<Head<'a>> {
-        // SAFETY: such links are claimed before they are stored, and loaded with Acquire.
-        let version = (link != Link::NONE).then(|| unsafe { self.versions.slots.get(link) })?;
-        Some(Head { link, version })
-    }
-
-    #[inline(always)]
-    fn resolve(self, id: u64, head: Head<'a>) -> Option<&'a [u32]> {
-        self.if_visible(head)
-            .unwrap_or_else(|| self.resolve_newer(id, head))
-    }
-
-    /// What the version says of its row, unless it is newer than the lease.
-    #[inline(always)]
-    fn if_visible(self, Head { link, version }: Head<'a>) -> Option<Option<&'a [u32]>> {
+    fn words_if_visible(self, version: Version<'a>) -> Option<&'a [u32]> {
         // SAFETY: this is the version that the lease sees (fact 1 of the protocol). It was written
         // before the lease was made, and is not reused until the lease has ended.
-        (version.step() <= self.step).then(|| link.is_row().then(|| unsafe { version.words() }))
+        (version.step() <= self.step).then(|| unsafe { self.versions.slots.words(version) })
     }
 
-    #[inline(never)]
-    fn resolve_newer(self, id: u64, head: Head<'a>) -> Option<&'a [u32]> {
-        let again = || {
-            let head = self.versions.indexes.read(|indexes| {
-                let index = &indexes[shard_of(id)];
-                self.search(index, index.home(id), id)
-            });
-            let Some(head) = head else { return Ok(None) };
-            self.if_visible(head)
-                .map_or_else(|| self.walk(id, head), Ok)
-        };
-        let mut walks = iter::once(self.walk(id, head)).chain(iter::repeat_with(again));
-        walks.find_map(Result::ok).flatten()
-    }
-
-    /// Follows the chain from a version that is newer than the lease.
-    fn walk(self, id: u64, mut newer: Head<'a>) -> Result<Option<&'a [u32]>, Reused> {
-        while let Some(previous) = self.head(newer.version.previous_of(id).ok_or(Reused)?) {
-            match self.if_visible(previous) {
-                Some(row) => return Ok(row),
-                None => newer = previous,
+    fn resolve(self, id: u64, mut head: Link) -> Option<&'a [u32]> {
+        loop {
+            if let Ok(row) = self.walk(id, head) {
+                return row;
             }
+            head = self
+                .versions
+                .indexes
+                .read(|indexes| indexes[shard_of(id)].link_of(id));
+        }
+    }
+
+    /// Follows a chain of `id` from `link` to the version that the lease sees.
+    fn walk(self, id: u64, mut link: Link) -> Result<Option<&'a [u32]>, Reused> {
+        while link != Link::NONE {
+            let version = self.version(link);
+            if link.is_tombstone() {
+                if version.step() <= self.step {
+                    break;
+                }
+            } else if let Some(row) = self.words_if_visible(version) {
+                return Ok(Some(row));
+            }
+            link = version.previous_of(id).ok_or(Reused)?;
         }
         Ok(None)
     }
 }
 
+/// By position, what the first two stages of a lookup have found.
+#[derive(Default)]
+pub(crate) struct Rings<'a> {
+    homes: [Option<&'a Bucket>; LOOKAHEAD],
+    heads: [Option<Version<'a>>; LOOKAHEAD],
+}
+
 /// The rows of a list of ids, in order. Each id passes through three stages, so that the cache misses
-/// of many overlap: its bucket is prefetched, then its slot, and then it is read.
+/// of many overlap with the work on others: its bucket is prefetched, then its slot, and then it is read.
 pub(crate) struct Found<'a> {
     view: View<'a>,
     ids: &'a [u64],
     words: usize,
     position: usize,
-    /// Rings, by position, of what the first two stages found.
-    homes: [(&'a Index, usize); LOOKAHEAD],
-    heads: [Option<Head<'a>>; LOOKAHEAD],
+    /// Borrowed, so that the other fields can live in registers.
+    rings: &'a mut Rings<'a>,
 }
 
 impl<'a> Found<'a> {
-    /// The next id and its row.
-    ///
-    /// # Panics
-    ///
-    /// If there is no id left.
+    /// The row of the next id, of which there must be one.
     #[inline(always)]
-    pub(crate) fn next(&mut self) -> (u64, Option<&'a [u32]>) {
-        let (id, head) = (
-            self.ids[self.position],
-            self.heads[self.position % LOOKAHEAD],
-        );
-        self.prefetch_head(self.position + LOOKAHEAD);
+    pub(crate) fn next(&mut self) -> Option<&'a [u32]> {
+        let (position, head) = (self.position, self.rings.heads[self.position % LOOKAHEAD]);
+        self.look_ahead(position + LOOKAHEAD);
         self.position += 1;
-        (id, head.and_then(|head| self.view.resolve(id, head)))
-    }
-
-    #[inline(always)]
-    fn prefetch_home(&mut self, position: usize) {
-        if let Some(&id) = self.ids.get(position) {
-            let index = &*self.view.indexes[shard_of(id)];
-            let home = index.home(id);
-            index.prefetch(home);
-            self.homes[position % LOOKAHEAD] = (index, home);
+        if let Some(head) = head
+            && let Some(row) = self.view.words_if_visible(head)
+        {
+            return Some(row);
         }
+        self.view.get(self.ids[position])
     }
 
+    /// Takes the id at `position` through the second stage, and a later one through the first.
     #[inline(always)]
-    fn prefetch_head(&mut self, position: usize) {
-        if let Some(&id) = self.ids.get(position) {
-            let (index, home) = self.homes[position % LOOKAHEAD];
-            self.prefetch_home(position + LOOKAHEAD);
-            let head = self.view.search(index, home, id);
-            if let Some(head) = head {
-                head.version.prefetch(self.words);
-            }
-            self.heads[position % LOOKAHEAD] = head;
+    fn look_ahead(&mut self, position: usize) {
+        let (view, ring) = (self.view, position % LOOKAHEAD);
+        let (Some(&id), Some(home)) = (self.ids.get(position), self.rings.homes[ring]) else {
+            self.rings.heads[ring] = None;
+            return;
+        };
+        if let Some(&later) = self.ids.get(position + LOOKAHEAD) {
+            self.rings.homes[ring] = Some(view.prefetch_home(later));
+        }
+        let link = match home.link_of(id) {
+            Some(link) => link,
+            None => view.indexes[shard_of(id)].link_of(id),
+        };
+        self.rings.heads[ring] = None;
+        if link.is_row() {
+            let head = view.version(link);
+            head.prefetch(self.words);
+            self.rings.heads[ring] = Some(head);
         }
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::hash::SHARDS;
 use super::index::{Entry, Index};
 use super::read::Versions;
-use super::slots::{Link, Version};
+use super::slots::{Link, Slots, Version};
 use crate::error::Result;
 
 /// The most slots that a shard claims at a time.
@@ -54,6 +54,11 @@ impl Shard {
     #[inline(always)]
     pub(super) fn index(&self) -> &Index {
         &self.index
+    }
+
+    #[inline(always)]
+    pub(super) fn slots(&self) -> &Slots {
+        &self.versions.slots
     }
 
     pub(super) fn rows(&self) -> usize {

@@ -10,9 +10,9 @@ use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::{array, mem, slice};
 
-use super::chunk::Chunk;
+use super::chunk::{CACHE_LINE, Chunk};
 use crate::error::{Error, Result};
-use crate::rows::kernel::prefetch_bytes;
+use crate::rows::kernel::prefetch_line;
 use crate::sync::{AtomicU32, AtomicU64, AtomicUsize, OnceSlot, Ordering, RaceDetector, fence};
 
 /// The words that come before a slot's own, for those who align them.
@@ -151,11 +151,38 @@ impl Slots {
     /// `link` came from a [`claim`](Self::claim) on `self` that happened before this call.
     #[inline(always)]
     pub(super) unsafe fn get(&self, link: Link) -> Version<'_> {
-        let arena = &self.arenas[usize::from(link.is_tombstone())];
+        let [rows, tombstones] = &self.arenas;
         Version {
-            header: arena.address(link.0 & !Link::TOMBSTONE),
-            words: arena.words,
+            header: match link.is_row() {
+                true => rows.address(link.0),
+                false => tombstones.address(link.0 & !Link::TOMBSTONE),
+            },
             slots: PhantomData,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `row` is one of these slots, and no tombstone. The last write to its words happened before this
+    /// call, and the next happens after the borrow.
+    #[inline(always)]
+    pub(super) unsafe fn words(&self, row: Version<'_>) -> &[u32] {
+        row.header().race_detector.read();
+        // SAFETY: the words follow the header, and the claim zeroed them.
+        unsafe { slice::from_raw_parts(row.header.add(1).cast().as_ptr(), self.arenas[0].words) }
+    }
+
+    /// # Safety
+    ///
+    /// `row` is one of these slots, and no tombstone. Every other access to its words happened before
+    /// this call, or happens after the borrow.
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref)]
+    pub(super) unsafe fn words_mut(&self, row: Version<'_>) -> &mut [u32] {
+        row.header().race_detector.write();
+        // SAFETY: the words follow the header, and the claim zeroed them.
+        unsafe {
+            slice::from_raw_parts_mut(row.header.add(1).cast().as_ptr(), self.arenas[0].words)
         }
     }
 }
@@ -164,7 +191,6 @@ impl Slots {
 #[derive(Clone, Copy)]
 pub(super) struct Version<'a> {
     header: NonNull<Header>,
-    words: usize,
     slots: PhantomData<&'a Slots>,
 }
 
@@ -175,11 +201,14 @@ impl<'a> Version<'a> {
         unsafe { self.header.as_ref() }
     }
 
-    /// Starts loading the header and at most so many `words`.
+    /// Starts loading the header and so many `words`.
     #[inline(always)]
     pub(super) fn prefetch(self, words: usize) {
-        let bytes = size_of::<Header>() + 4 * words.min(self.words);
-        prefetch_bytes(self.header.as_ptr().cast(), bytes);
+        let (start, last) = (self.header.as_ptr(), size_of::<Header>() + 4 * words - 1);
+        for line in 0..last / CACHE_LINE + 1 {
+            prefetch_line(start.wrapping_byte_add(CACHE_LINE * line));
+        }
+        prefetch_line(start.wrapping_byte_add(last));
     }
 
     #[inline(always)]
@@ -238,25 +267,5 @@ impl<'a> Version<'a> {
         // ORDERING: Relaxed. A reader may follow the old link or the new one, and either header was
         // written before this version's.
         self.header().previous.store(previous.0, Ordering::Relaxed);
-    }
-
-    /// # Safety
-    ///
-    /// The last write to the words happened before this call, and the next happens after `'a`.
-    #[inline(always)]
-    pub(super) unsafe fn words(self) -> &'a [u32] {
-        self.header().race_detector.read();
-        // SAFETY: the words follow the header, and the claim zeroed them.
-        unsafe { slice::from_raw_parts(self.header.add(1).cast().as_ptr(), self.words) }
-    }
-
-    /// # Safety
-    ///
-    /// Every other access to the words happened before this call, or happens after `'a`.
-    #[inline(always)]
-    pub(super) unsafe fn words_mut(self) -> &'a mut [u32] {
-        self.header().race_detector.write();
-        // SAFETY: the words follow the header, and the claim zeroed them.
-        unsafe { slice::from_raw_parts_mut(self.header.add(1).cast().as_ptr(), self.words) }
     }
 }
