@@ -28,4 +28,4 @@ macro_rules! machines {
     )*};
 }
 
-machines!(holder device_local table dependency pool variables stash flow list);
+machines!(holder device_local table store dependency pool variables stash flow list);

@@ -7,6 +7,7 @@ mod harness;
 mod holder;
 mod last_reader;
 mod pool;
+mod store;
 mod stores;
 mod table;
 mod variables;
@@ -24,6 +25,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         dependency::models(),
         variables::models(),
         stores::models(),
+        store::models(),
         pool::models(),
         last_reader::models(),
     ];

@@ -14,6 +14,7 @@ pub mod holder;
 pub mod list;
 pub mod pool;
 pub mod stash;
+pub mod store;
 pub mod table;
 pub mod variables;
 

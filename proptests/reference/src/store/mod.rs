@@ -1,0 +1,150 @@
+//! `EmbeddingStore`: commits, steps, snapshots that are held across steps, admission and eviction.
+
+mod model;
+mod optimizer;
+mod real;
+
+use std::sync::LazyLock;
+
+use arbitrary::Arbitrary;
+use tensorhold::embedding::SHARDS;
+
+use crate::{Pick, few};
+
+pub use model::Model;
+pub use real::Real;
+
+const DIM: usize = 2;
+/// What every weight starts as. Random rows have tests of their own.
+const INITIAL: f32 = 0.25;
+
+/// One of [`IDS`].
+pub type Id = Pick<16>;
+/// The first table is there from the start, and the second once it has been added.
+pub type TableNumber = Pick<2>;
+/// A place for a snapshot.
+pub type Hand = Pick<3>;
+
+/// The shard that the manual gives an id.
+fn shard_of(id: u64) -> u64 {
+    let bits = (id ^ id >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    (bits ^ bits >> 31) >> (64 - SHARDS.ilog2())
+}
+
+/// Twelve ids in one shard, so that its index overflows and grows, and four in another.
+static IDS: LazyLock<Vec<u64>> = LazyLock::new(|| {
+    let low = (0..).filter(|&id| shard_of(id) == shard_of(0));
+    let high = (0..=u64::MAX)
+        .rev()
+        .filter(|&id| shard_of(id) == shard_of(u64::MAX));
+    low.take(12).chain(high.take(4)).collect()
+});
+
+/// A row of gradients or of weights. Most are inexact, so that the order of a sum shows in its bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Arbitrary)]
+pub struct Value(pub Pick<64>);
+
+impl Value {
+    /// Twice this overflows.
+    pub const HUGE: Self = Self(Pick(62));
+
+    fn row(self) -> [f32; DIM] {
+        match self.0.0 {
+            62 => [3e38, 1.0],
+            63 => [1.0, f32::NAN],
+            n => [f32::from(n) * 0.37 - 9.0, 1.0 / f32::from(n + 3)],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Arbitrary)]
+pub enum Method {
+    #[default]
+    Sgd,
+    Adagrad,
+    RowwiseAdagrad,
+    Adam,
+}
+
+/// A table's settings. Each number is one less than the setting, and limits are for each shard.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Arbitrary)]
+pub struct TableSetup {
+    pub method: Method,
+    pub weight_decay: bool,
+    pub max_gradient_norm: bool,
+    pub admit_after: Pick<3>,
+    pub evict_idle: Option<Pick<6>>,
+    pub max_rows: Option<Pick<9>>,
+    pub max_waiting: Option<Pick<3>>,
+}
+
+const WEIGHT_DECAY: f32 = 0.01;
+const MAX_GRADIENT_NORM: f32 = 5.0;
+
+fn rate(pick: Pick<3>) -> f64 {
+    [0.5, 0.03, 2.0][pick.index()]
+}
+
+pub type Setup = [TableSetup; 2];
+
+/// One call on a writer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Arbitrary)]
+pub enum Call {
+    Push(#[arbitrary(with = few::<_, 6>)] Vec<(Id, Value)>),
+    /// One bag, with the weights 1, 1/2, 1/3 and so on.
+    PushPooled {
+        #[arbitrary(with = few::<_, 4>)]
+        ids: Vec<Id>,
+        mean: bool,
+        gradient: Value,
+    },
+    Assign(#[arbitrary(with = few::<_, 3>)] Vec<(Id, Value)>),
+    Remove(#[arbitrary(with = few::<_, 3>)] Vec<Id>),
+}
+
+fn bag_weight(position: usize) -> f32 {
+    1.0 / (position + 1) as f32
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Arbitrary)]
+pub struct Commit {
+    pub key: Pick<3>,
+    #[arbitrary(with = few::<_, 3>)]
+    pub calls: Vec<(TableNumber, Call)>,
+}
+
+#[derive(Clone, Debug, Arbitrary)]
+pub enum Op {
+    Commit(Commit),
+    Step,
+    /// A commit and a step, so that random programs make much history.
+    Train(Commit),
+    Discard,
+    AddTable,
+    SetRate(TableNumber, Pick<3>),
+    /// Everything that a new snapshot, or the one in a hand, has.
+    Read(Option<Hand>),
+    /// Less: the step, and one row of the first table.
+    Get(Option<Hand>, Id),
+    /// The same, through a new writer.
+    WriterGet(Id),
+    Hold(Hand),
+    Release(Hand),
+}
+
+impl Op {
+    /// A commit of one `call` on the first table.
+    pub fn call(key: u8, call: Call) -> Self {
+        let (key, calls) = (Pick(key), vec![(Pick(0), call)]);
+        Self::Commit(Commit { key, calls })
+    }
+
+    /// A commit of one `value` for each of `ids`.
+    pub fn push(key: u8, ids: &[u8], value: Value) -> Self {
+        Self::call(
+            key,
+            Call::Push(ids.iter().map(|&id| (Pick(id), value)).collect()),
+        )
+    }
+}

@@ -1,0 +1,225 @@
+//! The operations on the shipped store.
+
+use std::sync::{Arc, Mutex};
+
+use tensorhold::Result;
+use tensorhold::embedding::{
+    Bags, EmbeddingStore, Init, Optimizer, StoreSnapshot, StoreWriter, Table, TableConfig,
+};
+use tensorhold::ndarray::{Array2, arr2};
+
+use super::model::floats;
+use super::*;
+use crate::{Answer, Subject, ToAnswer};
+
+pub struct Real {
+    store: EmbeddingStore,
+    first: Table,
+    second: TableConfig,
+    /// Loom sees neither the lock nor the count, and no step of the store's is taken under the lock.
+    hands: [Mutex<Option<Arc<StoreSnapshot>>>; 3],
+}
+
+fn config(setup: &TableSetup) -> TableConfig {
+    let rate = rate(Pick(0));
+    let mut optimizer = match setup.method {
+        Method::Sgd => Optimizer::sgd(rate),
+        Method::Adagrad => Optimizer::adagrad(rate),
+        Method::RowwiseAdagrad => Optimizer::rowwise_adagrad(rate),
+        Method::Adam => Optimizer::adam(rate),
+    };
+    if setup.weight_decay {
+        optimizer = optimizer.weight_decay(WEIGHT_DECAY);
+    }
+    if setup.max_gradient_norm {
+        optimizer = optimizer.max_gradient_norm(MAX_GRADIENT_NORM);
+    }
+    let mut config = TableConfig::new(DIM)
+        .init(Init::Uniform(INITIAL, INITIAL))
+        .optimizer(optimizer);
+    config = config.admit_after(u32::from(setup.admit_after.0) + 1);
+    if let Some(steps) = setup.evict_idle {
+        config = config.evict_idle(u64::from(steps.0) + 1);
+    }
+    if let Some(rows) = setup.max_rows {
+        config = config.max_rows((rows.index() + 1) * SHARDS);
+    }
+    if let Some(ids) = setup.max_waiting {
+        config = config.max_waiting((ids.index() + 1) * SHARDS);
+    }
+    config
+}
+
+fn ids(picks: impl IntoIterator<Item = Id>) -> Vec<u64> {
+    picks.into_iter().map(|pick| IDS[pick.index()]).collect()
+}
+
+fn ids_and_rows(rows: &[(Id, Value)]) -> (Vec<u64>, Array2<f32>) {
+    let values = Vec::from_iter(rows.iter().map(|(_, value)| value.row()));
+    (ids(rows.iter().map(|&(id, _)| id)), arr2(&values))
+}
+
+fn call(writer: &mut StoreWriter, table: &Table, call: &Call) -> Result<()> {
+    match call {
+        Call::Push(rows) => {
+            let (ids, rows) = ids_and_rows(rows);
+            writer.push(table, &ids, rows.view())
+        }
+        Call::Assign(rows) => {
+            let (ids, rows) = ids_and_rows(rows);
+            writer.assign(table, &ids, rows.view())
+        }
+        Call::PushPooled {
+            ids: picks,
+            mean,
+            gradient,
+        } => {
+            let (ids, weights) = (
+                ids(picks.clone()),
+                Vec::from_iter((0..picks.len()).map(bag_weight)),
+            );
+            let bag = Bags::new(&ids, &[0])?.weighted(&weights)?;
+            writer.push_pooled(
+                table,
+                &if *mean { bag.mean() } else { bag },
+                arr2(&[gradient.row()]).view(),
+            )
+        }
+        Call::Remove(picks) => writer.remove(table, &ids(picks.clone())),
+    }
+}
+
+fn read(snapshot: &StoreSnapshot, table: &Table) -> Result<Answer> {
+    let (ids, rows) = snapshot.export(table)?;
+    for id in IDS.iter() {
+        assert_eq!(snapshot.contains(table, *id), ids.contains(id));
+    }
+    let rows = ids
+        .iter()
+        .zip(rows.rows())
+        .map(|(id, row)| (id.to_string(), floats(row)));
+    let weights = Vec::from_iter((0..IDS.len()).map(bag_weight));
+    let sum = snapshot.pool(table, &Bags::new(&IDS, &[0])?.weighted(&weights)?)?;
+    let counts = (snapshot.len(table), snapshot.stats(table).waiting);
+    Ok((Answer::list(rows), (counts, floats(&sum))).answer())
+}
+
+impl Real {
+    fn table(&self, number: TableNumber) -> Result<Table> {
+        if number.0 == 0 {
+            Ok(self.first.clone())
+        } else {
+            self.store.table("second")
+        }
+    }
+
+    fn commit(&self, Commit { key, calls }: &Commit) -> Answer {
+        let mut writer = self.store.writer(key.0.into());
+        let perform = |(table, what): &_| call(&mut writer, &self.table(*table)?, what);
+        let answer = Answer::list(calls.iter().map(perform));
+        writer.commit().unwrap();
+        answer
+    }
+
+    fn step(&self) -> Answer {
+        let report = self.store.step();
+        report
+            .map(|r| {
+                (
+                    r.step,
+                    vec![r.updated, r.admitted, r.assigned, r.removed, r.evicted],
+                )
+            })
+            .answer()
+    }
+
+    fn snapshot(&self, hand: Option<Hand>) -> Option<Arc<StoreSnapshot>> {
+        match hand {
+            Some(hand) => self.hands[hand.index()].lock().unwrap().clone(),
+            None => Some(self.store.snapshot().into()),
+        }
+    }
+
+    fn put(&self, hand: Hand, snapshot: Option<Arc<StoreSnapshot>>) -> Answer {
+        let old = std::mem::replace(&mut *self.hands[hand.index()].lock().unwrap(), snapshot);
+        drop(old).answer()
+    }
+}
+
+impl Subject for Real {
+    type Model = Model;
+
+    fn new(setup: &Setup) -> Self {
+        let (store, hands) = (EmbeddingStore::new(1), Default::default());
+        let first = store.add_table("first", config(&setup[0])).unwrap();
+        Self {
+            store,
+            first,
+            second: config(&setup[1]),
+            hands,
+        }
+    }
+
+    fn apply(&self, op: &Op) -> Answer {
+        let row = |rows: Result<Array2<f32>>| floats(&rows.unwrap());
+        match op {
+            Op::Commit(commit) => self.commit(commit),
+            Op::Step => self.step(),
+            Op::Train(commit) => (self.commit(commit), self.step()).answer(),
+            Op::Discard => self.store.discard_pending().answer(),
+            Op::AddTable => self
+                .store
+                .add_table("second", self.second.clone())
+                .map(drop)
+                .answer(),
+            Op::SetRate(table, pick) => {
+                let set = |table| self.store.set_learning_rate(&table, rate(*pick));
+                self.table(*table).and_then(set).answer()
+            }
+            Op::Read(hand) => (self.snapshot(*hand))
+                .map(|snapshot| {
+                    let absent =
+                        |_| (Answer::list::<()>([]), ((0_u8, 0_u8), floats(&[0.0; DIM]))).answer();
+                    let read = |number| {
+                        self.table(number)
+                            .map_or_else(absent, |table| read(&snapshot, &table).unwrap())
+                    };
+                    (snapshot.step(), Answer::list(TableNumber::all().map(read)))
+                })
+                .answer(),
+            Op::Get(hand, id) => (self.snapshot(*hand))
+                .map(|snapshot| {
+                    (
+                        snapshot.step(),
+                        row(snapshot.lookup(&self.first, &ids([*id]))),
+                    )
+                })
+                .answer(),
+            Op::WriterGet(id) => {
+                let writer = self.store.writer(0);
+                (
+                    writer.snapshot().step(),
+                    row(writer.lookup(&self.first, &ids([*id]))),
+                )
+                    .answer()
+            }
+            Op::Hold(hand) => self.put(*hand, self.snapshot(None)),
+            Op::Release(hand) => self.put(*hand, None),
+        }
+    }
+
+    /// With no snapshot left, every old version and tombstone must come back.
+    fn finish(self) {
+        let Self { store, hands, .. } = self;
+        drop(hands);
+        store.discard_pending();
+        let settled = (0..100).any(|_| {
+            store.step().unwrap();
+            let snapshot = store.snapshot();
+            snapshot
+                .tables()
+                .all(|table| snapshot.stats(table).retained == 0)
+        });
+        assert!(settled, "versions are retained for nobody");
+    }
+}
