@@ -23,8 +23,8 @@ use real as backend;
 
 pub(crate) use backend::{
     Arc, ArcCell, ArcSlice, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Pin, RaceDetector,
-    allocate, back_off, fence, initialize, pin, retire, thread_local, unique_id, yield_if_stalled,
-    yield_now,
+    allocate, as_only_writer, back_off, fence, initialize, pin, retire, thread_local, unique_id,
+    yield_if_stalled, yield_now,
 };
 pub(crate) use chunks::Chunks;
 pub(crate) use slot::{OnceSlot, Slot};

@@ -20,6 +20,13 @@ pub(crate) fn back_off(losses: u32) {
     (0..128 << losses.min(2)).for_each(|_| std::hint::spin_loop());
 }
 
+/// Runs `work`, during which no other thread stores to an atomic integer or pointer that it loads.
+/// That changes nothing here, and saves the loom models from exploring those loads.
+#[inline(always)]
+pub(crate) fn as_only_writer<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
 /// Returns a number that no other call in this process returns.
 #[inline]
 pub(crate) fn unique_id() -> u64 {

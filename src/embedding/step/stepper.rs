@@ -13,6 +13,7 @@ use crate::embedding::state::{TableState, TableStats};
 use crate::embedding::table::{Table, TableShard};
 use crate::embedding::versions::{Attempt, Hasher, Lease, Timeline};
 use crate::error::Result;
+use crate::sync::as_only_writer;
 
 /// A table's shards go to rayon from this many occurrences, each counted as its weights plus
 /// `OVERHEAD`. That is about a fifth of a millisecond: waking a thread costs too much for less.
@@ -110,12 +111,8 @@ fn run(task: &Task<'_>, attempt: &Attempt<'_>, shards: &mut [TableShard]) -> Res
             .map_init(worker, work)
             .collect()
     } else {
-        let mut worker = worker();
-        shards
-            .iter_mut()
-            .enumerate()
-            .map(|shard| work(&mut worker, shard))
-            .collect()
+        let (mut worker, shards) = (worker(), shards.iter_mut().enumerate());
+        as_only_writer(|| shards.map(|shard| work(&mut worker, shard)).collect())
     };
 
     let (mut report, mut not_finite) = (StepReport::default(), Vec::new());

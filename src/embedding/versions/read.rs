@@ -83,8 +83,6 @@ pub(crate) struct View<'a> {
 struct Reused;
 
 impl<'a> View<'a> {
-    #[cold]
-    #[inline(never)]
     pub(crate) fn get(self, id: u64) -> Option<&'a [u32]> {
         self.resolve(id, self.indexes[shard_of(id)].link_of(id))
     }
@@ -142,6 +140,7 @@ impl<'a> View<'a> {
         (version.step() <= self.step).then(|| unsafe { self.versions.slots.words(version) })
     }
 
+    #[cold]
     fn resolve(self, id: u64, mut head: Link) -> Option<&'a [u32]> {
         loop {
             if let Ok(row) = self.walk(id, head) {
@@ -175,6 +174,8 @@ impl<'a> View<'a> {
 #[derive(Default)]
 pub(crate) struct Rings<'a> {
     homes: [Option<&'a Bucket>; LOOKAHEAD],
+    links: [Link; LOOKAHEAD],
+    /// Where those lead, if it is to a row.
     heads: [Option<Version<'a>>; LOOKAHEAD],
 }
 
@@ -193,7 +194,8 @@ impl<'a> Found<'a> {
     /// The row of the next id, of which there must be one.
     #[inline(always)]
     pub(crate) fn next(&mut self) -> Option<&'a [u32]> {
-        let (position, head) = (self.position, self.rings.heads[self.position % LOOKAHEAD]);
+        let (position, ring) = (self.position, self.position % LOOKAHEAD);
+        let (link, head) = (self.rings.links[ring], self.rings.heads[ring]);
         self.look_ahead(position + LOOKAHEAD);
         self.position += 1;
         if let Some(head) = head
@@ -201,7 +203,7 @@ impl<'a> Found<'a> {
         {
             return Some(row);
         }
-        self.view.get(self.ids[position])
+        self.view.resolve(self.ids[position], link)
     }
 
     /// Takes the id at `position` through the second stage, and a later one through the first.
@@ -209,7 +211,6 @@ impl<'a> Found<'a> {
     fn look_ahead(&mut self, position: usize) {
         let (view, ring) = (self.view, position % LOOKAHEAD);
         let (Some(&id), Some(home)) = (self.ids.get(position), self.rings.homes[ring]) else {
-            self.rings.heads[ring] = None;
             return;
         };
         if let Some(&later) = self.ids.get(position + LOOKAHEAD) {
@@ -219,7 +220,7 @@ impl<'a> Found<'a> {
             Some(link) => link,
             None => view.indexes[shard_of(id)].link_of(id),
         };
-        self.rings.heads[ring] = None;
+        (self.rings.links[ring], self.rings.heads[ring]) = (link, None);
         if link.is_row() {
             let head = view.version(link);
             head.prefetch(self.words);

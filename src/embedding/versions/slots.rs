@@ -24,7 +24,7 @@ const FIRST_SLOT: usize = 16;
 const CHUNKS: usize = if cfg!(loom) { 6 } else { 31 };
 
 /// A slot's number, with the top bit set for a tombstone's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Link(pub(super) u32);
 
 impl Link {
@@ -244,11 +244,13 @@ impl<'a> Version<'a> {
     #[inline(always)]
     pub(super) fn rewrite(self, id: u64, step: u64, previous: Link) {
         let header = self.header();
-        // ORDERING: Relaxed, since the caller is the only writer, and the fence orders the store.
+        // ORDERING: Relaxed, since the caller is the only writer.
         let count = header.sequence.load(Ordering::Relaxed);
+        // ORDERING: Release pairs with the first load in `previous_of`: a reader that starts again
+        // because of this count sees that the slot has left its chain, and does not meet it again.
         header
             .sequence
-            .store(count.wrapping_add(1), Ordering::Relaxed);
+            .store(count.wrapping_add(1), Ordering::Release);
         // ORDERING: Release pairs with the fence in `previous_of`.
         fence(Ordering::Release);
         // ORDERING: Relaxed, inside the sequence lock.

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
-use super::execution::{Loads, current, step, unless_unwinding};
+use super::execution::{Loads, current, step, thread, unless_unwinding};
 use super::memory::assert_not_freed;
 
 /// No reference count, no pointer and no id in a model has this value.
@@ -47,7 +47,11 @@ impl AtomicUsize {
     }
 
     pub(crate) fn load(&self, order: Ordering) -> usize {
+        let only_writer = current().only_writer.get();
         match current().loads {
+            _ if only_writer.is_some_and(|only| unless_unwinding(thread) == Some(only)) => {
+                *self.newest.lock().expect("nothing panics under the lock")
+            }
             Loads::Plain => self.access(|atomic| atomic.load(order), |_| None),
             Loads::Exchange => (self.compare_exchange(NEVER, NEVER, order, order))
                 .expect_err("no atomic holds `NEVER`"),

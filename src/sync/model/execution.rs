@@ -37,6 +37,8 @@ pub(super) struct Execution {
     pub(super) heap: Rc<Heap>,
     pub(super) reclamation: Reclamation,
     threads: usize,
+    /// The thread that is inside [`as_only_writer`].
+    pub(super) only_writer: Cell<Option<usize>>,
     last_id: Cell<u64>,
     hook: RefCell<Option<StepHook>>,
     unwound: Cell<bool>,
@@ -63,6 +65,7 @@ pub fn execute<R>(mode: Mode, threads: usize, body: impl FnOnce() -> R) -> R {
         heap: heap.clone(),
         reclamation: Reclamation::new(mode.reclaimer, threads),
         threads,
+        only_writer: Cell::new(None),
         last_id: Cell::new(0),
         hook: RefCell::new(None),
         unwound: Cell::new(false),
@@ -127,6 +130,16 @@ pub(super) fn step() {
     if let Some(hook) = hook.filter(|_| !unwinding()) {
         hook(thread());
     }
+}
+
+/// Runs `work`, whose loads of atomics get the newest value and are hidden from loom. No other thread
+/// stores to those atomics meanwhile, so the loads conflict with nothing.
+pub(crate) fn as_only_writer<R>(work: impl FnOnce() -> R) -> R {
+    let rival = current().only_writer.replace(Some(thread()));
+    assert_eq!(rival, None, "two threads are the only writer");
+    let outcome = work();
+    current().only_writer.set(None);
+    outcome
 }
 
 /// Counts from 1 in each execution, so that an execution can be replayed.

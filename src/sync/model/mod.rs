@@ -26,8 +26,8 @@ mod reclaim;
 
 pub(crate) use arc::{Arc, ArcCell, ArcSlice};
 pub(crate) use atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
-pub(crate) use execution::unique_id;
 pub use execution::{Loads, Mode, enter_thread, execute, set_step_hook};
+pub(crate) use execution::{as_only_writer, unique_id};
 pub(crate) use memory::{RaceDetector, allocate};
 pub(crate) use pin::{Pin, pin, retire};
 pub use reclaim::Reclaimer;
