@@ -5,6 +5,7 @@ use std::fmt;
 use tensorhold::ndarray::ArrayView2;
 
 /// A 64-bit FNV-1a hash.
+#[derive(Debug)]
 pub struct Digest(u64);
 
 impl Digest {
@@ -18,6 +19,12 @@ impl Digest {
     pub fn of_tables(tables: [ArrayView2<'_, f32>; 2]) -> Self {
         let values = tables.into_iter().flatten();
         Self::of_bytes(values.flat_map(|value| value.to_le_bytes()))
+    }
+}
+
+impl From<Digest> for u64 {
+    fn from(digest: Digest) -> Self {
+        digest.0
     }
 }
 

@@ -23,7 +23,7 @@ use real as backend;
 
 pub(crate) use backend::{
     Arc, ArcCell, ArcSlice, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Pin, RaceDetector,
-    allocate, as_only_writer, back_off, fence, initialize, pin, retire, thread_local, unique_id,
+    allocate, as_only_writer, back_off, initialize, pin, retire, thread_local, unique_id,
     yield_if_stalled, yield_now,
 };
 pub(crate) use chunks::Chunks;

@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 pub(crate) use super::blocks::{allocate, retire, yield_if_stalled};
 pub(crate) use super::epoch::{Pin, initialize, pin};
 pub(crate) use std::sync::Arc;
-pub(crate) use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
+pub(crate) use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 pub(crate) use std::thread::yield_now;
 pub(crate) use std::thread_local;
 

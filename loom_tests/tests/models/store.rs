@@ -65,7 +65,7 @@ fn reads() -> Vec<Model> {
         (scene(TableSetup::default()).after([push(0, &[ZERO], 1)])).pair(
             "first_step_against_export",
             &Step,
-            &Read(None),
+            &Ids,
         ),
         (two_rows.after([push(0, &[C], 2)])).pair("new_id_against_read_of_zero", &Step, &get(ZERO)),
         // The slot that the index comes to point at last held another id's row, of an old step.

@@ -140,22 +140,37 @@ impl<'a> View<'a> {
         (version.step() <= self.step).then(|| unsafe { self.versions.slots.words(version) })
     }
 
+    /// The row of `id`, whose chain started at `head`.
     #[cold]
-    fn resolve(self, id: u64, mut head: Link) -> Option<&'a [u32]> {
+    fn resolve(self, id: u64, head: Link) -> Option<&'a [u32]> {
+        self.walk(id, Some(head))
+            .unwrap_or_else(|Reused| self.start_again(id))
+    }
+
+    /// The same, for a chain that started with a version that is `newer` than the lease.
+    #[cold]
+    fn resolve_behind(self, id: u64, newer: Version<'a>) -> Option<&'a [u32]> {
+        self.walk(id, newer.previous_of(id))
+            .unwrap_or_else(|Reused| self.start_again(id))
+    }
+
+    fn start_again(self, id: u64) -> Option<&'a [u32]> {
         loop {
-            if let Ok(row) = self.walk(id, head) {
-                return row;
-            }
-            head = self
+            let head = self
                 .versions
                 .indexes
                 .read(|indexes| indexes[shard_of(id)].link_of(id));
+            if let Ok(row) = self.walk(id, Some(head)) {
+                return row;
+            }
         }
     }
 
-    /// Follows a chain of `id` from `link` to the version that the lease sees.
-    fn walk(self, id: u64, mut link: Link) -> Result<Option<&'a [u32]>, Reused> {
-        while link != Link::NONE {
+    /// Follows a chain of `id` to the version that the lease sees, from a link that may have been torn.
+    fn walk(self, id: u64, mut next: Option<Link>) -> Result<Option<&'a [u32]>, Reused> {
+        while let link = next.ok_or(Reused)?
+            && link != Link::NONE
+        {
             let version = self.version(link);
             if link.is_tombstone() {
                 if version.step() <= self.step {
@@ -164,7 +179,7 @@ impl<'a> View<'a> {
             } else if let Some(row) = self.words_if_visible(version) {
                 return Ok(Some(row));
             }
-            link = version.previous_of(id).ok_or(Reused)?;
+            next = version.previous_of(id);
         }
         Ok(None)
     }
@@ -198,12 +213,14 @@ impl<'a> Found<'a> {
         let (link, head) = (self.rings.links[ring], self.rings.heads[ring]);
         self.look_ahead(position + LOOKAHEAD);
         self.position += 1;
-        if let Some(head) = head
-            && let Some(row) = self.view.words_if_visible(head)
-        {
-            return Some(row);
+        match head {
+            Some(head) => match self.view.words_if_visible(head) {
+                Some(row) => Some(row),
+                None => self.view.resolve_behind(self.ids[position], head),
+            },
+            None if link == Link::NONE => None,
+            None => self.view.resolve(self.ids[position], link),
         }
-        self.view.resolve(self.ids[position], link)
     }
 
     /// Takes the id at `position` through the second stage, and a later one through the first.

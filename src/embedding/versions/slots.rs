@@ -13,7 +13,7 @@ use std::{array, mem, slice};
 use super::chunk::{CACHE_LINE, Chunk};
 use crate::error::{Error, Result};
 use crate::rows::kernel::prefetch_line;
-use crate::sync::{AtomicU32, AtomicU64, AtomicUsize, OnceSlot, Ordering, RaceDetector, fence};
+use crate::sync::{AtomicU64, AtomicUsize, OnceSlot, Ordering, RaceDetector};
 
 /// The words that come before a slot's own, for those who align them.
 pub(crate) const HEADER_WORDS: usize = 6;
@@ -48,12 +48,15 @@ struct Header {
     /// The step that made this version.
     step: AtomicU64,
     id: AtomicU64,
-    previous: AtomicU32,
-    /// The sequence lock over `id` and `previous`: odd while they are being replaced.
-    sequence: AtomicU32,
+    /// The link to the previous version in the low half. The high half is the sequence lock over that
+    /// and `id`: a count that is odd while they are being replaced.
+    chain: AtomicU64,
     /// Stands for the words.
     race_detector: RaceDetector,
 }
+
+/// One, in the high half of a header's `chain`.
+const COUNT: u64 = 1 << 32;
 
 struct Arena {
     chunks: [OnceSlot<Chunk>; CHUNKS],
@@ -135,8 +138,7 @@ impl Slots {
                 address.write(Header {
                     step: AtomicU64::new(0),
                     id: AtomicU64::new(0),
-                    previous: AtomicU32::new(Link::NONE.0),
-                    sequence: AtomicU32::new(0),
+                    chain: AtomicU64::new(0),
                     race_detector: RaceDetector::new(),
                 });
                 address.add(1).cast::<u32>().write_bytes(0, arena.words);
@@ -213,61 +215,65 @@ impl<'a> Version<'a> {
 
     #[inline(always)]
     pub(super) fn step(self) -> u64 {
-        // ORDERING: Relaxed. The link that led here was published after the header, and any later
-        // value is newer than the caller's lease.
-        self.header().step.load(Ordering::Relaxed)
+        // ORDERING: Acquire pairs with the store in `rewrite`. A reader that finds a later version's step
+        // must not go on to follow the earlier one's link, which may dangle.
+        self.header().step.load(Ordering::Acquire)
     }
 
     /// The link to the previous version, as the shard's writer reads it.
     #[inline(always)]
     pub(super) fn previous(self) -> Link {
         // ORDERING: Relaxed, since the caller is the only writer.
-        Link(self.header().previous.load(Ordering::Relaxed))
+        Link(self.header().chain.load(Ordering::Relaxed) as u32)
     }
 
     /// The link to the previous version, as a reader reads it, unless the slot is no longer `id`'s.
     pub(super) fn previous_of(self, id: u64) -> Option<Link> {
         let header = self.header();
-        // ORDERING: Acquire pairs with the Release that ends `rewrite`, so the fields are no older
-        // than this count, and the previous version's header is visible.
-        let before = header.sequence.load(Ordering::Acquire);
-        // ORDERING: Relaxed, between the two reads of the count.
-        let (owner, previous) = (header.id.load(Ordering::Relaxed), self.previous());
-        // ORDERING: Acquire pairs with the fence in `rewrite`: if a field came from a later rewrite,
-        // the count below is no older than that rewrite's odd one.
-        fence(Ordering::Acquire);
-        let whole = before.is_multiple_of(2) && header.sequence.load(Ordering::Relaxed) == before;
-        (whole && owner == id).then_some(previous)
+        // ORDERING: Acquire pairs with each Release store of `chain`. The id is then no older than this
+        // count, and the header that the link leads to is visible.
+        let chain = header.chain.load(Ordering::Acquire);
+        // ORDERING: Acquire pairs with the store of `id`. If this one came from a later rewrite, the
+        // count below is no older than that rewrite's odd one.
+        let is_ours = chain & COUNT == 0 && header.id.load(Ordering::Acquire) == id;
+        // ORDERING: Relaxed, since only the count matters.
+        let whole = is_ours && header.chain.load(Ordering::Relaxed) / COUNT == chain / COUNT;
+        whole.then_some(Link(chain as u32))
     }
 
     /// Makes a free slot the version of `id` that `step` made. For the shard's writer.
+    ///
+    /// A reader that starts again because of a store here has synchronised with it, or will on its next
+    /// try. It then sees that the slot has left its chain, and does not meet it again.
     #[inline(always)]
     pub(super) fn rewrite(self, id: u64, step: u64, previous: Link) {
         let header = self.header();
         // ORDERING: Relaxed, since the caller is the only writer.
-        let count = header.sequence.load(Ordering::Relaxed);
-        // ORDERING: Release pairs with the first load in `previous_of`: a reader that starts again
-        // because of this count sees that the slot has left its chain, and does not meet it again.
-        header
-            .sequence
-            .store(count.wrapping_add(1), Ordering::Release);
-        // ORDERING: Release pairs with the fence in `previous_of`.
-        fence(Ordering::Release);
-        // ORDERING: Relaxed, inside the sequence lock.
-        header.id.store(id, Ordering::Relaxed);
-        header.step.store(step, Ordering::Relaxed);
-        self.set_previous(previous);
+        let odd = (header.chain.load(Ordering::Relaxed) / COUNT + 1) * COUNT;
         // ORDERING: Release pairs with the first load in `previous_of`.
-        header
-            .sequence
-            .store(count.wrapping_add(2), Ordering::Release);
+        header.chain.store(odd, Ordering::Release);
+        // ORDERING: Release pairs with the load of `id` in `previous_of`, and publishes the odd count.
+        header.id.store(id, Ordering::Release);
+        // ORDERING: Release pairs with the load in `step`, and publishes the odd count too.
+        header.step.store(step, Ordering::Release);
+        self.store_chain(odd.wrapping_add(COUNT), previous);
     }
 
-    /// For the shard's writer. Outside [`rewrite`](Self::rewrite), it skips a version in the chain.
+    /// Skips a version in the chain. For the shard's writer.
     #[inline(always)]
     pub(super) fn set_previous(self, previous: Link) {
-        // ORDERING: Relaxed. A reader may follow the old link or the new one, and either header was
-        // written before this version's.
-        self.header().previous.store(previous.0, Ordering::Relaxed);
+        // ORDERING: Relaxed, since the caller is the only writer.
+        self.store_chain(
+            self.header().chain.load(Ordering::Relaxed) / COUNT * COUNT,
+            previous,
+        );
+    }
+
+    #[inline(always)]
+    fn store_chain(self, count: u64, previous: Link) {
+        // ORDERING: Release pairs with the first load in `previous_of`.
+        self.header()
+            .chain
+            .store(count | u64::from(previous.0), Ordering::Release);
     }
 }

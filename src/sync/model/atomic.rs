@@ -11,10 +11,6 @@ use super::memory::assert_not_freed;
 /// No reference count, no pointer and no id in a model has this value.
 const NEVER: usize = usize::MAX - 1;
 
-pub(crate) fn fence(order: Ordering) {
-    unless_unwinding(|| loom::sync::atomic::fence(order));
-}
-
 pub(crate) struct AtomicUsize {
     modelled: Option<loom::sync::atomic::AtomicUsize>,
     /// The last value written, for destructors that run while a failed model unwinds.

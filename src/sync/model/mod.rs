@@ -25,7 +25,7 @@ mod pin;
 mod reclaim;
 
 pub(crate) use arc::{Arc, ArcCell, ArcSlice};
-pub(crate) use atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
+pub(crate) use atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 pub use execution::{Loads, Mode, enter_thread, execute, set_step_hook};
 pub(crate) use execution::{as_only_writer, unique_id};
 pub(crate) use memory::{RaceDetector, allocate};

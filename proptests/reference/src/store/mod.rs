@@ -127,7 +127,9 @@ pub enum Op {
     Read(Option<Hand>),
     /// Less: the step, and one row of the first table.
     Get(Option<Hand>, Id),
-    /// The same, through a new writer.
+    /// Less: the ids of the first table, in a new snapshot.
+    Ids,
+    /// As `Get`, through a new writer.
     WriterGet(Id),
     Hold(Hand),
     Release(Hand),

@@ -329,6 +329,7 @@ impl Reference for Model {
                 .snapshot(*hand)
                 .map(|snapshot| snapshot.get(*id, 0.0))
                 .answer(),
+            Op::Ids => Answer::list(self.newest.tables[0].rows.keys().map(u64::to_string)),
             Op::WriterGet(id) => self.newest.get(*id, INITIAL),
             Op::Hold(hand) => (self.hands[hand.index()] = Some(self.newest.clone())).answer(),
             Op::Release(hand) => (self.hands[hand.index()] = None).answer(),

@@ -195,6 +195,14 @@ impl Subject for Real {
                     )
                 })
                 .answer(),
+            Op::Ids => Answer::list(
+                self.store
+                    .snapshot()
+                    .ids(&self.first)
+                    .unwrap()
+                    .iter()
+                    .map(u64::to_string),
+            ),
             Op::WriterGet(id) => {
                 let writer = self.store.writer(0);
                 (

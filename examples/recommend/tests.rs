@@ -1,0 +1,146 @@
+use super::*;
+use crate::ratings::{Rating, id_of};
+
+/// What follows `label` in the report of a run with these arguments.
+fn reported<const N: usize>(arguments: &str, labels: [&str; N]) -> [String; N] {
+    let settings =
+        Settings::parse_from(format!("recommend --dim 4 {arguments}").split_whitespace());
+    let mut report = Vec::new();
+    run(&settings, &ProgressBar::hidden(), &mut report).unwrap();
+    let report = String::from_utf8(report).unwrap();
+    labels.map(|label| {
+        report
+            .lines()
+            .find_map(|line| line.strip_prefix(label))
+            .unwrap()
+            .into()
+    })
+}
+
+#[test]
+fn it_learns_the_same_with_any_number_of_workers() {
+    let errors = [1, 32].map(|workers| {
+        let [error] = reported(
+            &format!("--epochs 6 --lr 0.3 --workers {workers}"),
+            ["rmse: "],
+        );
+        error.parse::<f64>().unwrap()
+    });
+    // The ratings' own deviation is above 1.1.
+    assert!(
+        errors[0] < 0.6 && (errors[0] - errors[1]).abs() < 0.001,
+        "{errors:?}"
+    );
+}
+
+#[test]
+fn the_digest_follows_the_seed_and_not_the_threads() {
+    let digest = |arguments: &str| {
+        reported(
+            &format!("--epochs 1 --batch 6000 {arguments}"),
+            ["digest: "],
+        )
+    };
+    let [one, two, five, other] =
+        ["--threads 1", "--threads 2", "--threads 5", "--seed 2"].map(digest);
+    assert_eq!([&two, &five], [&one; 2]);
+    assert_ne!(other, one);
+}
+
+fn rating(user: u64, item: u64, value: f32) -> Rating {
+    Rating { user, item, value }
+}
+
+#[test]
+fn files_as_people_have_them_read_alike() {
+    let files = [
+        "196\t242\t3\t881250949\n7\t18446744073709551615\t4.5\t891717742\n",
+        "196::242::3::881250949\n7::18446744073709551615::4.5::891717742",
+        "userId,movieId,rating,timestamp\r\n196,242,3.0,1\r\n7,18446744073709551615,4.5,2\r\n",
+        "user_id:token\titem_id:token\trating:float\n196\t242\t3\n7\t18446744073709551615\t4.5\n",
+        ",Movie title,movie_id,user_rating,user\n0,\"Kolya, The\",242,3,196\n1,x,18446744073709551615,4.5,7\n",
+        "\n\"who\";\"what\";\"how much\"\n196; 242; 3\n;;\n\n7;18446744073709551615;4,5;\n",
+        "196  242 3\r7 18446744073709551615   4.5\r",
+    ];
+    for file in files {
+        let ratings = Ratings::parse(file.as_bytes(), None).unwrap();
+        assert_eq!(
+            ratings.all,
+            [rating(196, 242, 3.0), rating(7, u64::MAX, 4.5)],
+            "{file}"
+        );
+    }
+}
+
+#[test]
+fn a_byte_order_mark_gives_the_encoding() {
+    let (text, file) = (
+        "\u{feff}Zoë,007,5\n",
+        tempfile::NamedTempFile::new().unwrap(),
+    );
+    for bytes in [
+        text.into(),
+        Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)),
+    ] {
+        std::fs::write(&file, bytes).unwrap();
+        let ratings = Ratings::read(file.path(), None).unwrap();
+        assert_eq!(
+            ratings.all,
+            [rating(id_of("Zoë".as_bytes()), id_of(b"007"), 5.0)]
+        );
+    }
+}
+
+#[test]
+fn text_ids_stay_apart_and_columns_can_be_chosen() {
+    let ratings = Ratings::parse(
+        b"5::a:b::7\n4::a:c::007\n3::caf\xe9::+7\n2::caf\xe8::7",
+        Some([1, 2, 0]),
+    )
+    .unwrap();
+    assert_eq!((ratings.users.len(), ratings.items.len()), (4, 3));
+    assert_eq!(ratings.all[0], rating(id_of(b"a:b"), 7, 5.0));
+}
+
+#[test]
+fn a_bad_row_is_refused_with_its_line() {
+    let refusals = [
+        (
+            "1,2,3\r\n\r\n\r\n4,5,six\r\n",
+            "line 4: the rating \"six\" is not a finite number",
+        ),
+        (
+            "1,2,x\n4,5,6\n",
+            "line 1: the rating \"x\" is not a finite number",
+        ),
+        (
+            "user,item,rating\n\"a\nb\",2,3\n4,5,NaN\n",
+            "line 4: the rating \"NaN\" is not a finite number",
+        ),
+        ("1\t2\t3\n\t5\t1\n", "line 2: the user is missing"),
+        (
+            "1,2,3\n4,5\n",
+            "line 2: it has 2 columns, and the first row has 3",
+        ),
+        (
+            "1,2,3\n4,5,3,5\n",
+            "line 2: it has 4 columns, and the first row has 3",
+        ),
+        (
+            "\nRatings\n1,2,3\n",
+            "line 2: expected a user, an item and a rating",
+        ),
+        (
+            "when,who,item,rating\n",
+            "line 1: its header does not say which columns",
+        ),
+        (" \n", "it is empty"),
+    ];
+    for (file, expected) in refusals {
+        let error = format!(
+            "{:#}",
+            Ratings::parse(file.as_bytes(), None).err().expect(file)
+        );
+        assert!(error.starts_with(expected), "{file:?} gave {error}");
+    }
+}
