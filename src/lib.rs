@@ -9,10 +9,11 @@
 //!
 //! | To | Use |
 //! |---|---|
+//! | train and serve embeddings by 64-bit id | the module [`embedding`] |
 //! | share named tensors | [`ConcurrentHolder`], through [`Holder`], [`Snapshot`] and [`Reader`] |
 //! | compute a tensor when it is read | [`SupplierHolder`] |
 //! | keep a copy on each device | [`Device`], with a holder or a [`DeviceLocal`] |
-//! | train rows of a table | [`AveragingProxy`], with a [`Round`] or free-running [`Writer`]s |
+//! | train rows of a dense table by your own rule | [`AveragingProxy`], with a [`Round`] or free-running [`Writer`]s |
 //! | give each request its own layer over shared weights | [`VariableProxy`] over a [`VariableSpace`] |
 //! | learn when a tensor's last consumer is done | [`DependencyMap`] |
 //! | reuse the memory of freed tensors | [`BufferPool`] |
@@ -134,6 +135,7 @@ mod manual {
         #[cfg(feature = "checkpoint")] Checkpoints: "../docs/checkpoints.md",
         #[cfg(feature = "cuda")] Cuda: "../docs/cuda.md",
         DependencyMap: "../docs/dependency-map.md",
+        EmbeddingStore: "../docs/embedding-store.md",
         Holders: "../docs/holders.md",
         #[cfg(feature = "mpi")] Mpi: "../docs/mpi.md",
         Variables: "../docs/variables.md",

@@ -207,19 +207,9 @@ impl<T> fmt::Debug for Combine<T> {
 
 #[cfg(all(test, not(loom)))]
 mod tests {
-    use pulp::Arch;
 
     use super::*;
-    use crate::rows::kernel::dispatch;
-
-    /// Every instruction set that this processor has.
-    fn instruction_sets() -> Vec<Arch> {
-        let mut sets = vec![Arch::new()];
-        #[cfg(target_arch = "x86_64")]
-        sets.extend(pulp::x86::V3::try_new().map(Arch::V3));
-        sets.push(Arch::Scalar);
-        sets
-    }
+    use crate::rows::kernel::{dispatch, instruction_sets};
 
     /// An operation that the optimiser can neither vectorise nor fuse.
     fn alone<T>(result: T) -> T {

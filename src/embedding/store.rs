@@ -222,3 +222,64 @@ impl fmt::Debug for EmbeddingStore {
             .finish()
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use crate::embedding::{Bags, DType, Optimizer};
+    use crate::rows::kernel::instruction_sets;
+
+    #[test]
+    fn a_step_gives_the_same_bits_on_every_instruction_set() {
+        let optimizers = [
+            Optimizer::rowwise_adagrad(0.1).max_gradient_norm(1.0),
+            Optimizer::adam(0.1),
+        ];
+        let shapes = [
+            (3, DType::F32),
+            (64, DType::F32),
+            (223, DType::F32),
+            (45, DType::F16),
+            (48, DType::BF16),
+        ];
+        let bags = Bags::new(&[1, 2, 1, 3, 1], &[0, 3])
+            .and_then(|bags| bags.weighted(&[0.3; 5]))
+            .unwrap();
+        for (optimizer, (dim, dtype)) in optimizers
+            .into_iter()
+            .flat_map(|optimizer| shapes.map(|shape| (optimizer, shape)))
+        {
+            let train = |arch| -> Result<_> {
+                let store = EmbeddingStore::new(1);
+                let stepper = store.stepper.take().map(|stepper| stepper.with_arch(arch));
+                store.stepper.put(stepper.expect("no step is running"));
+                let table = store.add_table(
+                    "items",
+                    TableConfig::new(dim).dtype(dtype).optimizer(optimizer),
+                )?;
+                for key in 0..6 {
+                    let mut writer = store.writer(key);
+                    writer.push_pooled(
+                        &table,
+                        &bags,
+                        (writer.pool(&table, &bags)? - 0.7).view(),
+                    )?;
+                    writer.commit()?;
+                    if key % 2 == 1 {
+                        store.step()?;
+                    }
+                }
+                store.snapshot().export(&table)
+            };
+            let results = Vec::from_iter(
+                instruction_sets()
+                    .into_iter()
+                    .map(|arch| train(arch).unwrap()),
+            );
+            assert!(
+                results.iter().all(|rows| *rows == results[0]),
+                "{optimizer:?}, {dim} of {dtype:?}"
+            );
+        }
+    }
+}

@@ -30,6 +30,16 @@ pub(crate) fn dispatch<R>(arch: Arch, work: impl FnOnce() -> R) -> R {
     arch.dispatch(Work(work))
 }
 
+/// Every instruction set that this processor has.
+#[cfg(all(test, not(loom)))]
+pub(crate) fn instruction_sets() -> Vec<Arch> {
+    let mut sets = vec![Arch::new()];
+    #[cfg(target_arch = "x86_64")]
+    sets.extend(pulp::x86::V3::try_new().map(Arch::V3));
+    sets.push(Arch::Scalar);
+    sets
+}
+
 #[inline(always)]
 pub(crate) fn dot<T: Float>(a: &[T], b: &[T]) -> T {
     let ((a, a_tail), (b, b_tail)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());

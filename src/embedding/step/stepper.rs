@@ -44,6 +44,11 @@ impl Stepper {
         )
     }
 
+    #[cfg(all(test, not(loom)))]
+    pub(crate) fn with_arch(self, arch: Arch) -> Self {
+        Self { arch, ..self }
+    }
+
     /// Applies `commits`, brings the counts in `tables` up to date, and returns a lease on the new step.
     /// After an error nothing has changed that anyone can read.
     pub(crate) fn step(

@@ -118,8 +118,7 @@ impl Versioned {
         self.retained
             .retire(&mut self.shard, attempt, self.step, &self.changes)?;
         if let Some(recency) = &mut self.recency {
-            // Stable, since a row that was written and then evicted has two changes.
-            self.changes.sort_by_key(|change| change.old.id);
+            self.changes.sort_unstable_by_key(Change::order);
             for change in &self.changes {
                 if change.old.link.is_row() {
                     recency.remove(change.entry);
@@ -143,6 +142,11 @@ impl Versioned {
         } else {
             self.shard.version(link).step()
         };
+        let is_first = made < self.step;
+        assert!(
+            is_first || tombstone,
+            "a step may only remove what it has written"
+        );
         let old = Replaced { id, made, link };
         self.changes.push(Change { old, new, entry });
         Ok([link, new])
@@ -164,7 +168,7 @@ impl Editor<'_> {
         assert!(changes.is_empty(), "the log has entries of this index");
         // A log that one huge step left behind is given back.
         if changes.capacity() > 4 * count + 1024 {
-            changes.shrink_to(count);
+            *changes = Vec::new();
         }
         if let Some(index) = shard.rebuilt_for(count)? {
             if let Some(recency) = recency {
@@ -254,7 +258,7 @@ impl Editor<'_> {
         let excess = map.rows().saturating_sub(map.limits.rows);
         if excess > 0 {
             // Only this step's own rows are left.
-            map.changes[..written].sort_by_key(|change| change.old.id);
+            map.changes[..written].sort_unstable_by_key(Change::order);
             let mut changes = 0..written;
             while map.rows() > map.limits.rows {
                 let Change { old, new, entry } =

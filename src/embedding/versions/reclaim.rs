@@ -33,6 +33,13 @@ pub(super) struct Change {
     pub(super) entry: Entry,
 }
 
+impl Change {
+    /// By id, and then by time: a row that a step wrote and then evicted has two changes.
+    pub(super) fn order(&self) -> (u64, u64) {
+        (self.old.id, self.old.made)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Retained {
     /// By the newest leased step that sees them.

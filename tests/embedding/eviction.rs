@@ -1,0 +1,79 @@
+//! Admission and eviction at sizes that the reference model does not reach.
+
+use tensorhold::embedding::SHARDS;
+use tensorhold::ndarray::array;
+
+use crate::support::*;
+
+#[test]
+fn an_id_gets_the_whole_gradient_of_the_step_that_admits_it() {
+    let (store, table) = store_with(counters(1).admit_after(3));
+    assert_eq!(count(&store, &table, &[1, 1, 2, 3, 3, 3]).admitted, 1);
+    assert_eq!(store.snapshot().stats(&table).waiting, 2);
+    assert_eq!(count(&store, &table, &[1, 1, 2]).admitted, 1);
+    assert_eq!(
+        store.snapshot().export(&table).unwrap(),
+        (vec![1, 3], array![[2.0], [3.0]])
+    );
+}
+
+#[test]
+fn a_row_goes_after_so_many_idle_steps_and_comes_back_afresh() {
+    let (store, table) = store_with(counters(1).evict_idle(2));
+    count(&store, &table, &[1, 1, 2]);
+    let mut late = store.writer(0);
+    late.push(&table, &[1], array![[-5.0]].view()).unwrap();
+    assert_eq!(
+        [(); 2].map(|()| count(&store, &table, &[2]).evicted),
+        [0, 1]
+    );
+    late.commit().unwrap();
+    assert_eq!(store.step().unwrap().admitted, 1);
+    assert_eq!(
+        store.snapshot().lookup(&table, &[1, 2]).unwrap(),
+        array![[5.0], [3.0]]
+    );
+}
+
+#[test]
+fn an_endless_stream_keeps_the_newest_rows_in_level_memory() {
+    let most = 20 * SHARDS;
+    let (store, table) = store_with(counters(8).max_rows(most).admit_after(2));
+    let (mut bytes, mut parked) = (Vec::new(), None);
+    for step in 0..300 {
+        let new = step * 200..(step + 1) * 200;
+        // Half come twice and are admitted, and the rest wait in vain.
+        let ids = Vec::from_iter(
+            new.clone()
+                .chain(new.clone().step_by(2))
+                .chain([u64::MAX; 2]),
+        );
+        count(&store, &table, &ids);
+        let snapshot = store.snapshot();
+        let stats = snapshot.stats(&table);
+        assert!(stats.rows <= most && stats.waiting <= most);
+        assert!(new.step_by(2).all(|id| snapshot.contains(&table, id)));
+        bytes.push(stats.bytes);
+        if step == 30 {
+            parked = Some((snapshot.export(&table).unwrap(), snapshot));
+        } else if step % 7 == 0 {
+            // Short snapshots beside the parked one must not leave tombstones behind.
+            store.step().unwrap();
+        }
+    }
+    let snapshot = store.snapshot();
+    assert_eq!(snapshot.len(&table), most);
+    assert_eq!(snapshot.lookup(&table, &[u64::MAX]).unwrap()[[0, 0]], 600.0);
+    assert!(bytes[299] < bytes[150] + bytes[150] / 20, "{bytes:?}");
+    let (rows, parked) = parked.unwrap();
+    assert_eq!(parked.export(&table).unwrap(), rows);
+}
+
+#[test]
+fn ids_of_any_pattern_fill_the_shards_evenly() {
+    for shift in [0, 6, 20, 32, 48] {
+        let (store, table) = store_with(counters(1).max_rows(160 * SHARDS));
+        let ids = Vec::from_iter((0..100 * SHARDS as u64).map(|n| n << shift));
+        assert_eq!(count(&store, &table, &ids).evicted, 0);
+    }
+}

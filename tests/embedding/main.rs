@@ -1,0 +1,11 @@
+//! The embedding store, through the public API. `proptests` compares it with a reference model.
+
+mod bags;
+#[path = "../common/mod.rs"]
+mod common;
+mod eviction;
+mod refusals;
+mod rows;
+mod snapshots;
+mod support;
+mod threads;
