@@ -66,6 +66,7 @@ pub struct Model {
     pub(crate) name: String,
     pub(crate) threads: usize,
     pub(crate) always_unbounded: bool,
+    uses_the_epoch: bool,
     /// Part of the message with which it must fail, if it is a check of the harness.
     pub(crate) expected_failure: Option<&'static str>,
     /// Panics if the model fails. Counts the executions, unless the budget ran out.
@@ -106,6 +107,7 @@ impl Model {
             name: name.into(),
             threads,
             always_unbounded: false,
+            uses_the_epoch: true,
             expected_failure: None,
             search: Box::new(search),
         }
@@ -117,6 +119,12 @@ impl Model {
         self
     }
 
+    /// For code that never pins or retires, to which the two reclaimers are the same. Runs with one.
+    pub fn without_the_epoch(mut self) -> Self {
+        self.uses_the_epoch = false;
+        self
+    }
+
     /// Passes only by failing with a message that contains `message`.
     pub fn must_fail(mut self, message: &'static str) -> Self {
         self.expected_failure = Some(message);
@@ -125,14 +133,18 @@ impl Model {
 
     /// Explores every mode. Counts the executions, unless they came to `budget`.
     pub(crate) fn check(&self, bound: Bound, budget: usize) -> Option<usize> {
-        MODES.iter().try_fold(0, |executions, &mode| {
-            let search = Search {
-                mode,
-                threads: self.threads,
-                bound,
-                budget: budget - executions,
-            };
-            Some(executions + (self.search)(search)?)
-        })
+        let needed = |mode: &&Mode| self.uses_the_epoch || mode.reclaimer == Reclaimer::Earliest;
+        MODES
+            .iter()
+            .filter(needed)
+            .try_fold(0, |executions, &mode| {
+                let search = Search {
+                    mode,
+                    threads: self.threads,
+                    bound,
+                    budget: budget - executions,
+                };
+                Some(executions + (self.search)(search)?)
+            })
     }
 }

@@ -3,7 +3,7 @@
 use tensorhold_loom_tests::{Model, Scene};
 use tensorhold_reference::Pick;
 use tensorhold_reference::store::Op::{self, *};
-use tensorhold_reference::store::{Call, Real, TableSetup, Value};
+use tensorhold_reference::store::{Call, Commit, Real, TableSetup, Value};
 
 /// Ids of one shard. The first is 0, which is also what a vacant entry of an index holds.
 const ZERO: u8 = 0;
@@ -15,9 +15,16 @@ fn push(key: u8, ids: &[u8], value: u8) -> Op {
     Op::push(key, ids, Value(Pick(value)))
 }
 
-/// A step with this commit fails, after it has linked its rows.
-fn overflow(ids: &[u8]) -> Op {
-    Op::push(2, &[ids, ids].concat(), Value::HUGE)
+/// Twice this gradient makes a step fail, after it has linked its rows.
+fn overflow(id: u8) -> Commit {
+    let call = Call::Push(vec![(Pick(id), Value::HUGE); 2]);
+    let (key, calls) = (Pick(0), vec![(Pick(0), call)]);
+    Commit { key, calls }
+}
+
+/// A step makes room in the index for every id that it is given, even to remove.
+fn room_for(ids: u8) -> Op {
+    Op::call(0, Call::Remove((4..4 + ids).map(Pick).collect()))
 }
 
 fn remove(id: u8) -> Op {
@@ -37,112 +44,138 @@ fn scene(setup: TableSetup) -> Scene<Real> {
     Scene::new("store", [setup, TableSetup::default()]).inspected_by(afterwards)
 }
 
-/// Readers against the steps that change what they walk through.
+/// A step in each scene, against a reader of what it changes.
 fn reads() -> Vec<Model> {
-    let (hold, release) = (Hold(Pick(0)), Release(Pick(0)));
-    // The index has room for both ids, so no step grows it.
-    let two_rows = scene(TableSetup::default()).after([push(0, &[A, B], 1), Step]);
+    let hold = |hand| Hold(Pick(hand));
+    let with_rows = |setup| scene(setup).after([push(0, &[A, B], 1), room_for(2), Step]);
+    let two_rows = with_rows(TableSetup::default());
     let updating = two_rows.after([push(0, &[A], 2)]);
-    // `A` has a version for the held snapshot, then one for nobody, which the next step frees.
-    let two_newer = two_rows.after([hold.clone(), push(0, &[A], 2), Step, push(0, &[A], 3), Step]);
-    let evicting = |setup| scene(setup).after([push(0, &[A], 1), Step]);
-    let one_row = evicting(TableSetup {
-        max_rows: Some(Pick(0)),
+    // The held snapshot has to walk past one version of `A`, or past two, of which the next step frees one.
+    let one_newer = two_rows.after([hold(0), push(0, &[A], 2), Step]);
+    let two_newer = one_newer.after([push(0, &[A], 3), Step]);
+    // The same, where the second was kept for a snapshot that has now gone.
+    let released = one_newer.after([hold(1), push(0, &[A], 3), Step, Step, Release(Pick(1))]);
+    let full = with_rows(TableSetup {
+        max_rows: Some(Pick(1)),
         ..Default::default()
     });
-    let idle = evicting(TableSetup {
+    let idle = with_rows(TableSetup {
         evict_idle: Some(Pick(0)),
         ..Default::default()
     });
+    // The next step frees the tombstone of `A`, and the row that it still links to.
+    let removed = two_rows.after([push(0, &[C], 1), Step, remove(A), Step]);
+    // The next step undoes a failed one, and has the same number.
+    let failed = two_rows.after([hold(0), Train(overflow(A)), Discard]);
 
+    let step = |name, scene: &Scene<Real>, commits: &[Op], read| {
+        scene.after(commits.to_vec()).pair(name, &Step, &read)
+    };
     vec![
-        updating.pair("update_against_read", &Step, &get(A)),
-        updating.pair("step_against_a_writers_read", &Step, &WriterGet(Pick(A))),
-        (two_rows.after([push(0, &[A, B], 2)])).race(
-            "step_against_reads_of_two_rows",
-            [&[Step], &[hold.clone(), get_held(A), get_held(B)]],
+        step("update_against_read", &updating, &[], get(A)),
+        step(
+            "update_against_a_writers_read",
+            &updating,
+            &[],
+            WriterGet(Pick(A)),
         ),
-        (scene(TableSetup::default()).after([push(0, &[ZERO], 1)])).pair(
-            "first_step_against_export",
-            &Step,
-            &Ids,
+        step(
+            "first_row_against_the_list_of_ids",
+            &scene(TableSetup::default()),
+            &[push(0, &[A], 1)],
+            Ids,
         ),
-        (two_rows.after([push(0, &[C], 2)])).pair("new_id_against_read_of_zero", &Step, &get(ZERO)),
-        // The slot that the index comes to point at last held another id's row, of an old step.
-        (two_rows.after([push(0, &[B], 2), Step, push(0, &[A], 3)])).pair(
+        step(
+            "new_id_against_read_of_zero",
+            &two_rows,
+            &[push(0, &[C], 2)],
+            get(ZERO),
+        ),
+        updating.after([push(0, &[B], 2)]).race(
+            "update_against_reads_of_two_rows",
+            [&[Step], &[hold(0), get_held(A), get_held(B)]],
+        ),
+        // Slots.
+        step(
             "reuse_of_another_ids_slot_against_read",
-            &Step,
-            &get(A),
+            &two_rows,
+            &[push(0, &[B], 2), Step, push(0, &[A], 3)],
+            get(A),
         ),
-        (updating.after([hold.clone(), Step, push(0, &[B], 3)])).race(
+        step(
+            "reuse_for_another_id_against_a_walk",
+            &two_newer,
+            &[push(0, &[B], 3)],
+            get_held(A),
+        ),
+        step(
+            "reuse_for_the_same_id_against_a_walk",
+            &two_newer,
+            &[push(0, &[A], 4)],
+            get_held(A),
+        ),
+        step(
+            "reuse_after_a_release_against_a_walk",
+            &released,
+            &[push(0, &[B], 3)],
+            get_held(A),
+        ),
+        step(
+            "reuse_after_a_failure_against_read",
+            &failed,
+            &[push(0, &[B], 2)],
+            get_held(A),
+        ),
+        step(
+            "failure_against_read",
+            &two_rows,
+            &[Op::Commit(overflow(A))],
+            get(A),
+        ),
+        one_newer.after([push(0, &[B], 3)]).race(
             "reuse_against_the_last_read",
-            [&[Step], &[get_held(A), release]],
+            [&[Step], &[get_held(A), Release(Pick(0))]],
         ),
         updating.race(
-            "two_steps_against_read",
+            "update_and_reuse_against_read",
             [&[Step, push(0, &[B], 3), Step], &[get(A)]],
         ),
-        (two_newer.after([push(0, &[B], 3)])).pair(
-            "reuse_for_another_id_against_a_walk",
-            &Step,
-            &get_held(A),
+        // One slot has a version of `A`, of `B` and of `A` again, all with one step's number.
+        failed.after([Op::Commit(overflow(B))]).race(
+            "reuse_there_and_back_against_read",
+            [&[Step, Discard, push(0, &[A], 2), Step], &[get_held(A)]],
         ),
-        (two_newer.after([push(0, &[C], 3)])).pair(
-            "reuse_for_a_new_id_against_a_walk",
-            &Step,
-            &get_held(A),
-        ),
-        (two_newer.after([push(0, &[A], 4)])).pair(
-            "reuse_for_the_same_id_against_a_walk",
-            &Step,
-            &get_held(A),
-        ),
-        (two_rows.after([
-            hold.clone(),
-            push(0, &[A], 2),
-            Step,
-            Hold(Pick(1)),
-            push(0, &[A], 3),
-            Step,
-            Step,
-            Release(Pick(1)),
-            push(0, &[B], 3),
-        ]))
-        .pair(
-            "release_between_two_versions_against_a_walk",
-            &Step,
-            &get_held(A),
-        ),
-        (two_rows.after([overflow(&[A])])).race(
-            "failed_step_and_reuse_against_read",
-            [&[Step, Discard, push(0, &[B], 2), Step], &[get(A)]],
-        ),
-        (two_rows.after([push(0, &[A, B, C, 4, 5], 2)])).pair(
-            "growth_against_read",
-            &Step,
-            &get(A),
-        ),
-        (two_rows.after([
-            hold.clone(),
-            push(0, &[A], 2),
-            Step,
-            push(0, &[A, B, C, 4, 5], 3),
-        ]))
-        .race(
+        // Indexes. In the second, the old one comes to point at a slot that has been reused.
+        step("growth_against_read", &updating, &[room_for(8)], get(A)),
+        (one_newer.after([push(0, &[A], 3), room_for(8)])).race(
             "growth_and_reuse_against_a_walk",
             [&[Step, push(0, &[B], 4), Step], &[get_held(A)]],
         ),
-        idle.pair("idle_eviction_against_read", &Step, &get(A)),
-        (one_row.after([push(0, &[B], 2)])).pair("eviction_against_read", &Step, &get(A)),
-        (one_row.after([push(0, &[B], 2), Step, push(0, &[C], 3)])).pair(
-            "reuse_of_a_tombstone_against_read",
-            &Step,
-            &get(A),
+        // Tombstones.
+        step(
+            "removal_behind_a_newer_row_against_a_walk",
+            &one_newer,
+            &[remove(A), Step],
+            get_held(A),
         ),
-        (two_rows.after([hold, remove(A), Step, push(0, &[A], 2)])).pair(
+        step("idle_eviction_against_read", &idle, &[], get(A)),
+        step(
+            "eviction_for_room_against_read",
+            &full,
+            &[push(0, &[C], 2)],
+            get(A),
+        ),
+        step(
+            "reuse_of_a_tombstone_against_read",
+            &removed,
+            &[remove(B), push(0, &[C], 3)],
+            get(A),
+        ),
+        step(
             "return_of_a_removed_id_against_a_walk",
-            &Step,
-            &get_held(A),
+            &two_rows,
+            &[hold(0), remove(A), Step, push(0, &[A], 2)],
+            get_held(A),
         ),
     ]
 }
@@ -166,7 +199,7 @@ fn writes() -> Vec<Model> {
             assign(1),
         ])
         .inspected_by([SetRate(Pick(0), Pick(1)), Step, Read(None)]);
-    let in_second = Op::Commit(tensorhold_reference::store::Commit {
+    let in_second = Op::Commit(Commit {
         key: Pick(0),
         calls: vec![(Pick(1), Call::Push(vec![(Pick(A), Value(Pick(2)))]))],
     });
@@ -205,7 +238,7 @@ pub fn models() -> Vec<Model> {
     ];
     let busy = scene(TableSetup::default())
         .after(history)
-        .after([push(0, &[A, B, C, 4, 5], 3)]);
+        .after([push(0, &[A, B], 3), room_for(8)]);
     models.push(busy.race(
         "step_commit_and_read",
         [&[Step], &[push(1, &[A], 2)], &[get(A)]],
@@ -219,5 +252,5 @@ pub fn models() -> Vec<Model> {
         ("read", get(A)),
         ("walk", get_held(A)),
     ]));
-    models
+    models.into_iter().map(Model::without_the_epoch).collect()
 }
