@@ -174,7 +174,7 @@ pub enum Error {
 
     /// A gradient or a row of an embedding store holds a NaN or an infinity, or a number that is too
     /// large for its table's element type.
-    #[error("{} holds a NaN, an infinity or a number out of range; nothing was applied", embedding(.what, .table, *.id, *.key))]
+    #[error("{}", not_finite_embedding(.what, .table, *.id, *.key))]
     #[non_exhaustive]
     NotFiniteEmbedding {
         /// What holds it: "gradient", "assigned row" or "updated row".
@@ -378,10 +378,19 @@ fn variable(name: &Option<String>, address: Option<(i64, u32)>) -> String {
     quoted_or(name, &format!("{:?}", address.unwrap_or_default()))
 }
 
-fn embedding(what: &str, table: &str, id: Option<u64>, key: Option<u64>) -> String {
+fn not_finite_embedding(what: &str, table: &str, id: Option<u64>, key: Option<u64>) -> String {
     let id = id.map_or("an empty bag".into(), |id| format!("id {id}"));
-    let key = key.map_or_else(String::new, |key| format!(" from key {key}"));
-    format!("the {what} of {id} in table `{table}`{key}")
+    let subject = format!("the {what} of {id} in table `{table}`");
+    match key {
+        Some(key) => format!(
+            "{subject} from key {key} holds a NaN, an infinity or a number too large for its element \
+             type; the call was not applied"
+        ),
+        None => format!(
+            "{subject}, or its optimiser's state, would overflow its element type; nothing was \
+             published, and the step's commits stay pending until `discard_pending`"
+        ),
+    }
 }
 
 fn of_table(table: Option<usize>) -> String {

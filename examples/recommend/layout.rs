@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail};
 
-/// MovieLens's `::` comes before the rest, which titles and ids are likelier to contain.
-const SEPARATORS: [&str; 6] = ["\t", "::", ";", ",", "|", " "];
+/// Those that titles and ids are likeliest to contain come last.
+const SEPARATORS: [&str; 6] = ["\t", "::", "|", ";", ",", " "];
 
 /// What the names of the user's, the item's and the rating's columns have in them.
 const NAMES: [&[&str]; 3] = [
@@ -20,60 +20,88 @@ pub fn separator(line: &str) -> Option<&'static str> {
 }
 
 /// A finite number, with a point or a comma before its fraction.
-pub fn number(field: &[u8]) -> Option<f32> {
-    let text = str::from_utf8(field).ok()?;
-    let number = text
+pub fn number(field: &[u8]) -> Result<f32> {
+    let text = String::from_utf8_lossy(field);
+    let Some(number) = text
+        .replace(',', ".")
         .parse()
-        .or_else(|_| text.replace(',', ".").parse())
-        .ok();
-    number.filter(|number: &f32| number.is_finite())
+        .ok()
+        .filter(|number: &f32| number.is_finite())
+    else {
+        bail!("the rating {text:?} is not a finite number");
+    };
+    if text
+        .split_once(',')
+        .is_some_and(|(_, digits)| digits.len() == 3)
+    {
+        bail!(
+            "the comma in the rating {text:?} may mark thousands or a fraction; remove it, or write a point"
+        );
+    }
+    Ok(number)
 }
 
+#[derive(Clone, Copy)]
 pub struct Layout {
+    /// The number of columns.
+    pub width: usize,
     /// Those of the user, the item and the rating.
     pub columns: [usize; 3],
     pub has_header: bool,
 }
 
 impl Layout {
-    /// A header has no number in it, and does not give the columns in an order that is in doubt.
+    /// A header is a first row with no number, and with more than a word for a missing one as its rating.
     pub fn of(first: &[&[u8]], chosen: Option<[usize; 3]>) -> Result<Self> {
-        let has_header = first.iter().all(|field| number(field).is_none());
-        let named = [0, 1, 2].map(|kind| column_named(first, kind).filter(|_| has_header));
-        let columns = match (chosen, named) {
-            (Some(columns), _) => columns,
-            (None, [Some(user), Some(item), Some(rating)]) => [user, item, rating],
-            _ if (0..3).all(|kind| named[kind].is_none_or(|column| column == kind)) => [0, 1, 2],
+        let names = Vec::from_iter(
+            first
+                .iter()
+                .map(|name| String::from_utf8_lossy(name).to_lowercase()),
+        );
+        let (width, usual) = (names.len(), chosen.unwrap_or([0, 1, 2]));
+        if let Some(last) = usual.iter().find(|&&column| column >= width) {
+            bail!("it has {width} columns, and column {} is needed", last + 1);
+        }
+        let is_numeric = |name: &String| name.replace(',', ".").parse::<f64>().is_ok();
+        let has_header = !names.iter().any(is_numeric)
+            && !["", "na", "n/a", "null", "none"].contains(&&*names[usual[2]]);
+
+        let named = [0, 1, 2].map(|kind| column_named(&names, kind));
+        let may_be = |kind: usize| {
+            let is_other = names[kind].is_empty()
+                || ["time", "date"]
+                    .iter()
+                    .any(|word| names[kind].contains(word));
+            named[kind].map_or(!is_other, |column| column == kind)
+        };
+        let columns = match named {
+            _ if chosen.is_some() || !has_header => usual,
+            [Some(user), Some(item), Some(rating)] => [user, item, rating],
+            _ if width <= 4 && (0..3).all(may_be) => usual,
             _ => bail!(
                 "its header does not say which columns are the user, the item and the rating; give their numbers with --columns"
             ),
         };
-        if let Some(last) = columns.iter().find(|&&column| column >= first.len()) {
-            bail!(
-                "it has {} columns, and column {} is needed",
-                first.len(),
-                last + 1
-            );
-        }
         Ok(Self {
+            width,
             columns,
             has_header,
         })
     }
 }
 
-/// The first column whose name is of this `kind`. `user_rating` is a rating, and `movie_id` comes before
-/// `movie_title`.
-fn column_named(header: &[&[u8]], kind: usize) -> Option<usize> {
-    let names = header
-        .iter()
-        .map(|name| String::from_utf8_lossy(name).to_lowercase());
-    let is = |name: &str, kind: usize| NAMES[kind].iter().any(|word| name.contains(word));
-    let fitting = names
-        .enumerate()
-        .filter(|(_, name)| (0..3).rfind(|&kind| is(name, kind)) == Some(kind));
-    let is_plain = |name: &str| name.contains("id") || NAMES[kind].contains(&name);
-    fitting
-        .min_by_key(|(_, name)| !is_plain(name))
-        .map(|(column, _)| column)
+/// The column whose name best fits this `kind`. `user_rating` is a rating, `movie_id` comes before
+/// `movie_title`, and `rating` before `score` and `rating_date`.
+fn column_named(names: &[String], kind: usize) -> Option<usize> {
+    let word = |name: &str, kind: usize| NAMES[kind].iter().position(|word| name.contains(word));
+    let fits =
+        |&column: &usize| (0..3).rfind(|&kind| word(&names[column], kind).is_some()) == Some(kind);
+    (0..names.len()).filter(fits).min_by_key(|&column| {
+        let name = names[column].as_str();
+        (
+            kind == 2 || !name.contains("id"),
+            !NAMES[kind].contains(&name),
+            word(name, kind),
+        )
+    })
 }

@@ -33,13 +33,14 @@ fn main() -> ExitCode {
     let bar = ProgressBar::no_length().with_style(style.expect("the template is well formed"));
     let outcome = run(&Settings::parse(), &bar, &mut io::stdout());
     bar.finish_and_clear();
-    outcome.map_or_else(
-        |error| {
+    let is_unread = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match outcome {
+        Err(error) if !error.downcast_ref().is_some_and(is_unread) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+        _ => ExitCode::SUCCESS,
+    }
 }
 
 fn run(settings: &Settings, bar: &ProgressBar, report: &mut impl Write) -> Result<()> {
@@ -48,8 +49,8 @@ fn run(settings: &Settings, bar: &ProgressBar, report: &mut impl Write) -> Resul
             .with_context(|| format!("cannot read {}", path.display()))?,
         None => synthetic::ratings(),
     };
-    writeln!(report, "{ratings}")?;
     let server = Server::new(&ratings, settings.user.as_deref())?;
+    writeln!(report, "{ratings}")?;
     let (training, held_out) = ratings.split(settings.seed)?;
     let model = Model::new(settings, &training)?;
 

@@ -63,6 +63,11 @@ impl Ratings {
                 .count()
                 - ends
         };
+        let is_text = !bytes.iter().take(1024).any(|&byte| byte == 0);
+        ensure!(
+            is_text,
+            "it is not plain text; decompress it, or save it as CSV in UTF-8"
+        );
         let first = bytes
             .trim_ascii_start()
             .split(|byte| b"\r\n".contains(byte))
@@ -82,7 +87,7 @@ impl Ratings {
             .flexible(true);
         let mut reader = reader.from_reader(bytes);
 
-        let (mut ratings, mut record, mut shape) = (Self::default(), csv::ByteRecord::new(), None);
+        let (mut ratings, mut record, mut layout) = (Self::default(), csv::ByteRecord::new(), None);
         while reader.read_byte_record(&mut record)? {
             let rejoined;
             let fields: Vec<&[u8]> = match separator {
@@ -99,55 +104,65 @@ impl Ratings {
                 let offset = record
                     .position()
                     .map_or(0, |position| position.byte() as usize);
-                let added = ratings.add_row(&fields, &mut shape, columns);
+                let added = ratings.add_row(&fields, separator, &mut layout, columns);
                 added.with_context(|| format!("line {}", line_at(offset)))?;
             }
         }
         Ok(ratings)
     }
 
-    /// `shape` is the first row's number of columns, and the three that count.
+    /// The first row sets `layout`.
     fn add_row(
         &mut self,
         fields: &[&[u8]],
-        shape: &mut Option<(usize, [usize; 3])>,
+        separator: &str,
+        layout: &mut Option<Layout>,
         chosen: Option<[usize; 3]>,
     ) -> Result<()> {
-        let text = |field: &[u8]| String::from_utf8_lossy(field).into_owned();
-        let (width, columns) = match *shape {
-            Some(shape) => shape,
-            None => {
-                let Layout {
-                    columns,
-                    has_header,
-                } = Layout::of(fields, chosen)?;
-                *shape = Some((fields.len(), columns));
-                if has_header {
-                    self.header = Some(columns.map(|column| text(fields[column])));
-                    return Ok(());
-                }
-                (fields.len(), columns)
-            }
-        };
-        // A row may lack its last columns, but one too many may be half of a number or of a name.
-        let needed = 1 + columns.into_iter().fold(0, usize::max);
-        let filled = 1 + fields
-            .iter()
-            .rposition(|field| !field.is_empty())
-            .unwrap_or(0);
+        let is_first = layout.is_none();
+        let Layout {
+            width,
+            columns,
+            has_header,
+        } = *layout.insert(layout.map_or_else(|| Layout::of(fields, chosen), Ok)?);
+        if is_first && has_header {
+            self.header =
+                Some(columns.map(|column| String::from_utf8_lossy(fields[column]).into()));
+            return Ok(());
+        }
+
+        // A review may have several lines, but those that look like rows follow a stray quote.
+        for field in fields.iter().filter(|field| field.contains(&b'\n')) {
+            let is_row = |line: &str| {
+                line.split(separator)
+                    .nth(columns[2])
+                    .is_some_and(|rating| layout::number(rating.trim().as_bytes()).is_ok())
+            };
+            let has_rows = String::from_utf8_lossy(field).lines().skip(1).any(is_row);
+            ensure!(!has_rows, "a quote is not closed before the next row");
+        }
+        let is_whole = fields
+            .get(width..)
+            .is_some_and(|extra| extra.iter().all(|field| field.is_empty()));
         ensure!(
-            fields.len() >= needed && filled <= width,
+            is_whole,
             "it has {} columns, and the first row has {width}",
             fields.len()
         );
 
         let [user, item, rating] = columns.map(|column| fields[column]);
-        ensure!(!user.is_empty(), "the user is missing");
-        ensure!(!item.is_empty(), "the item is missing");
-        let Some(value) = layout::number(rating) else {
-            bail!("the rating {:?} is not a finite number", text(rating));
-        };
-        self.add(user, item, value);
+        for (what, id) in [("user", user), ("item", item)] {
+            ensure!(!id.is_empty(), "the {what} is missing");
+            ensure!(
+                !id.contains(&b'\n'),
+                "a quote is not closed before the next row"
+            );
+            ensure!(
+                !id.starts_with("\u{feff}".as_bytes()),
+                "it starts with a byte order mark, as where files were joined"
+            );
+        }
+        self.add(user, item, layout::number(rating)?);
         Ok(())
     }
 
@@ -190,7 +205,15 @@ fn split_at_double_colons(line: &[u8]) -> impl Iterator<Item = &[u8]> {
 impl fmt::Display for Ratings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (ratings, users, items) = (self.all.len(), self.users.len(), self.items.len());
-        write!(f, "{ratings} ratings of {items} items by {users} users")?;
+        let values = || self.all.iter().map(|rating| rating.value);
+        let (low, high) = (
+            values().fold(f32::MAX, f32::min),
+            values().fold(f32::MIN, f32::max),
+        );
+        write!(
+            f,
+            "{ratings} ratings from {low} to {high}, of {items} items by {users} users"
+        )?;
         match &self.header {
             Some([user, item, rating]) => write!(
                 f,

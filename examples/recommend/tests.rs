@@ -60,6 +60,7 @@ fn files_as_people_have_them_read_alike() {
         "user_id:token\titem_id:token\trating:float\n196\t242\t3\n7\t18446744073709551615\t4.5\n",
         ",Movie title,movie_id,user_rating,user\n0,\"Kolya, The\",242,3,196\n1,x,18446744073709551615,4.5,7\n",
         "\n\"who\";\"what\";\"how much\"\n196; 242; 3\n;;\n\n7;18446744073709551615;4,5;\n",
+        "user|score|user_id|item|rating\na,b,c|0|196|242|3\nd|0|7|18446744073709551615|4.5\n",
         "196  242 3\r7 18446744073709551615   4.5\r",
     ];
     for file in files {
@@ -114,7 +115,7 @@ fn a_bad_row_is_refused_with_its_line() {
             "line 1: the rating \"x\" is not a finite number",
         ),
         (
-            "user,item,rating\n\"a\nb\",2,3\n4,5,NaN\n",
+            "user,item,rating,review\n1,2,3,\"good,\nbad, ugly, long\"\n4,5,NaN,\n",
             "line 4: the rating \"NaN\" is not a finite number",
         ),
         ("1\t2\t3\n\t5\t1\n", "line 2: the user is missing"),
@@ -134,6 +135,27 @@ fn a_bad_row_is_refused_with_its_line() {
             "when,who,item,rating\n",
             "line 1: its header does not say which columns",
         ),
+        ("user,item,timestamp\n", "line 1: its header does not say"),
+        (",reader,title,grade\n", "line 1: its header does not say"),
+        (
+            "1,2,3,900\n4,5,901\n",
+            "line 2: it has 3 columns, and the first row has 4",
+        ),
+        (
+            "1\t2\t3\t\"fine\n4\t5\t1\tbad\n",
+            "line 1: a quote is not closed",
+        ),
+        ("1,\"2,3\n4,5\",1\n", "line 1: a quote is not closed"),
+        (
+            "1,2,400\n4,5,\"1,200\"\n",
+            "line 2: the comma in the rating \"1,200\" may mark",
+        ),
+        ("u1,i1,NA\nu2,i2,3\n", "line 1: the rating \"NA\" is not"),
+        (
+            "1,2,3\n\u{feff}4,5,1\n",
+            "line 2: it starts with a byte order mark",
+        ),
+        ("1\0,\0", "it is not plain text"),
         (" \n", "it is empty"),
     ];
     for (file, expected) in refusals {

@@ -161,7 +161,7 @@ fn a_step_that_overflows_publishes_no_table_and_keeps_the_commits() {
     push(&store, &users, &Vec::from_iter((5..5000).rev()), -65536.0);
     for _ in 0..2 {
         assert!(
-            message(store.step()).starts_with("the updated row of id 5 in table `users` holds")
+            message(store.step()).starts_with("the updated row of id 5 in table `users`, or its")
         );
         let snapshot = store.snapshot();
         assert_eq!(

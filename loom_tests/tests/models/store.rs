@@ -1,4 +1,4 @@
-//! The embedding store. Every model of two threads has no bound.
+//! The embedding store. Of the models of two threads, only `reuse_there_and_back_against_read` has a bound.
 
 use tensorhold_loom_tests::{Model, Scene};
 use tensorhold_reference::Pick;
@@ -140,11 +140,6 @@ fn reads() -> Vec<Model> {
             "update_and_reuse_against_read",
             [&[Step, push(0, &[B], 3), Step], &[get(A)]],
         ),
-        // One slot has a version of `A`, of `B` and of `A` again, all with one step's number.
-        failed.after([Op::Commit(overflow(B))]).race(
-            "reuse_there_and_back_against_read",
-            [&[Step, Discard, push(0, &[A], 2), Step], &[get_held(A)]],
-        ),
         // Indexes. In the second, the old one comes to point at a slot that has been reused.
         step("growth_against_read", &updating, &[room_for(8)], get(A)),
         (one_newer.after([push(0, &[A], 3), room_for(8)])).race(
@@ -225,6 +220,19 @@ pub fn models() -> Vec<Model> {
             .flatten()
             .map(Model::always_unbounded),
     );
+
+    // One slot has a version of `A`, of `B` and of `A` again, all with one step's number.
+    let failures = [
+        Hold(Pick(0)),
+        Train(overflow(A)),
+        Discard,
+        Op::Commit(overflow(B)),
+    ];
+    let failing = scene(TableSetup::default()).after([push(0, &[A, B], 1), room_for(2), Step]);
+    models.push(failing.after(failures).race(
+        "reuse_there_and_back_against_read",
+        [&[Step, Discard, push(0, &[A], 2), Step], &[get_held(A)]],
+    ));
 
     // The next step frees a version, reuses its slot, and grows the index.
     let history = [

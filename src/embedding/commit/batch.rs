@@ -58,7 +58,7 @@ impl List {
         ids: &[u64],
         rows: ArrayView2<'_, f32>,
     ) -> Result<(), TryReserveError> {
-        let (first, weight) = (self.copy(rows)?, 1.0);
+        let (first, weight) = (self.copy(rows), 1.0);
         self.add(
             ids.len(),
             ids.iter()
@@ -72,7 +72,7 @@ impl List {
         bags: &Bags<'_>,
         rows: ArrayView2<'_, f32>,
     ) -> Result<(), TryReserveError> {
-        let (start, first) = (self.values.len(), self.copy(rows)?);
+        let (start, first) = (self.values.len(), self.copy(rows));
         let copies = self.values[start..]
             .chunks_exact_mut(rows.ncols())
             .enumerate();
@@ -97,15 +97,19 @@ impl List {
         )
     }
 
-    /// Returns the number of the first copy.
-    fn copy(&mut self, rows: ArrayView2<'_, f32>) -> Result<u32, TryReserveError> {
-        self.values.try_reserve(rows.len())?;
+    /// Makes room to copy so many `values`.
+    pub(super) fn reserve(&mut self, values: usize) -> Result<(), TryReserveError> {
+        self.values.try_reserve(values)
+    }
+
+    /// Returns the number of the first copy. There is [room](Self::reserve) for them.
+    fn copy(&mut self, rows: ArrayView2<'_, f32>) -> u32 {
         match rows.as_slice() {
             Some(values) => self.values.extend_from_slice(values),
             None => self.values.extend(rows),
         }
         self.rows += rows.nrows() as u32;
-        Ok(self.rows - rows.nrows() as u32)
+        self.rows - rows.nrows() as u32
     }
 
     /// Adds the `occurrences`, of which there are `count`: all, or on an error none.

@@ -216,6 +216,8 @@ impl StoreWriter {
             let reason = "a writer takes fewer than 2^32 of them; commit sooner";
             return Err(Error::invalid("number of ids or bags", reason).about_table(table.name()));
         }
+        // Before the values are read, since a broadcast view can be larger than any memory.
+        list.reserve(rows.len()).map_err(|_| out_of_memory(table))?;
 
         let holds_all = |values| {
             dispatch(

@@ -21,19 +21,20 @@ pub enum Init {
 impl Init {
     /// `largest` is the largest magnitude that the table can hold.
     pub(crate) fn check(self, largest: f32) -> Result<()> {
-        let (ordered, reach) = match self {
-            Self::Zeros => (true, 0.0),
-            Self::Uniform(low, high) => (low <= high && (high - low).is_finite(), high.max(-low)),
+        let (disordered, reach) = match self {
+            Self::Zeros => (false, 0.0),
+            Self::Uniform(low, high) if (high - low).is_finite() => (low > high, high.max(-low)),
+            Self::Uniform(..) => (false, f32::INFINITY),
             // 24 random bits give at most 5.8 deviations.
-            Self::Normal(mean, deviation) => (deviation >= 0.0, mean.abs() + 6.0 * deviation),
+            Self::Normal(mean, deviation) => (deviation < 0.0, mean.abs() + 6.0 * deviation),
         };
-        if ordered && reach <= largest {
-            return Ok(());
-        }
-        let reason = format!(
-            "{self:?} needs its bounds in order, no negative deviation, and values within ±{largest:e}"
-        );
-        Err(Error::invalid("initial row", reason))
+        let fault = match self {
+            Self::Uniform(..) if disordered => "has its bounds in the wrong order",
+            _ if disordered => "has a negative deviation",
+            _ if reach <= largest => return Ok(()),
+            _ => "is not finite, or too wide for the element type",
+        };
+        Err(Error::invalid("initial row", format!("{self:?} {fault}")))
     }
 
     #[inline(always)]

@@ -88,7 +88,7 @@ impl Optimizer {
         self
     }
 
-    /// Sets Adam's `β₁` and `β₂`, from 0 up to 1. The defaults are 0.9 and 0.999.
+    /// Sets Adam's `β₁` and `β₂`, at least 0 and below 1. The defaults are 0.9 and 0.999.
     pub fn betas(mut self, first: impl Into<f64>, second: impl Into<f64>) -> Self {
         self.betas = Some([first.into(), second.into()]);
         self
@@ -135,7 +135,7 @@ impl Optimizer {
         {
             Some(beta) => Err(Error::invalid(
                 "beta",
-                format!("{beta} is not from 0 up to 1"),
+                format!("{beta} is not at least 0 and below 1"),
             )),
             None => Ok(()),
         }
