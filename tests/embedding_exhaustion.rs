@@ -1,9 +1,10 @@
-//! The store under an allocator that refuses one large request, for each such request in turn.
+//! The store under an allocator that refuses large requests, from each such request in turn.
 
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
 use tensorhold::embedding::{EmbeddingStore, Init, Optimizer, StoreSnapshot, Table, TableConfig};
@@ -14,7 +15,7 @@ use tensorhold::{Error, Result};
 const LARGE: usize = 8192;
 
 thread_local! {
-    /// How many large requests this thread has before the one that is refused.
+    /// How many large requests this thread has before all are refused. Negative for no limit.
     static BEFORE_REFUSAL: Cell<isize> = const { Cell::new(-1) };
 }
 
@@ -23,8 +24,11 @@ struct Refusing;
 // SAFETY: a call is refused, or goes to the system's allocator as it came.
 unsafe impl GlobalAlloc for Refusing {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        if layout.size() >= LARGE && BEFORE_REFUSAL.replace(BEFORE_REFUSAL.get() - 1) == 0 {
-            return ptr::null_mut();
+        if layout.size() >= LARGE {
+            match BEFORE_REFUSAL.get() {
+                0 => return ptr::null_mut(),
+                left => BEFORE_REFUSAL.set(left - 1),
+            }
         }
         // SAFETY: the contract is the same.
         unsafe { System.alloc(layout) }
@@ -48,12 +52,15 @@ fn ids(count: usize) -> Vec<u64> {
     (0..).filter(|&id| shard(id) == 0).take(count).collect()
 }
 
-/// Tries `call` again if it was refused for memory.
+/// If `call` is refused for memory, tries it again without any, and then with enough.
 fn retry<T>(refusals: &mut usize, mut call: impl FnMut() -> Result<T>) -> T {
     call().unwrap_or_else(|error| {
         assert!(matches!(error, Error::Exhausted { .. }), "{error}");
         *refusals += 1;
-        call().unwrap()
+        call().unwrap_or_else(|_| {
+            BEFORE_REFUSAL.set(-1);
+            call().unwrap()
+        })
     })
 }
 
@@ -104,4 +111,49 @@ fn a_call_that_runs_out_of_memory_changes_nothing() {
         .inspect(|(contents, _)| assert_eq!(*contents, expected))
         .count();
     assert!(refused > 50, "only {refused} requests were refused");
+}
+
+#[test]
+fn undoing_a_large_step_may_run_out_of_memory_too() {
+    let (store, ids) = (EmbeddingStore::new(1), ids(4000));
+    let config = TableConfig::new(1).optimizer(Optimizer::sgd(2.0));
+    let (table, mut writer) = (store.add_table("items", config).unwrap(), store.writer(0));
+    writer
+        .push(
+            &table,
+            &ids,
+            Array2::from_elem((ids.len(), 1), f32::MAX).view(),
+        )
+        .unwrap();
+    writer.commit().unwrap();
+    store.step().unwrap_err();
+    store.discard_pending();
+
+    BEFORE_REFUSAL.set(0);
+    let refused = store.step();
+    BEFORE_REFUSAL.set(-1);
+    assert!(matches!(refused, Err(Error::Exhausted { .. })));
+    assert_eq!(store.step().unwrap().step, 1);
+    assert_eq!(store.snapshot().ids(&table).unwrap(), [0_u64; 0]);
+}
+
+/// No other test here has a step that is large enough for rayon.
+#[test]
+fn a_step_that_cannot_start_threads_leaves_the_store_usable() {
+    let no_threads = rayon::ThreadPoolBuilder::new()
+        .spawn_handler(|_| Err(std::io::ErrorKind::WouldBlock.into()));
+    no_threads.build_global().unwrap_err();
+    let store = EmbeddingStore::new(1);
+    let (table, mut writer) = (
+        store.add_table("items", TableConfig::new(4096)).unwrap(),
+        store.writer(0),
+    );
+    writer
+        .push(&table, &[1; 100], Array2::ones((100, 4096)).view())
+        .unwrap();
+    writer.commit().unwrap();
+    catch_unwind(AssertUnwindSafe(|| store.step())).unwrap_err();
+
+    let pool = rayon::ThreadPoolBuilder::new().build().unwrap();
+    assert_eq!(pool.install(|| store.step()).unwrap().admitted, 1);
 }

@@ -6,8 +6,9 @@
 //! changes only its own part of whichever state it replaces.
 
 use std::fmt;
+use std::sync::Arc;
 
-use super::commit::{Pending, StoreWriter};
+use super::commit::{Commit, Pending, StoreWriter};
 use super::config::TableConfig;
 use super::read::StoreSnapshot;
 use super::row::check_rate;
@@ -25,7 +26,7 @@ use crate::sync::{ArcCell, Slot};
 pub struct EmbeddingStore {
     seed: u64,
     state: ArcCell<State>,
-    pending: std::sync::Arc<Pending>,
+    pending: Arc<Pending>,
     /// Empty while a step runs.
     stepper: Slot<Stepper>,
 }
@@ -140,16 +141,21 @@ impl EmbeddingStore {
     /// Assignments and removals come first. Then each id's gradients are summed, and the optimiser runs
     /// once for its row. Eviction comes last. With no commit it still counts as a step.
     ///
-    /// **Progress:** it waits for no reader and no writer. A large step runs on the current rayon pool
-    /// and **waits** for it, and a small one stays on this thread.
-    /// **Takes effect** at two instants: it takes the commits, and later it publishes. A commit that
-    /// comes between them is in the next step.
+    /// **Progress:** a small step stays on this thread and waits for nothing. A large one runs on the
+    /// current rayon pool and **waits** for it. Meanwhile this thread may run the pool's other jobs, so
+    /// none of those may wait for a step, or retry one until it succeeds.
+    /// **Takes effect** at three instants: it takes the commits, reads the learning rates, and
+    /// publishes. A commit that comes after the first is in the next step.
     ///
     /// # Errors
     ///
     /// [`Error::Busy`] at once if another step is running, [`Error::NotFiniteEmbedding`] if a row or its
     /// optimiser's state would overflow, or [`Error::Exhausted`]. Nothing is published, and the commits
     /// stay pending: [discard](Self::discard_pending) them, or lower the rate and step again.
+    ///
+    /// # Panics
+    ///
+    /// If rayon cannot start its global pool. The store is then as after an error.
     pub fn step(&self) -> Result<StepReport> {
         self.step_attaching(None)
     }
@@ -173,31 +179,22 @@ impl EmbeddingStore {
     }
 
     fn step_attaching(&self, dense: Option<Snapshot>) -> Result<StepReport> {
-        let (what, reason, table) = ("store", "another step is running", None);
-        let mut stepper = self.stepper.take().ok_or(Error::Busy {
-            what,
-            reason,
-            table,
-        })?;
-        let commits = self.pending.take();
+        let mut running = Running::begin(self)?;
         let mut tables = self.state.read(|state| state.tables.clone());
-
-        let outcome = match stepper.step(&mut tables, &commits) {
-            Ok((lease, report)) => self.transition(|state| {
-                state.lease = lease.clone();
-                state.dense = dense.clone().or(state.dense.take());
-                for (table, stepped) in state.tables.iter_mut().zip(&tables) {
-                    (table.stats, table.updates) = (stepped.stats, stepped.updates);
-                }
-                Ok(report)
-            }),
-            Err(error) => {
-                self.pending.give_back(commits);
-                Err(error)
+        let stepper = running
+            .stepper
+            .as_mut()
+            .expect("it is taken only by the drop");
+        let (lease, report) = stepper.step(&mut tables, &running.commits)?;
+        let _applied = std::mem::take(&mut running.commits);
+        self.transition(|state| {
+            state.lease = lease.clone();
+            state.dense = dense.clone().or(state.dense.take());
+            for (table, stepped) in state.tables.iter_mut().zip(&tables) {
+                (table.stats, table.updates) = (stepped.stats, stepped.updates);
             }
-        };
-        self.stepper.put(stepper);
-        outcome
+            Ok(report)
+        })
     }
 
     /// Publishes what `change` makes of the current state. It runs again if another change came first.
@@ -210,6 +207,45 @@ impl EmbeddingStore {
                 return Ok(outcome);
             }
         }
+    }
+}
+
+/// What a step has taken from the store. It goes back however the step ends, even by a panic of rayon's.
+struct Running<'a> {
+    store: &'a EmbeddingStore,
+    stepper: Option<Stepper>,
+    /// Until they have been applied.
+    commits: Vec<Arc<Commit>>,
+}
+
+impl<'a> Running<'a> {
+    fn begin(store: &'a EmbeddingStore) -> Result<Self> {
+        let (what, reason, table) = ("store", "another step is running", None);
+        let stepper = store.stepper.take().ok_or(Error::Busy {
+            what,
+            reason,
+            table,
+        })?;
+        let (stepper, commits) = (Some(stepper), store.pending.take());
+        Ok(Self {
+            store,
+            stepper,
+            commits,
+        })
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        if !self.commits.is_empty() {
+            self.store
+                .pending
+                .give_back(std::mem::take(&mut self.commits));
+        }
+        self.stepper
+            .take()
+            .into_iter()
+            .for_each(|stepper| self.store.stepper.put(stepper));
     }
 }
 

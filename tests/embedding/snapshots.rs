@@ -38,6 +38,24 @@ fn a_parked_snapshot_keeps_one_version_of_each_row_and_gives_them_back() {
 }
 
 #[test]
+fn versions_that_pass_from_a_brief_snapshot_to_a_longer_one_do_not_pile_up() {
+    let (store, table) = store_with(counters(1));
+    let (rows, mut most) = (120_000, 0);
+    let mut held = [store.snapshot(), store.snapshot()];
+    for step in 0..60 {
+        let before = store.snapshot();
+        let start = step % 3 * rows / 3;
+        count(&store, &table, &Vec::from_iter(start..start + rows / 3));
+        held[0] = before;
+        if step % 4 == 0 {
+            held[1] = store.snapshot();
+        }
+        most = most.max(store.snapshot().stats(&table).retained);
+    }
+    assert!(most <= 3 * rows as usize, "{most}");
+}
+
+#[test]
 fn many_snapshots_each_keep_their_step_in_whatever_order_they_end() {
     let (store, table) = store_with(counters(1));
     let (mut random, mut held) = (fastrand::Rng::with_seed(1), Vec::new());

@@ -65,6 +65,16 @@ fn reads() -> Vec<Model> {
     });
     // The next step frees the tombstone of `A`, and the row that it still links to.
     let removed = two_rows.after([push(0, &[C], 1), Step, remove(A), Step]);
+    // The same, where a snapshot that has now gone kept both.
+    let removed_behind = two_rows.after([
+        push(0, &[C], 1),
+        Step,
+        hold(1),
+        remove(A),
+        Step,
+        Step,
+        Release(Pick(1)),
+    ]);
     // The next step undoes a failed one, and has the same number.
     let failed = two_rows.after([hold(0), Train(overflow(A)), Discard]);
 
@@ -147,6 +157,18 @@ fn reads() -> Vec<Model> {
             [&[Step, push(0, &[B], 4), Step], &[get_held(A)]],
         ),
         // Tombstones.
+        step(
+            "release_of_a_tombstone_against_read",
+            &removed_behind,
+            &[remove(B), push(0, &[C], 3)],
+            get(A),
+        ),
+        step(
+            "removal_and_growth_against_the_list_of_ids",
+            &two_rows,
+            &[remove(A), room_for(8)],
+            Ids,
+        ),
         step(
             "removal_behind_a_newer_row_against_a_walk",
             &one_newer,
@@ -260,5 +282,27 @@ pub fn models() -> Vec<Model> {
         ("read", get(A)),
         ("walk", get_held(A)),
     ]));
+    // The next step undoes a failed one, releases a version and a tombstone, and reuses their slots.
+    let history = [
+        push(0, &[A, B, C], 1),
+        Step,
+        Hold(Pick(0)),
+        push(0, &[A], 2),
+        Step,
+        Hold(Pick(1)),
+        remove(A),
+        Step,
+        Train(overflow(B)),
+        Discard,
+        Release(Pick(1)),
+    ];
+    let tidying = scene(TableSetup::default())
+        .after(history)
+        .after([remove(B), push(0, &[A, C], 3)]);
+    models.push(tidying.freeze(
+        "step_that_reclaims",
+        &Step,
+        &[get(A), get(B), get_held(A), Read(None), Read(Some(Pick(0)))],
+    ));
     models.into_iter().map(Model::without_the_epoch).collect()
 }

@@ -36,6 +36,10 @@ impl Format {
         fn run<K: Kernel, const DIM: usize>(arch: Arch, kernel: K) -> K::Output {
             arch.dispatch(Width::<K, DIM>(kernel))
         }
+        if cfg!(loom) {
+            // The models have no use for the other eleven copies, which take long to compile.
+            return kernel.run::<_, ANY>(pulp::Scalar::new());
+        }
         match (self.precision, self.dim) {
             (Precision::F32, 32) => run::<K, 32>(arch, kernel),
             (Precision::F32, 64) => run::<K, 64>(arch, kernel),

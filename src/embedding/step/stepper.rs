@@ -61,14 +61,13 @@ impl Stepper {
                 .push(table.0.shards.take().expect("only this takes them"));
         }
         let attempt = self.timeline.attempt();
-        let (step, mut first_error) = (attempt.step(), None);
+        let step = attempt.step();
         let mut report = StepReport {
             step,
             commits: commits.len(),
             ..Default::default()
         };
 
-        // An error stops nothing, since every shard must begin the attempt.
         for (state, shards) in tables.iter_mut().zip(&mut self.shards) {
             let table = &state.table;
             let batches = commits
@@ -82,23 +81,17 @@ impl Stepper {
                 state.updates,
             );
             let (hasher, arch) = (self.hasher, self.arch);
-            match run(
-                &Task {
-                    table,
-                    batches,
-                    update,
-                    hasher,
-                    arch,
-                },
-                &attempt,
-                shards,
-            ) {
-                Ok(rows) => report.add_rows(&rows),
-                Err(error) => _ = first_error.get_or_insert(error),
-            }
+            let task = Task {
+                table,
+                batches,
+                update,
+                hasher,
+                arch,
+            };
+            report.add_rows(&run(&task, &attempt, shards)?);
             state.stats = stats(table, shards);
         }
-        first_error.map_or_else(|| Ok((attempt.publish(), report)), Err)
+        Ok((attempt.publish(), report))
     }
 }
 

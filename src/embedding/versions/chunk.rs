@@ -1,4 +1,4 @@
-//! Uninitialised memory that never moves, on huge pages where it is large enough.
+//! Memory as the system sees it: chunks that never move, huge pages, and pages that are given back.
 
 #![allow(unsafe_code)]
 
@@ -46,5 +46,26 @@ impl Drop for Chunk {
     fn drop(&mut self) {
         // SAFETY: `new` allocated it with this layout.
         unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) };
+    }
+}
+
+/// Gives the system the pages under `memory`, which is about to be freed. The allocator would keep
+/// those of an outgrown index, in a hole too small for the next.
+pub(super) fn release_pages<T>(memory: Box<[T]>) {
+    const { assert!(!std::mem::needs_drop::<T>()) };
+    let mut memory = memory.into_vec();
+    memory.clear();
+    #[cfg(all(target_os = "linux", not(miri)))]
+    {
+        // SAFETY: the call has no requirement.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let memory = memory.spare_capacity_mut();
+        let start = memory.as_mut_ptr().cast::<u8>();
+        let skipped = start.addr().next_multiple_of(page) - start.addr();
+        let bytes = size_of_val(memory).saturating_sub(skipped) / page * page;
+        if bytes > 0 {
+            // SAFETY: the pages lie within the vector's spare capacity, whose contents do not matter.
+            unsafe { libc::madvise(start.add(skipped).cast(), bytes, libc::MADV_DONTNEED) };
+        }
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::index::Entry;
 use super::read::Versions;
 use super::recency::Recency;
-use super::reclaim::{Change, Replaced, Retained};
+use super::reclaim::{Change, Replaced, Retained, undo};
 use super::shard::Shard;
 use super::slots::Link;
 use super::timeline::{Attempt, Lease};
@@ -96,22 +96,17 @@ impl Versioned {
         );
         self.retained.note_ended_leases(attempt);
         let count = self.changes.len();
-        if self.step == attempt.step() {
-            self.undo();
+        let has_failed = self.step == attempt.step();
+        if has_failed {
+            undo(&mut self.shard, &self.changes)?;
         } else if count > 0 {
             self.settle(attempt)?;
         }
+        self.changes.clear();
         self.step = attempt.step();
         self.retained
             .release(&mut self.shard, attempt, count + RELEASE_BUDGET)?;
         Ok(Editor(self))
-    }
-
-    fn undo(&mut self) {
-        // The free lists had these slots, so they have room for them.
-        for Change { old, new, entry } in self.changes.drain(..).rev() {
-            self.shard.pop(entry, new, old.link);
-        }
     }
 
     fn settle(&mut self, attempt: &Attempt<'_>) -> Result<()> {
@@ -128,7 +123,6 @@ impl Versioned {
                 }
             }
         }
-        self.changes.clear();
         Ok(())
     }
 
@@ -198,7 +192,10 @@ impl Editor<'_> {
         }
     }
 
-    /// Calls `visit` with the position of each of `ids` and a cursor on it, prefetching ahead.
+    /// Calls `visit` with the position of each of the distinct `ids`, and a cursor on it.
+    ///
+    /// As in a lookup, each id passes through three stages: its bucket is prefetched, then so many
+    /// `words` of its row and of the slot that will replace that, and then it is visited.
     #[inline(always)]
     pub(crate) fn for_each(
         &mut self,

@@ -6,6 +6,7 @@
 
 use std::array;
 
+use super::chunk::release_pages;
 use super::hash::{Hasher, SHARDS};
 use super::slots::Link;
 use crate::error::{Error, Result};
@@ -219,6 +220,12 @@ impl Index {
             .flat_map(entries)
             .map(|entry| (entry, self.link(entry)));
         links.filter(|&(_, link)| link != Link::NONE)
+    }
+}
+
+impl Drop for Index {
+    fn drop(&mut self) {
+        release_pages(std::mem::take(&mut self.buckets));
     }
 }
 

@@ -5,6 +5,9 @@
 //! older one, or else taken out of its chain and freed, even from between two that are kept. So a
 //! lease retains at most one version of each id.
 //!
+//! A version's link to the previous one is right whenever some lease is older than that version. So
+//! freeing a version takes a store only if a lease is older than it.
+//!
 //! A tombstone at the start of a chain goes with the last version behind it.
 
 use std::collections::BTreeMap;
@@ -76,7 +79,7 @@ impl Retained {
     pub(super) fn note_ended_leases(&mut self, attempt: &Attempt<'_>) {
         if !self.leased.is_empty() {
             let lists = attempt
-                .ended
+                .ended()
                 .iter()
                 .filter_map(|step| self.leased.remove_entry(step));
             self.released.extend(lists);
@@ -110,18 +113,19 @@ impl Retained {
                 kept.as_mut().expect("it was reserved").push(old);
                 continue;
             }
-            let behind = lease.map(|_| skip(shard, new, old.link));
-            let alone = new.is_tombstone() && behind.is_none_or(|link| link == Link::NONE);
-            if alone && shard.index().link(entry) == new {
-                shard.pop(entry, new, Link::NONE);
+            if lease.is_some() {
+                skip(shard, entry, new, old.link);
+            } else if new.is_tombstone() {
+                drop_unseen_tombstone(shard, attempt, entry);
             }
             shard.free(old.link);
         }
         Ok(())
     }
 
-    /// Deals with at most `budget` versions whose lease has ended. The rest wait for later steps, so
-    /// that the end of an old snapshot makes none of them slow.
+    /// Deals with versions whose lease has ended, until it has freed `budget` of them. The rest wait for
+    /// later steps, so that the end of an old snapshot makes none of them slow. Filing a version again
+    /// is quick, and must not count: it can happen many times, and would starve the freeing.
     pub(super) fn release(
         &mut self,
         shard: &mut Shard,
@@ -131,8 +135,9 @@ impl Retained {
         while let Some((step, mut list)) = self.released.pop_if(|_| budget > 0) {
             let rest = list.len().saturating_sub(budget);
             let outcome = self.release_all(shard, attempt, step, &list[rest..]);
-            if outcome.is_ok() {
-                budget -= list.drain(rest..).len();
+            if let Ok(freed) = outcome {
+                list.truncate(rest);
+                budget -= freed;
             }
             self.released
                 .extend((!list.is_empty()).then_some((step, list)));
@@ -141,14 +146,14 @@ impl Retained {
         Ok(())
     }
 
-    /// `versions` were filed under `step`.
+    /// `versions` were filed under `step`. Returns how many it has freed.
     fn release_all(
         &mut self,
         shard: &mut Shard,
         attempt: &Attempt<'_>,
         step: u64,
         versions: &[Replaced],
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let lease = attempt.leased_before(step);
         // Each may take a tombstone with it.
         let [rows, tombstones] = kinds(versions.iter().map(|version| version.link));
@@ -159,6 +164,7 @@ impl Retained {
             [rows, tombstones + versions.len()],
         )?;
 
+        let mut freed = 0;
         for &version in versions {
             if sees(lease, &version) {
                 kept.as_mut().expect("it was reserved").push(version);
@@ -166,12 +172,15 @@ impl Retained {
             }
             if lease.is_some() {
                 unlink(shard, version);
-            } else if shard.has_tombstones() {
-                drop_unseen_tombstone(shard, attempt, version.id);
+            } else if shard.has_tombstones()
+                && let Ok(entry) = shard.index().find(version.id)
+            {
+                drop_unseen_tombstone(shard, attempt, entry);
             }
             shard.free(version.link);
+            freed += 1;
         }
-        Ok(())
+        Ok(freed)
     }
 
     /// Makes room to free so many slots of each kind, and to file those `versions` that `lease` sees.
@@ -200,11 +209,13 @@ fn sees(lease: Option<u64>, version: &Replaced) -> bool {
     lease.is_some_and(|step| step >= version.made)
 }
 
-/// Links `newer` past `skipped`, which comes next, and returns the link that it then has.
-fn skip(shard: &Shard, newer: Link, skipped: Link) -> Link {
+/// Links `newer` past `skipped`, which comes next, and ends the chain if only a tombstone is left.
+fn skip(shard: &mut Shard, entry: Entry, newer: Link, skipped: Link) {
     let behind = shard.version(skipped).previous();
     shard.version(newer).set_previous(behind);
-    behind
+    if newer.is_tombstone() && behind == Link::NONE && shard.index().link(entry) == newer {
+        shard.pop(entry, newer, Link::NONE);
+    }
 }
 
 /// Takes `version` out of its chain. A lease is older than it, so every link down to its own is right.
@@ -213,23 +224,27 @@ fn unlink(shard: &mut Shard, version: Replaced) {
         .index()
         .find(version.id)
         .expect("its chain has an entry");
-    let head = shard.index().link(entry);
-    let mut newer = head;
+    let mut newer = shard.index().link(entry);
     while shard.version(newer).previous() != version.link {
         newer = shard.version(newer).previous();
     }
-    if skip(shard, newer, version.link) == Link::NONE && newer == head && head.is_tombstone() {
+    skip(shard, entry, newer, version.link);
+}
+
+/// Ends a chain that starts with a tombstone, if no lease is older than that.
+fn drop_unseen_tombstone(shard: &mut Shard, attempt: &Attempt<'_>, entry: Entry) {
+    let head = shard.index().link(entry);
+    if head.is_tombstone() && attempt.leased_before(shard.version(head).step()).is_none() {
         shard.pop(entry, head, Link::NONE);
     }
 }
 
-/// Ends the chain of `id` if it starts with a tombstone that no lease is older than.
-fn drop_unseen_tombstone(shard: &mut Shard, attempt: &Attempt<'_>, id: u64) {
-    if let Ok(entry) = shard.index().find(id)
-        && let head = shard.index().link(entry)
-        && head.is_tombstone()
-        && attempt.leased_before(shard.version(head).step()).is_none()
-    {
-        shard.pop(entry, head, Link::NONE);
+/// Takes the `changes` of a step that failed out of their chains: all, or on an error none.
+pub(super) fn undo(shard: &mut Shard, changes: &[Change]) -> Result<()> {
+    let freed = kinds(changes.iter().map(|change| change.new));
+    shard.reserve_free(freed).ok_or_else(out_of_memory)?;
+    for &Change { old, new, entry } in changes.iter().rev() {
+        shard.pop(entry, new, old.link);
     }
+    Ok(())
 }

@@ -45,6 +45,8 @@ pub(crate) struct Timeline {
     newest: Lease,
     /// In ascending order.
     older: Vec<Lease>,
+    /// The steps whose last lease has gone since a step was published.
+    ended: Vec<u64>,
 }
 
 impl Timeline {
@@ -52,12 +54,19 @@ impl Timeline {
     pub(crate) fn new() -> (Self, Lease) {
         let (newest, older) = (Lease::new(sync::unique_id(), 0), Vec::new());
         let lease = newest.clone();
-        (Self { newest, older }, lease)
+        (
+            Self {
+                newest,
+                older,
+                ended: Vec::new(),
+            },
+            lease,
+        )
     }
 
     /// Begins an attempt at the next step.
     pub(crate) fn attempt(&mut self) -> Attempt<'_> {
-        let mut ended = Vec::new();
+        let ended = &mut self.ended;
         let still_held = |lease: Lease| {
             let step = lease.step;
             let held = lease.end();
@@ -68,18 +77,13 @@ impl Timeline {
             .into_iter()
             .filter_map(still_held)
             .collect();
-        Attempt {
-            timeline: self,
-            ended,
-        }
+        Attempt { timeline: self }
     }
 }
 
-/// One try at the next step. Every shard must begin it, if only to learn which leases have ended.
+/// One try at the next step. Every shard must have begun it before it is published.
 pub(crate) struct Attempt<'a> {
     timeline: &'a mut Timeline,
-    /// The steps whose last lease has gone since the attempt before.
-    pub(super) ended: Vec<u64>,
 }
 
 impl Attempt<'_> {
@@ -90,6 +94,10 @@ impl Attempt<'_> {
 
     pub(super) fn timeline(&self) -> u64 {
         self.timeline.newest.timeline
+    }
+
+    pub(super) fn ended(&self) -> &[u64] {
+        &self.timeline.ended
     }
 
     /// The newest step before `end` that has a lease. `end` is a published step.
@@ -104,6 +112,7 @@ impl Attempt<'_> {
         let lease = Lease::new(self.timeline(), self.step());
         let replaced = mem::replace(&mut self.timeline.newest, lease.clone());
         self.timeline.older.push(replaced);
+        self.timeline.ended.clear();
         lease
     }
 }
