@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tensorhold_benches::report::time;
 
 use crate::Options;
@@ -23,13 +23,30 @@ fn resident() -> Result<f64> {
     Ok(1024.0 * kilobytes)
 }
 
+/// Has the allocator give back what it keeps of the batches' freed buffers.
+#[allow(unsafe_code)]
+fn trim() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the call has no requirement.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 /// All that the process gains by filling a table and training it. It runs in a process of its own.
 pub fn print_resident_bytes(rows: usize) -> Result<()> {
     let (workload, pool) = (Workload::new(rows, BAGS), pool_of(2));
+    trim();
     let before = resident()?;
     let trainer = pool.install(|| Trainer::new(config(), rows));
     pool.install(|| trainer.time(&workload, 0..100));
-    print!("{}", (resident()? - before) / rows as f64);
+    let untrimmed = (resident()? - before) / rows as f64;
+    trim();
+    let bytes = (resident()? - before) / rows as f64;
+    print!(
+        "{bytes:.0}, {:.2} times FBGEMM's; {untrimmed:.0} with the allocator's free memory",
+        bytes / FBGEMM
+    );
     Ok(())
 }
 
@@ -39,10 +56,10 @@ pub fn run(options: &Options) -> Result<()> {
         let output = Command::new(env::current_exe()?)
             .arg(format!("--resident={rows}"))
             .output()?;
-        let bytes: f64 = String::from_utf8(output.stdout)?.parse()?;
-        let ratio = bytes / FBGEMM;
+        ensure!(output.status.success(), "the measurement has failed");
         println!(
-            "| resident bytes for each of {rows} rows | {bytes:.0}, {ratio:.2} times FBGEMM's |"
+            "| resident bytes for each of {rows} rows | {} |",
+            String::from_utf8(output.stdout)?
         );
     }
     for bags in [BAGS, 256] {

@@ -40,19 +40,23 @@ fn a_parked_snapshot_keeps_one_version_of_each_row_and_gives_them_back() {
 #[test]
 fn versions_that_pass_from_a_brief_snapshot_to_a_longer_one_do_not_pile_up() {
     let (store, table) = store_with(counters(1));
-    let (rows, mut most) = (120_000, 0);
+    let (rows, mut random) = (200_000, fastrand::Rng::with_seed(1));
+    count(&store, &table, &Vec::from_iter(0..rows));
     let mut held = [store.snapshot(), store.snapshot()];
     for step in 0..60 {
         let before = store.snapshot();
-        let start = step % 3 * rows / 3;
-        count(&store, &table, &Vec::from_iter(start..start + rows / 3));
+        count(
+            &store,
+            &table,
+            &Vec::from_iter((0..40_000).map(|_| random.u64(..rows))),
+        );
         held[0] = before;
         if step % 4 == 0 {
             held[1] = store.snapshot();
         }
-        most = most.max(store.snapshot().stats(&table).retained);
+        let retained = store.snapshot().stats(&table).retained;
+        assert!(retained < 250_000, "{retained} at step {step}");
     }
-    assert!(most <= 3 * rows as usize, "{most}");
 }
 
 #[test]
