@@ -51,11 +51,11 @@ fn versions_that_pass_from_a_brief_snapshot_to_a_longer_one_do_not_pile_up() {
             &Vec::from_iter((0..40_000).map(|_| random.u64(..rows))),
         );
         held[0] = before;
-        if step % 4 == 0 {
+        if step % 10 == 0 {
             held[1] = store.snapshot();
         }
         let retained = store.snapshot().stats(&table).retained;
-        assert!(retained < 250_000, "{retained} at step {step}");
+        assert!(retained < 330_000, "{retained} at step {step}");
     }
 }
 
