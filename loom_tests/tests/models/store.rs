@@ -15,6 +15,12 @@ fn push(key: u8, ids: &[u8], value: u8) -> Op {
     Op::push(key, ids, Value(Pick(value)))
 }
 
+/// Each id gets a value of its own, so that reading another's row shows.
+fn first_rows(ids: &[u8]) -> Op {
+    let rows = ids.iter().map(|&id| (Pick(id), Value(Pick(10 + id))));
+    Op::call(0, Call::Push(rows.collect()))
+}
+
 /// Twice this gradient makes a step fail, after it has linked its rows.
 fn overflow(id: u8) -> Commit {
     let call = Call::Push(vec![(Pick(id), Value::HUGE); 2]);
@@ -47,7 +53,7 @@ fn scene(setup: TableSetup) -> Scene<Real> {
 /// A step in each scene, against a reader of what it changes.
 fn reads() -> Vec<Model> {
     let hold = |hand| Hold(Pick(hand));
-    let with_rows = |setup| scene(setup).after([push(0, &[A, B], 1), room_for(2), Step]);
+    let with_rows = |setup| scene(setup).after([first_rows(&[A, B]), room_for(2), Step]);
     let two_rows = with_rows(TableSetup::default());
     let updating = two_rows.after([push(0, &[A], 2)]);
     // The held snapshot has to walk past one version of `A`, or past two, of which the next step frees one.
@@ -64,10 +70,10 @@ fn reads() -> Vec<Model> {
         ..Default::default()
     });
     // The next step frees the tombstone of `A`, and the row that it still links to.
-    let removed = two_rows.after([push(0, &[C], 1), Step, remove(A), Step]);
+    let removed = two_rows.after([first_rows(&[C]), Step, remove(A), Step]);
     // The same, where a snapshot that has now gone kept both.
     let removed_behind = two_rows.after([
-        push(0, &[C], 1),
+        first_rows(&[C]),
         Step,
         hold(1),
         remove(A),
@@ -250,7 +256,7 @@ pub fn models() -> Vec<Model> {
         Discard,
         Op::Commit(overflow(B)),
     ];
-    let failing = scene(TableSetup::default()).after([push(0, &[A, B], 1), room_for(2), Step]);
+    let failing = scene(TableSetup::default()).after([first_rows(&[A, B]), room_for(2), Step]);
     models.push(failing.after(failures).race(
         "reuse_there_and_back_against_read",
         [&[Step, Discard, push(0, &[A], 2), Step], &[get_held(A)]],
@@ -258,7 +264,7 @@ pub fn models() -> Vec<Model> {
 
     // The next step frees a version, reuses its slot, and grows the index.
     let history = [
-        push(0, &[A, B], 1),
+        first_rows(&[A, B]),
         Step,
         Hold(Pick(0)),
         push(0, &[A], 2),
@@ -284,7 +290,7 @@ pub fn models() -> Vec<Model> {
     ]));
     // The next step undoes a failed one, releases a version and a tombstone, and reuses their slots.
     let history = [
-        push(0, &[A, B, C], 1),
+        first_rows(&[A, B, C]),
         Step,
         Hold(Pick(0)),
         push(0, &[A], 2),
