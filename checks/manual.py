@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 OF_FEATURES = {"docs/candle.md", "docs/cuda.md"}
 KINDS = {"rust", "compile_fail", "sh", "text"}
 # The files that make pages into doctests.
-INCLUDERS = ("src/lib.rs", "examples/hot_swap/src/lib.rs")
+INCLUDERS = ("src/lib.rs", "examples/hot_swap/src/lib.rs", "checks/user_loom/src/lib.rs")
 
 
 def anchors(page: Path) -> set[str]:

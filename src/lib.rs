@@ -84,7 +84,7 @@ mod variable;
 #[cfg(feature = "checkpoint")]
 pub mod checkpoint;
 
-#[cfg(any(feature = "mpi", all(test, not(loom))))]
+#[cfg(any(feature = "mpi", all(test, not(tensorhold_model))))]
 mod exchange;
 
 pub mod embedding;
@@ -113,7 +113,7 @@ pub use variable::{
     VariableProxy, VariableSpace, Variables,
 };
 pub use {half, ndarray};
-#[cfg(loom)]
+#[cfg(tensorhold_model)]
 #[doc(hidden)]
 pub use {map::hash_of, sync::model};
 

@@ -100,7 +100,7 @@ def copy_crate() -> None:
 
 def build() -> Path:
     """Builds the models. A fault that does not compile proves nothing, so that ends the run."""
-    flags = "--cfg loom --cfg crossbeam_loom"
+    flags = "--cfg tensorhold_model --cfg crossbeam_loom"
     built = subprocess.run(
         ["cargo", "test", "-q", "--locked", "--no-run", "--test=models", "--message-format=json"],
         cwd=COPY / "crate" / "loom_tests",

@@ -205,7 +205,7 @@ impl<T> fmt::Debug for Combine<T> {
     }
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(all(test, not(tensorhold_model)))]
 mod tests {
 
     use super::*;

@@ -5,7 +5,7 @@ use crate::rows::{Copies, Float, Order};
 use crate::sync::Slot;
 
 /// Free-running writers share this many idle slabs, by key.
-const WRITER_SLABS: usize = if cfg!(loom) { 1 } else { 64 };
+const WRITER_SLABS: usize = if cfg!(tensorhold_model) { 1 } else { 64 };
 
 pub(crate) struct Spares<T> {
     order: Slot<Order>,

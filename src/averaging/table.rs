@@ -9,11 +9,12 @@ use super::state::State;
 use super::version::{Buffers, CatchUp, TableSnapshot};
 use crate::error::Result;
 use crate::rows::Float;
-use crate::sync::{Arc, ArcCell, OnceSlot};
+use crate::sync::{Arc, ArcCell, OnceSlot, SchedulingPoint};
 
 /// The inside of an [`AveragingProxy`](crate::AveragingProxy).
 pub(crate) struct Table<T: Float> {
     state: ArcCell<State<T>>,
+    point: SchedulingPoint,
     width: usize,
     rule: Combine<T>,
     limits: Limits,
@@ -30,6 +31,7 @@ impl<T: Float> Table<T> {
             width: first.ncols(),
             checked: first.is_foreign().then(OnceSlot::empty),
             state: ArcCell::new(State::new(first)),
+            point: SchedulingPoint::new(),
             rule: Combine::Mean,
             limits: Limits::NONE,
             spares: Spares::new(),
@@ -85,10 +87,12 @@ impl<T: Float> Table<T> {
 
     /// Shows the current state to a brief `look`.
     pub(super) fn read<R>(&self, look: impl FnOnce(&State<T>) -> R) -> R {
+        self.point.reach();
         self.state.read(look)
     }
 
     pub(super) fn load(&self) -> Arc<State<T>> {
+        self.point.reach();
         self.state.load()
     }
 
@@ -104,7 +108,7 @@ impl<T: Float> Table<T> {
         mut change: impl FnMut(&mut State<T>) -> Result<R, E>,
     ) -> Result<R, E> {
         loop {
-            let current = self.state.load();
+            let current = self.load();
             let mut next = State::clone(&current);
             let outcome = change(&mut next)?;
             if self.state.replace(&current, next) {

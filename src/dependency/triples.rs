@@ -14,15 +14,15 @@ use super::Group;
 use super::bucket::{Bucket, Label, Scope};
 use super::found::{Added, Element, Found};
 use super::pin::LazyPin;
-use crate::map::{self, Entry, LOOM_OR_FUZZING};
-use crate::sync::{self, OnceSlot};
+use crate::map::{self, Entry, MODEL_OR_FUZZING};
+use crate::sync::{self, OnceSlot, SchedulingPoint};
 use crate::tensor::TensorId;
 
 /// A prime, so that ids at any regular distance use them all.
-const BUCKETS: usize = if LOOM_OR_FUZZING { 2 } else { 16_381 };
+const BUCKETS: usize = if MODEL_OR_FUZZING { 2 } else { 16_381 };
 
 /// Buckets are allocated this many at a time, when the first of them is needed.
-const BLOCK: usize = if LOOM_OR_FUZZING { 2 } else { 256 };
+const BLOCK: usize = if MODEL_OR_FUZZING { 2 } else { 256 };
 
 /// Tracks which consumers still need which tensors, and tells one caller when a tensor is free.
 ///
@@ -57,6 +57,7 @@ const BLOCK: usize = if LOOM_OR_FUZZING { 2 } else { 256 };
 #[doc(alias = "IDependencyMap")]
 pub struct DependencyMap<E> {
     blocks: Box<[OnceSlot<[Bucket<E>; BLOCK]>; BUCKETS.div_ceil(BLOCK)]>,
+    point: SchedulingPoint,
 }
 
 /// What one call removed from a [`DependencyMap`].
@@ -75,7 +76,8 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
     pub fn new() -> Self {
         map::initialize();
         let blocks = Box::new(array::from_fn(|_| OnceSlot::empty()));
-        Self { blocks }
+        let point = SchedulingPoint::new();
+        Self { blocks, point }
     }
 
     /// Records that `element` needs each member of `group`.
@@ -88,9 +90,11 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
         let (mut pin, mut recorded) = (LazyPin::new(), false);
         // The last member takes our own reference, so none is left to drop while pinned.
         for (added, &member) in iter::repeat_n(added, group.members().len()).zip(group.members()) {
+            self.point.reach();
             let (index, label) = locate(member, group);
             let new_block = || Ok::<_, Infallible>(array::from_fn(|_| Bucket::new()));
-            let Ok(block) = self.blocks[index / BLOCK].get_or_try_fill(new_block);
+            let Ok(block) =
+                sync::with_enough_stack(|| self.blocks[index / BLOCK].get_or_try_fill(new_block));
             recorded |= block[index % BLOCK].add(&mut pin, label, added);
         }
         recorded
@@ -173,6 +177,7 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
     #[inline]
     fn members(&self, group: &Group) -> impl Iterator<Item = (TensorId, &Bucket<E>, Label)> {
         group.members().iter().filter_map(|&member| {
+            self.point.reach();
             let (index, label) = locate(member, group);
             Some((
                 member,
@@ -219,6 +224,7 @@ impl<E: Clone + Eq + Hash + Send + Sync + 'static> DependencyMap<E> {
 
 impl<E> DependencyMap<E> {
     fn buckets(&self) -> impl Iterator<Item = &Bucket<E>> {
+        self.point.reach();
         self.blocks.iter().filter_map(OnceSlot::get).flatten()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Device, Devices, Host, Replicated, Replication};
 use crate::error::Result;
-use crate::sync::ArcCell;
+use crate::sync::{ArcCell, SchedulingPoint};
 use crate::tensor::Tensor;
 
 /// One replaceable tensor with a replica on each of several devices.
@@ -31,6 +31,7 @@ pub struct DeviceLocal<D: Device = Host> {
     /// First, so that replicas are dropped before their devices.
     current: ArcCell<Replicated<D>>,
     devices: Devices<D>,
+    point: SchedulingPoint,
 }
 
 impl<D: Device> DeviceLocal<D> {
@@ -46,7 +47,12 @@ impl<D: Device> DeviceLocal<D> {
     ) -> Result<Self> {
         let devices = Devices::new(devices, replication);
         let current = ArcCell::new(devices.prepare(None, tensor, None)?);
-        Ok(Self { current, devices })
+        let point = SchedulingPoint::new();
+        Ok(Self {
+            current,
+            devices,
+            point,
+        })
     }
 
     /// The number of devices.
@@ -56,6 +62,7 @@ impl<D: Device> DeviceLocal<D> {
 
     /// The newest tensor itself. This uploads nothing.
     pub fn get(&self) -> Tensor {
+        self.point.reach();
         self.current.read(|version| version.tensor.clone())
     }
 
@@ -66,6 +73,7 @@ impl<D: Device> DeviceLocal<D> {
     /// [`Error::NoSuchDevice`](crate::Error::NoSuchDevice), or
     /// [`Error::Upload`](crate::Error::Upload).
     pub fn get_on(&self, device: usize) -> Result<Arc<D::Replica>> {
+        self.point.reach();
         self.devices.replica(device, None, &self.current.load())
     }
 
@@ -79,6 +87,7 @@ impl<D: Device> DeviceLocal<D> {
         let old = tensor.lineage().map(|_| self.current.load());
         let version = self.devices.prepare(None, tensor, old.as_deref())?;
         drop(old);
+        self.point.reach();
         let old = self.current.swap(version);
         let tensor = old.tensor.clone();
         drop(old); // Now, so that a panic here does not leak `tensor`.
@@ -93,11 +102,13 @@ impl<D: Device> DeviceLocal<D> {
     /// The error of `step`, or [`Error::Upload`](crate::Error::Upload) if an eager upload fails.
     pub fn update(&self, mut step: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
         loop {
+            self.point.reach();
             let old = self.current.load();
             let new = step(&old.tensor)?;
             let version =
                 self.devices
                     .prepare(None, new.clone(), new.lineage().and(Some(&*old)))?;
+            self.point.reach();
             if self.current.replace(&old, version) {
                 drop(old); // Now, so that a panic here does not leak `new`.
                 return Ok(new);

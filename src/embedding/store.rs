@@ -17,7 +17,7 @@ use super::step::{StepReport, Stepper};
 use super::table::Table;
 use crate::error::{Error, Result};
 use crate::holder::Snapshot;
-use crate::sync::{ArcCell, Slot};
+use crate::sync::{ArcCell, SchedulingPoint, Slot};
 
 /// Tables of rows by 64-bit id, which writers train while snapshots serve them.
 ///
@@ -29,6 +29,7 @@ pub struct EmbeddingStore {
     pending: Arc<Pending>,
     /// Empty while a step runs.
     stepper: Slot<Stepper>,
+    point: SchedulingPoint,
 }
 
 impl EmbeddingStore {
@@ -45,6 +46,7 @@ impl EmbeddingStore {
             }),
             pending: Pending::new().into(),
             stepper: Slot::new(Some(stepper)),
+            point: SchedulingPoint::new(),
         }
     }
 
@@ -86,7 +88,7 @@ impl EmbeddingStore {
     ///
     /// [`Error::NoSuchTable`] if there is none.
     pub fn table(&self, name: &str) -> Result<Table> {
-        let table = self.state.read(|state| state.table(name).cloned());
+        let table = self.cell().read(|state| state.table(name).cloned());
         table.ok_or_else(|| Error::NoSuchTable { name: name.into() })
     }
 
@@ -96,7 +98,7 @@ impl EmbeddingStore {
     ///
     /// [`Error::Invalid`] for a table of another store.
     pub fn learning_rate(&self, table: &Table) -> Result<f64> {
-        self.state.read(|state| {
+        self.cell().read(|state| {
             table.check(&state.lease)?;
             Ok(state.tables[table.0.number].learning_rate)
         })
@@ -133,7 +135,7 @@ impl EmbeddingStore {
     ///
     /// **Progress:** lock-free, O(1).
     pub fn snapshot(&self) -> StoreSnapshot {
-        StoreSnapshot(self.state.load())
+        StoreSnapshot(self.cell().load())
     }
 
     /// Applies the pending commits and publishes the result, for all tables at once.
@@ -180,7 +182,7 @@ impl EmbeddingStore {
 
     fn step_attaching(&self, dense: Option<Snapshot>) -> Result<StepReport> {
         let mut running = Running::begin(self)?;
-        let mut tables = self.state.read(|state| state.tables.clone());
+        let mut tables = self.cell().read(|state| state.tables.clone());
         let stepper = running
             .stepper
             .as_mut()
@@ -197,10 +199,16 @@ impl EmbeddingStore {
         })
     }
 
+    /// The cell, to load the state from.
+    fn cell(&self) -> &ArcCell<State> {
+        self.point.reach();
+        &self.state
+    }
+
     /// Publishes what `change` makes of the current state. It runs again if another change came first.
     fn transition<R>(&self, change: impl Fn(&mut State) -> Result<R>) -> Result<R> {
         loop {
-            let current = self.state.load();
+            let current = self.cell().load();
             let mut next = State::clone(&current);
             let outcome = change(&mut next)?;
             if self.state.replace(&current, next) {
@@ -220,6 +228,7 @@ struct Running<'a> {
 
 impl<'a> Running<'a> {
     fn begin(store: &'a EmbeddingStore) -> Result<Self> {
+        store.point.reach();
         let (what, reason, table) = ("store", "another step is running", None);
         let stepper = store.stepper.take().ok_or(Error::Busy {
             what,
@@ -242,6 +251,7 @@ impl Drop for Running<'_> {
                 .pending
                 .give_back(std::mem::take(&mut self.commits));
         }
+        self.store.point.reach();
         self.stepper
             .take()
             .into_iter()
@@ -259,7 +269,7 @@ impl fmt::Debug for EmbeddingStore {
     }
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(all(test, not(tensorhold_model)))]
 mod tests {
     use super::*;
     use crate::embedding::{Bags, DType, Optimizer};

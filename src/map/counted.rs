@@ -272,7 +272,7 @@ impl<T> Drop for Counted<T> {
     }
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(all(test, not(tensorhold_model)))]
 mod tests {
     use super::*;
 

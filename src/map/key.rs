@@ -9,7 +9,7 @@ use foldhash::fast::FoldHasher;
 
 /// Whether this is a loom or fuzzing build. Those use a fixed seed, hashes that often collide and
 /// narrow nodes that soon split, so that a few keys reach every code path.
-pub(crate) const LOOM_OR_FUZZING: bool = cfg!(any(loom, fuzzing));
+pub(crate) const MODEL_OR_FUZZING: bool = cfg!(any(tensorhold_model, fuzzing));
 
 /// Something that finds a key of type `K`.
 pub(crate) trait Query<K> {
@@ -27,7 +27,7 @@ impl<K: Query<K>> Key for K {}
 /// The seed of every hash in this process.
 #[inline]
 pub(super) fn seed() -> &'static SharedSeed {
-    if LOOM_OR_FUZZING {
+    if MODEL_OR_FUZZING {
         SharedSeed::global_fixed()
     } else {
         SharedSeed::global_random()
@@ -39,7 +39,7 @@ pub(super) fn seed() -> &'static SharedSeed {
 pub fn hash_of<T: Hash + ?Sized>(value: &T) -> u64 {
     let mut hasher = FoldHasher::with_seed(0x9e37_79b9_7f4a_7c15, seed());
     value.hash(&mut hasher);
-    hasher.finish() >> if LOOM_OR_FUZZING { 60 } else { 0 }
+    hasher.finish() >> if MODEL_OR_FUZZING { 60 } else { 0 }
 }
 
 /// A number is its own hash: numbers never collide, and they iterate in order.
@@ -111,7 +111,7 @@ impl Query<Name> for Name {
     }
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(all(test, not(tensorhold_model)))]
 mod tests {
     use std::collections::BTreeSet;
 

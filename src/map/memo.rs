@@ -162,7 +162,7 @@ fn vacant<V>(slots: usize) -> Box<[Slot<V>]> {
         .collect()
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(all(test, not(tensorhold_model)))]
 mod tests {
     use super::*;
 

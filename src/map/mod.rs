@@ -27,14 +27,14 @@ mod node;
 mod part;
 mod root;
 mod splice;
-#[cfg(all(test, not(loom)))]
+#[cfg(all(test, not(tensorhold_model)))]
 mod tests;
 mod trie;
 
 pub(crate) use counted::Counted;
 pub(crate) use init::initialize;
 pub use key::hash_of;
-pub(crate) use key::{LOOM_OR_FUZZING, Name, Query};
+pub(crate) use key::{MODEL_OR_FUZZING, Name, Query};
 pub(crate) use memo::Memo;
 pub(crate) use merge::Edits;
 pub(crate) use node::Entry;

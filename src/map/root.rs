@@ -42,7 +42,7 @@ use super::key::Query;
 use super::node::pinned::{Dropped, Pinned};
 use super::node::{Entry, Node};
 use super::trie::Trie;
-use crate::sync::{self, AtomicPtr, Ordering, Pin};
+use crate::sync::{self, AtomicPtr, Ordering, Pin, SchedulingPoint};
 
 /// A change that any thread can make on its owner's behalf. It is pure, so no panic can spoil it.
 type Batch<K, V> = AssertUnwindSafe<Box<dyn Fn(&mut Trie<K, V>) + Send + Sync>>;
@@ -116,6 +116,7 @@ pub(crate) struct Map<K, V, T = ()> {
     owns: PhantomData<VersionRef<K, V, T>>,
     /// Whatever can be written through `&self` must not be covariant.
     invariant: Invariant<(K, V, T)>,
+    point: SchedulingPoint,
 }
 
 impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
@@ -126,6 +127,7 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
             current: AtomicPtr::new(version.into_raw().as_ptr()),
             owns: PhantomData,
             invariant: PhantomData,
+            point: SchedulingPoint::new(),
         }
     }
 
@@ -163,6 +165,7 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
         &self,
         attempt: impl Fn(PinnedVersion<'_, K, V>) -> Result<R, Dropped>,
     ) -> R {
+        self.point.reach();
         loop {
             let pin = sync::pin();
             if let Ok(seen) = attempt(self.load_pinned(&pin)) {
@@ -199,6 +202,7 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
     }
 
     pub(crate) fn version(&self) -> Version<K, V, T> {
+        self.point.reach();
         loop {
             let pin = sync::pin();
             let version = self.protect(&pin);
@@ -214,6 +218,7 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
     /// Whether no write has succeeded since `version`. This writes nothing.
     #[inline]
     pub(crate) fn is_current(&self, version: &Version<K, V, T>) -> bool {
+        self.point.reach();
         // ORDERING: SeqCst, only for the single total order of accesses to all roots: the pointer
         // is not followed.
         // UNMODELLED: loom treats SeqCst accesses as AcqRel, so it has no such order to break.

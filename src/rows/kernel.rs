@@ -9,6 +9,7 @@
 use pulp::{Arch, Simd, WithSimd};
 
 use super::Float;
+use crate::sync::with_enough_stack;
 
 pub(crate) const LANES: usize = 16;
 
@@ -27,11 +28,14 @@ pub(crate) fn dispatch<R>(arch: Arch, work: impl FnOnce() -> R) -> R {
         }
     }
 
-    arch.dispatch(Work(work))
+    with_enough_stack(
+        #[inline(always)]
+        || arch.dispatch(Work(work)),
+    )
 }
 
 /// Every instruction set that this processor has.
-#[cfg(all(test, not(loom)))]
+#[cfg(all(test, not(tensorhold_model)))]
 pub(crate) fn instruction_sets() -> Vec<Arch> {
     let mut sets = vec![Arch::new()];
     #[cfg(target_arch = "x86_64")]

@@ -85,7 +85,7 @@ fn distribute(from: &[Item], to: &mut [Item], shift: u32) {
     }
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(all(test, not(tensorhold_model)))]
 mod tests {
     use super::super::copies::Copies;
     use super::*;

@@ -13,6 +13,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::epoch::pin;
+use super::user_model::with_enough_stack;
 
 /// A sanitizer sees a late access only if the block really is freed, and soon.
 const SANITIZED: bool = cfg!(any(fuzzing, crossbeam_sanitize));
@@ -130,8 +131,8 @@ fn defer(batch: Vec<Block>) {
     let pin = pin();
     // SAFETY: a `Block` is made only of memory that no later pin can reach. Reclaiming it runs no
     // code of its former contents, so any thread may do that at any later time.
-    unsafe { pin.defer_unchecked(move || reclaim(batch)) };
-    pin.flush();
+    with_enough_stack(|| unsafe { pin.defer_unchecked(move || reclaim(batch)) });
+    with_enough_stack(|| pin.flush());
 }
 
 /// Reuses or frees blocks that nobody can see any more.

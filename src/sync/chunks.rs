@@ -66,7 +66,7 @@ impl<T> Chunks<T> {
     }
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(all(test, not(tensorhold_model)))]
 mod tests {
     use super::*;
 

@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use crossbeam_epoch::{Collector, LocalHandle};
 
+use super::user_model::with_enough_stack;
+
 pub(crate) use crossbeam_epoch::Guard as Pin;
 
 /// A collector of our own. With crossbeam's default one, our pins would run other crates'
@@ -18,12 +20,15 @@ thread_local! {
 /// operation. Constructors call this.
 #[inline]
 pub(crate) fn initialize() {
-    LazyLock::force(&COLLECTOR);
+    with_enough_stack(|| LazyLock::force(&COLLECTOR));
 }
 
 /// Keeps all memory that is [retired](super::retire) from now on allocated, until the pin is dropped.
 #[inline]
 pub(crate) fn pin() -> Pin {
     // An exiting thread may have lost its handle before its other locals drop their maps.
-    (HANDLE.try_with(LocalHandle::pin)).unwrap_or_else(|_| COLLECTOR.register().pin())
+    with_enough_stack(
+        #[inline(always)]
+        || (HANDLE.try_with(LocalHandle::pin)).unwrap_or_else(|_| COLLECTOR.register().pin()),
+    )
 }

@@ -1,31 +1,38 @@
 //! The only module that imports atomics, epoch pins and arc-swap, and any `Arc` whose reference
 //! count orders accesses.
 //!
-//! An ordinary build gets the real ones from `real`. Under `--cfg loom` the same names come from
-//! `model`, so the loom models run the code that ships. The rest use `std`'s `Arc`: those in the
+//! An ordinary build gets the real ones from `real`. Under `--cfg tensorhold_model` the same names
+//! come from `model`, so our loom models run the code that ships. Users' models, under `--cfg loom`, get
+//! the real ones and `user_model`. The rest use `std`'s `Arc`: those in the
 //! public API, and those that only share a value that never changes.
 
-#[cfg(not(loom))]
+#[cfg(not(tensorhold_model))]
 mod blocks;
 mod chunks;
-#[cfg(not(loom))]
+#[cfg(not(tensorhold_model))]
 mod epoch;
-#[cfg(loom)]
+#[cfg(tensorhold_model)]
 pub mod model;
-#[cfg(not(loom))]
+#[cfg(not(tensorhold_model))]
 mod real;
 mod slot;
+mod user_model;
 
-#[cfg(loom)]
+#[cfg(tensorhold_model)]
 use model as backend;
-#[cfg(not(loom))]
+#[cfg(not(tensorhold_model))]
 use real as backend;
 
+#[cfg(not(loom))]
+pub(crate) use backend::thread_local;
 pub(crate) use backend::{
     Arc, ArcCell, ArcSlice, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Pin, RaceDetector,
-    allocate, as_only_writer, back_off, initialize, pin, retire, thread_local, unique_id,
-    yield_if_stalled, yield_now,
+    allocate, as_only_writer, back_off, initialize, pin, retire, unique_id, yield_if_stalled,
+    yield_now,
 };
 pub(crate) use chunks::Chunks;
 pub(crate) use slot::{OnceSlot, Slot};
 pub(crate) use std::sync::atomic::Ordering;
+#[cfg(loom)]
+pub(crate) use user_model::{LocalKey, thread_local};
+pub(crate) use user_model::{SchedulingPoint, in_user_model, with_enough_stack};

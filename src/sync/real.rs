@@ -9,6 +9,7 @@ pub(crate) use super::epoch::{Pin, initialize, pin};
 pub(crate) use std::sync::Arc;
 pub(crate) use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 pub(crate) use std::thread::yield_now;
+#[cfg(not(loom))]
 pub(crate) use std::thread_local;
 
 pub(crate) type ArcSlice<T> = Arc<[T]>;

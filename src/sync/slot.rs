@@ -141,7 +141,7 @@ impl<T: Send> Slot<T> {
     }
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(all(test, not(tensorhold_model)))]
 mod tests {
     use std::sync::Arc;
 

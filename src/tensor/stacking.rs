@@ -50,7 +50,7 @@ fn refused(cause: ShapeError) -> Error {
     Error::invalid("items to stack", cause.to_string())
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(all(test, not(tensorhold_model)))]
 mod tests {
     use ndarray::Array1;
 

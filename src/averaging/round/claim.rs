@@ -10,6 +10,7 @@ use crate::averaging::version::TableSnapshot;
 use crate::averaging::writer::Writer;
 use crate::error::{Error, Result};
 use crate::rows::{Copies, Float, Slab};
+use crate::sync::in_user_model;
 
 /// Dropping it releases the table.
 pub(crate) struct Claim<'table, T: Float> {
@@ -70,7 +71,7 @@ impl<'table, T: Float> Claim<'table, T> {
     }
 
     pub(crate) fn plan<'a>(&'a self, slabs: &'a [Slab<'a, T>]) -> Plan<'a, T> {
-        Plan::new(self.table, self.version(), slabs, true)
+        Plan::new(self.table, self.version(), slabs, !in_user_model())
     }
 
     /// The next version, unless nothing was written.

@@ -6,5 +6,5 @@ mod run;
 
 pub use outcome::{RoundOutcome, RoundStats};
 pub use run::Round;
-#[cfg(any(feature = "mpi", all(test, not(loom))))]
+#[cfg(any(feature = "mpi", all(test, not(tensorhold_model))))]
 pub(crate) use {claim::Claim, outcome::publish, run::recycle};

@@ -15,6 +15,7 @@ use crate::averaging::proxy::AveragingProxy;
 use crate::averaging::writer::Writer;
 use crate::error::{Error, Result};
 use crate::rows::{Copies, Float, Slab};
+use crate::sync::in_user_model;
 
 /// Runs steps of training that give the same bits on any number of threads.
 ///
@@ -71,6 +72,9 @@ impl Round {
     /// system cannot start them.
     pub fn with_threads(mut self, threads: usize) -> Result<Self> {
         check_count("number of threads", threads, MAX_THREADS)?;
+        if in_user_model() {
+            return Ok(self);
+        }
         let pool = ThreadPoolBuilder::new().num_threads(threads).build();
         let pool = pool.map_err(|cause| Error::exhausted(format!("{threads} threads"), cause))?;
         self.pool = Some(Arc::new(pool));
@@ -140,8 +144,10 @@ impl Round {
 
         // Every worker runs, whichever fail, so that the error reported never depends on timing.
         let run = |(worker, slabs)| self.run_worker(worker, claims, slabs, work);
-        let finished: Vec<_> =
-            self.install(|| tasks.into_par_iter().with_max_len(1).map(run).collect());
+        let finished: Vec<_> = match in_user_model() {
+            true => tasks.into_iter().map(run).collect(),
+            false => self.install(|| tasks.into_par_iter().with_max_len(1).map(run).collect()),
+        };
         finished.into_iter().collect()
     }
 
@@ -151,9 +157,11 @@ impl Round {
         claims: &[Claim<'_, T>],
         slabs: [Vec<Slab<'_, T>>; N],
     ) -> Result<Vec<Option<Collapsed<T>>>> {
-        let tables = claims.par_iter().zip(&slabs[..]);
-        let computed: Vec<_> =
-            self.install(|| tables.map(|(claim, of)| claim.compute(of)).collect());
+        let compute = |table: usize| claims[table].compute(&slabs[table]);
+        let computed: Vec<_> = match in_user_model() {
+            true => (0..N).map(compute).collect(),
+            false => self.install(|| (0..N).into_par_iter().map(compute).collect()),
+        };
         computed.into_iter().collect()
     }
 

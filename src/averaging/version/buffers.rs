@@ -24,7 +24,7 @@ use crate::sync::{AtomicUsize, Ordering, Slot};
 use crate::tensor::{Element, Tensor};
 
 /// The most buffers that a table keeps track of. Beyond that the oldest is left to its holders.
-const SLOTS: usize = if cfg!(loom) { 3 } else { 8 };
+const SLOTS: usize = if cfg!(tensorhold_model) { 3 } else { 8 };
 
 /// The buffers that a table keeps for good, once it has needed them.
 const KEPT: usize = 3;

@@ -18,7 +18,11 @@ use crate::sync::{Arc, ArcCell, Chunks};
 use crate::tensor::{Lineage, TensorId};
 
 /// A buffer is far behind if catching up moves more bytes than this. A chunk moves about as many.
-const FAR_BYTES: usize = if cfg!(loom) { 64 } else { 256 << 10 };
+const FAR_BYTES: usize = if cfg!(tensorhold_model) {
+    64
+} else {
+    256 << 10
+};
 
 /// The catching up that is under way on a table, if any.
 pub(crate) struct CatchUp<T: Float>(ArcCell<Option<Task<T>>>);

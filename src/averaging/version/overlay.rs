@@ -184,7 +184,7 @@ impl Overlay {
     }
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(all(test, not(tensorhold_model)))]
 mod tests {
     use std::collections::{BTreeMap, BTreeSet};
 

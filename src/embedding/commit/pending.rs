@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::batch::Commit;
-use crate::sync::ArcCell;
+use crate::sync::{ArcCell, SchedulingPoint};
 
 struct Node {
     /// In the order that they were made, for each key.
@@ -25,11 +25,15 @@ impl Drop for Node {
     }
 }
 
-pub(crate) struct Pending(ArcCell<Option<Arc<Node>>>);
+pub(crate) struct Pending {
+    head: ArcCell<Option<Arc<Node>>>,
+    point: SchedulingPoint,
+}
 
 impl Pending {
     pub(crate) fn new() -> Self {
-        Self(ArcCell::new(None))
+        let (head, point) = (ArcCell::new(None), SchedulingPoint::new());
+        Self { head, point }
     }
 
     pub(super) fn push(&self, commit: Commit) {
@@ -42,15 +46,16 @@ impl Pending {
     }
 
     fn link(&self, commits: &Arc<[Arc<Commit>]>, returned: bool) {
+        self.point.reach();
         loop {
-            let head = self.0.load();
+            let head = self.head.load();
             let (commits, earlier) = (commits.clone(), (*head).clone());
             let node = Node {
                 commits,
                 returned,
                 earlier,
             };
-            if self.0.replace(&head, Some(Arc::new(node))) {
+            if self.head.replace(&head, Some(Arc::new(node))) {
                 return;
             }
         }
@@ -58,7 +63,8 @@ impl Pending {
 
     /// All commits, by key and then in the order that they were made.
     pub(crate) fn take(&self) -> Vec<Arc<Commit>> {
-        let head = self.0.swap(None);
+        self.point.reach();
+        let head = self.head.swap(None);
         let mut nodes = Vec::from_iter(std::iter::successors(head.as_deref(), |node| {
             node.earlier.as_deref()
         }));
@@ -71,6 +77,7 @@ impl Pending {
     }
 
     pub(crate) fn discard(&self) {
-        self.0.swap(None);
+        self.point.reach();
+        self.head.swap(None);
     }
 }

@@ -172,7 +172,7 @@ fn narrow_bf16(value: f32, random: u32) -> u16 {
     (value.to_bits().wrapping_add(random >> 16) >> 16) as u16
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(all(test, not(tensorhold_model)))]
 mod tests {
     use super::*;
 

@@ -7,6 +7,7 @@ use pulp::{Arch, Simd, WithSimd};
 
 use super::format::Format;
 use super::precision::Precision;
+use crate::sync::with_enough_stack;
 
 /// The `DIM` of the code that takes rows of any width and precision. Any other is for `f32` rows.
 pub(crate) const ANY: usize = 0;
@@ -34,10 +35,10 @@ impl Format {
         // Not inlined, so that a build with no optimisation has one of them on its stack.
         #[inline(never)]
         fn run<K: Kernel, const DIM: usize>(arch: Arch, kernel: K) -> K::Output {
-            arch.dispatch(Width::<K, DIM>(kernel))
+            with_enough_stack(|| arch.dispatch(Width::<K, DIM>(kernel)))
         }
-        if cfg!(loom) {
-            // The models have no use for the other eleven copies, which take long to compile.
+        if cfg!(tensorhold_model) {
+            // Our models have no use for the other eleven copies, which take long to compile.
             return kernel.run::<_, ANY>(pulp::Scalar::new());
         }
         match (self.precision, self.dim) {

@@ -13,7 +13,7 @@ use crate::embedding::state::{TableState, TableStats};
 use crate::embedding::table::{Table, TableShard};
 use crate::embedding::versions::{Attempt, Hasher, Lease, Timeline};
 use crate::error::Result;
-use crate::sync::as_only_writer;
+use crate::sync::{as_only_writer, in_user_model};
 
 /// A table's shards go to rayon from this many occurrences, each counted as its weights plus
 /// `OVERHEAD`. That is about a fifth of a millisecond: waking a thread costs too much for less.
@@ -44,7 +44,7 @@ impl Stepper {
         )
     }
 
-    #[cfg(all(test, not(loom)))]
+    #[cfg(all(test, not(tensorhold_model)))]
     pub(crate) fn with_arch(self, arch: Arch) -> Self {
         Self { arch, ..self }
     }
@@ -102,16 +102,17 @@ fn run(task: &Task<'_>, attempt: &Attempt<'_>, shards: &mut [TableShard]) -> Res
     let large = occurrences * (task.table.dim() + OVERHEAD) >= PARALLEL_WORK;
     let worker = || Worker::new(task, attempt);
     let work = |worker: &mut Worker<'_>, (number, shard)| worker.run(number, shard);
-    let outcomes: Vec<Result<Outcome>> = if large && rayon::current_num_threads() > 1 {
-        shards
-            .par_iter_mut()
-            .enumerate()
-            .map_init(worker, work)
-            .collect()
-    } else {
-        let (mut worker, shards) = (worker(), shards.iter_mut().enumerate());
-        as_only_writer(|| shards.map(|shard| work(&mut worker, shard)).collect())
-    };
+    let outcomes: Vec<Result<Outcome>> =
+        if large && !in_user_model() && rayon::current_num_threads() > 1 {
+            shards
+                .par_iter_mut()
+                .enumerate()
+                .map_init(worker, work)
+                .collect()
+        } else {
+            let (mut worker, shards) = (worker(), shards.iter_mut().enumerate());
+            as_only_writer(|| shards.map(|shard| work(&mut worker, shard)).collect())
+        };
 
     let (mut report, mut not_finite) = (StepReport::default(), Vec::new());
     for outcome in outcomes {

@@ -21,7 +21,11 @@ use crate::error::{Error, Result};
 const INDEX_LOOKAHEAD: usize = 16;
 const SLOT_LOOKAHEAD: usize = 4;
 /// The versions that a step may release in a shard, beyond as many as the last one replaced.
-const RELEASE_BUDGET: usize = if cfg!(any(loom, fuzzing)) { 1 } else { 128 };
+const RELEASE_BUDGET: usize = if cfg!(any(tensorhold_model, fuzzing)) {
+    1
+} else {
+    128
+};
 
 /// When a shard evicts a row.
 #[derive(Clone, Copy, PartialEq)]

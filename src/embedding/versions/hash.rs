@@ -2,10 +2,10 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use crate::map::LOOM_OR_FUZZING;
+use crate::map::MODEL_OR_FUZZING;
 
 /// The number of shards in every table: the unit of parallel work and of eviction.
-pub const SHARDS: usize = if cfg!(loom) { 2 } else { 64 };
+pub const SHARDS: usize = if cfg!(tensorhold_model) { 2 } else { 64 };
 
 /// The finaliser of SplitMix64: a bijection in which every bit affects every other. Results depend
 /// on it, so it never changes.
@@ -34,7 +34,7 @@ pub(crate) struct Hasher(u64);
 
 impl Hasher {
     pub(crate) fn new() -> Self {
-        Self(match LOOM_OR_FUZZING {
+        Self(match MODEL_OR_FUZZING {
             true => 0x9e37_79b9_7f4a_7c15,
             false => RandomState::new().hash_one(0) | 1,
         })

@@ -14,7 +14,7 @@ use crate::rows::kernel::prefetch_line;
 use crate::sync::{AtomicU32, AtomicU64, Ordering};
 
 /// The entries in a bucket.
-const WIDTH: usize = if cfg!(loom) { 2 } else { 5 };
+const WIDTH: usize = if cfg!(tensorhold_model) { 2 } else { 5 };
 /// How many times larger each size of index is than the one before. With `limit`, it keeps the index of
 /// a growing table between 53% and 80% full.
 const GROWTH: f64 = 1.5;
@@ -26,7 +26,7 @@ pub(super) struct Bucket {
     len: AtomicU32,
 }
 
-const _: () = assert!(cfg!(loom) || size_of::<Bucket>() == 64);
+const _: () = assert!(cfg!(tensorhold_model) || size_of::<Bucket>() == 64);
 
 impl Bucket {
     fn new() -> Self {

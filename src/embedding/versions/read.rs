@@ -12,7 +12,11 @@ use super::timeline::Lease;
 use crate::sync::ArcCell;
 
 /// How many ids a lookup works ahead, first in the index and again in the slots.
-const LOOKAHEAD: usize = if cfg!(any(loom, fuzzing)) { 2 } else { 16 };
+const LOOKAHEAD: usize = if cfg!(any(tensorhold_model, fuzzing)) {
+    2
+} else {
+    16
+};
 
 type Indexes = [Arc<Index>; SHARDS];
 

@@ -15,7 +15,7 @@ use super::slots::{Link, Slots, Version};
 use crate::error::Result;
 
 /// The most slots that a shard claims at a time.
-const CLAIM: usize = if cfg!(loom) { 1 } else { 32 };
+const CLAIM: usize = if cfg!(tensorhold_model) { 1 } else { 32 };
 
 pub(super) struct Shard {
     versions: Arc<Versions>,

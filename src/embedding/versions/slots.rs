@@ -17,11 +17,11 @@ use crate::sync::{AtomicU64, AtomicUsize, OnceSlot, Ordering, RaceDetector};
 
 /// The words that come before a slot's own, for those who align them.
 pub(crate) const HEADER_WORDS: usize = 6;
-const _: () = assert!(cfg!(loom) || size_of::<Header>() == 4 * HEADER_WORDS);
+const _: () = assert!(cfg!(tensorhold_model) || size_of::<Header>() == 4 * HEADER_WORDS);
 const _: () = assert!(!mem::needs_drop::<Header>());
 
 const FIRST_SLOT: usize = 16;
-const CHUNKS: usize = if cfg!(loom) { 6 } else { 31 };
+const CHUNKS: usize = if cfg!(tensorhold_model) { 6 } else { 31 };
 
 /// A slot's number, with the top bit set for a tombstone's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,13 +6,13 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::slice;
 
-use crate::map::key::LOOM_OR_FUZZING;
+use crate::map::key::MODEL_OR_FUZZING;
 use crate::sync::{self, RaceDetector};
 
 /// A block has room for one of these numbers of items.
-const SMALL: usize = if LOOM_OR_FUZZING { 1 } else { 2 };
-const MEDIUM: usize = if LOOM_OR_FUZZING { 2 } else { 8 };
-pub(super) const MAX_LEN: usize = if LOOM_OR_FUZZING { 3 } else { 32 };
+const SMALL: usize = if MODEL_OR_FUZZING { 1 } else { 2 };
+const MEDIUM: usize = if MODEL_OR_FUZZING { 2 } else { 8 };
+pub(super) const MAX_LEN: usize = if MODEL_OR_FUZZING { 3 } else { 32 };
 
 /// Every capacity has the same offsets, so any block can be read as one of capacity zero.
 #[repr(C)]

@@ -15,10 +15,10 @@ use std::slice;
 pub(super) mod pinned;
 
 use super::counted::{Counted, Header};
-use super::key::{Key, LOOM_OR_FUZZING, Query};
+use super::key::{Key, MODEL_OR_FUZZING, Query};
 
 /// The bits in one digit of a hash.
-pub(super) const BITS: u32 = if LOOM_OR_FUZZING { 1 } else { 4 };
+pub(super) const BITS: u32 = if MODEL_OR_FUZZING { 1 } else { 4 };
 pub(super) const FANOUT: usize = 1 << BITS;
 
 #[inline]

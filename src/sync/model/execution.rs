@@ -101,7 +101,7 @@ pub fn set_step_hook(hook: impl Fn(usize) + 'static) {
 
 pub(super) fn current() -> Rc<Execution> {
     let execution = CURRENT.with_borrow(|current| current.as_deref().cloned());
-    execution.expect("a loom build runs only inside `model::execute`")
+    execution.expect("a build with `tensorhold_model` runs only inside `model::execute`")
 }
 
 pub(super) fn thread() -> usize {
