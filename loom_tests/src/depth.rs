@@ -44,8 +44,15 @@ impl Model {
             || ALSO_FAST.contains(&self.name.as_str())
     }
 
+    /// Whether it gets a twin: it has two threads, and is `recorded` with a bound.
+    pub(crate) fn needs_a_twin(&self, recorded: Option<&Row>) -> bool {
+        self.threads == 2
+            && !self.always_unbounded
+            && recorded.is_some_and(|row| row.bound.is_some())
+    }
+
     fn minimum_bound(&self) -> Bound {
-        (!self.always_unbounded).then_some(if self.threads > 2 { 2 } else { 3 })
+        (!self.always_unbounded).then_some(3)
     }
 
     /// Checks the model as deeply as `tier` and its `recorded` row say, and returns the new row.

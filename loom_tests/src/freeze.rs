@@ -12,7 +12,7 @@ use std::sync::Arc;
 use tensorhold::model::{self, Loads};
 use tensorhold_reference::{Answer, OpOf, Subject};
 
-use crate::model::Search;
+use crate::model::{Kind, Search};
 use crate::{Model, Scene, Threads};
 
 /// The steps that one operation may take while it runs alone.
@@ -30,7 +30,7 @@ impl<S: Subject> Scene<S> {
     pub fn freeze(&self, name: &str, frozen: &OpOf<S>, rivals: &[OpOf<S>]) -> Model {
         let (scene, frozen, rivals) = (self.clone(), frozen.clone(), rivals.to_vec());
         let name = format!("freeze::{}::{name}", self.component);
-        let model = Model::from_search(&name, 2, move |search| {
+        let mut model = Model::from_search(&name, 2, move |search| {
             // The threads take turns, so no load can be stale and the two kinds are the same.
             if search.mode.loads == Loads::Exchange {
                 return Some(0);
@@ -38,6 +38,7 @@ impl<S: Subject> Scene<S> {
             let at_each_step = |rival| scene.freeze_at_each_step(search, &frozen, rival);
             rivals.iter().map(at_each_step).sum()
         });
+        model.kind = Kind::Freeze;
         model.always_unbounded()
     }
 

@@ -12,12 +12,21 @@ use crate::Threads;
 const MAX_STEPS: usize = 10_000;
 
 /// The first hides the fewest faults of ordering, so a failing model usually fails early.
-pub(crate) const MODES: [Mode; 4] = [
+const MODES: [Mode; 4] = [
     mode(Reclaimer::Earliest, Loads::Plain),
     mode(Reclaimer::Epoch, Loads::Exchange),
     mode(Reclaimer::Earliest, Loads::Exchange),
     mode(Reclaimer::Epoch, Loads::Plain),
 ];
+
+const WITHOUT_THE_EPOCH: [Mode; 2] = [MODES[0], MODES[2]];
+const STAND_INS: [Mode; 2] = [
+    mode(Reclaimer::Never, Loads::Plain),
+    mode(Reclaimer::Never, Loads::Exchange),
+];
+
+/// What starts the name of a model's twin, which runs on the stand-ins.
+pub(crate) const TWIN: &str = "stand_in::";
 
 const fn mode(reclaimer: Reclaimer, loads: Loads) -> Mode {
     Mode { reclaimer, loads }
@@ -61,16 +70,28 @@ impl Search {
     }
 }
 
+/// What races in a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    UpdateAndRead,
+    TwoWrites,
+    ThreeThreads,
+    /// Nothing does: one thread is frozen while another runs.
+    Freeze,
+}
+
 /// A named check. Its name starts with its component, as in `holder::set_against_get`.
+#[derive(Clone)]
 pub struct Model {
     pub(crate) name: String,
     pub(crate) threads: usize,
     pub(crate) always_unbounded: bool,
-    uses_the_epoch: bool,
+    pub(crate) kind: Kind,
+    modes: &'static [Mode],
     /// Part of the message with which it must fail, if it is a check of the harness.
     pub(crate) expected_failure: Option<&'static str>,
     /// Panics if the model fails. Counts the executions, unless the budget ran out.
-    search: Box<dyn Fn(Search) -> Option<usize> + Send + Sync>,
+    search: Arc<dyn Fn(Search) -> Option<usize> + Send + Sync>,
 }
 
 impl Model {
@@ -107,9 +128,14 @@ impl Model {
             name: name.into(),
             threads,
             always_unbounded: false,
-            uses_the_epoch: true,
+            kind: if threads > 2 {
+                Kind::ThreeThreads
+            } else {
+                Kind::UpdateAndRead
+            },
+            modes: &MODES,
             expected_failure: None,
-            search: Box::new(search),
+            search: Arc::new(search),
         }
     }
 
@@ -121,8 +147,25 @@ impl Model {
 
     /// For code that never pins or retires, to which the two reclaimers are the same. Runs with one.
     pub fn without_the_epoch(mut self) -> Self {
-        self.uses_the_epoch = false;
+        self.modes = &WITHOUT_THE_EPOCH;
         self
+    }
+
+    /// Says that neither of its two threads only reads. A scene works that out by itself.
+    pub fn of_two_writes(mut self) -> Self {
+        self.kind = Kind::TwoWrites;
+        self
+    }
+
+    /// Its twin: the same race, with stand-ins for reference counts and for the epoch. That of an update
+    /// and a read has no bound.
+    pub fn on_stand_ins(&self) -> Self {
+        Self {
+            name: format!("{TWIN}{}", self.name),
+            always_unbounded: self.always_unbounded || self.kind == Kind::UpdateAndRead,
+            modes: &STAND_INS,
+            ..self.clone()
+        }
     }
 
     /// Passes only by failing with a message that contains `message`.
@@ -133,18 +176,14 @@ impl Model {
 
     /// Explores every mode. Counts the executions, unless they came to `budget`.
     pub(crate) fn check(&self, bound: Bound, budget: usize) -> Option<usize> {
-        let needed = |mode: &&Mode| self.uses_the_epoch || mode.reclaimer == Reclaimer::Earliest;
-        MODES
-            .iter()
-            .filter(needed)
-            .try_fold(0, |executions, &mode| {
-                let search = Search {
-                    mode,
-                    threads: self.threads,
-                    bound,
-                    budget: budget - executions,
-                };
-                Some(executions + (self.search)(search)?)
-            })
+        self.modes.iter().try_fold(0, |executions, &mode| {
+            let search = Search {
+                mode,
+                threads: self.threads,
+                bound,
+                budget: budget - executions,
+            };
+            Some(executions + (self.search)(search)?)
+        })
     }
 }

@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 use std::{fs, io};
 
-use crate::model::Bound;
+use crate::Model;
+use crate::model::{Bound, Kind, TWIN};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/report.md");
 
-/// The prose above this is written by hand, and the rows below it by a run.
+/// The prose above this is written by hand, and all below it by a run.
+const COUNTS: &str =
+    "| Kind | Models | No bound | No bound on stand-ins only | Bounded |\n|---|--:|--:|--:|--:|\n";
+
 const HEADING: &str =
     "| Model | Threads | Bound | Executions | Given up at |\n|---|--:|--:|--:|--:|\n";
 
@@ -52,6 +56,7 @@ impl Record {
         let malformed = |part| io::Error::other(format!("{PATH}: cannot read {part}"));
         let text = fs::read_to_string(PATH)?;
         let (prose, table) = text.split_once(HEADING).ok_or(malformed("the heading"))?;
+        let (prose, _) = prose.split_once(COUNTS).ok_or(malformed("the counts"))?;
         let rows = (table.lines()).map(|line| Row::parse(line).ok_or_else(|| malformed(line)));
         Ok(Self {
             prose: prose.into(),
@@ -59,9 +64,46 @@ impl Record {
         })
     }
 
-    pub(crate) fn write(&self) -> io::Result<()> {
-        let mut text = self.prose.clone() + HEADING;
-        for (name, row) in &self.rows {
+    /// A row for each kind. Twins count with their models.
+    fn counts(&self, models: &[Model]) -> String {
+        let is_unbounded = |name: &str| self.rows.get(name).is_some_and(|row| row.bound.is_none());
+        let kinds = [
+            (Kind::UpdateAndRead, "an update against a read"),
+            (Kind::TwoWrites, "two writes"),
+            (Kind::ThreeThreads, "three threads"),
+            (Kind::Freeze, "a frozen thread"),
+        ];
+        let row = |(kind, words)| {
+            let names = models
+                .iter()
+                .filter(|model| model.kind == kind)
+                .map(|model| &model.name);
+            let names = Vec::from_iter(
+                names.filter(|name| self.rows.contains_key(*name) && !name.starts_with(TWIN)),
+            );
+            let (real, rest): (Vec<&String>, Vec<_>) =
+                names.iter().partition(|name| is_unbounded(name));
+            let twins = rest
+                .iter()
+                .filter(|name| is_unbounded(&format!("{TWIN}{name}")))
+                .count();
+            format!(
+                "| {words} | {} | {} | {twins} | {} |\n",
+                names.len(),
+                real.len(),
+                rest.len() - twins
+            )
+        };
+        kinds.map(row).concat()
+    }
+
+    pub(crate) fn write(&self, models: &[Model]) -> io::Result<()> {
+        let mut text = format!("{}{COUNTS}{}\n{HEADING}", self.prose, self.counts(models));
+        for (name, row) in self
+            .rows
+            .iter()
+            .filter(|(name, _)| models.iter().any(|model| model.name == **name))
+        {
             let (threads, bound, executions) = (row.threads, row.bound_in_words(), row.executions);
             let given_up = match row.given_up {
                 0 => String::new(),
@@ -69,6 +111,8 @@ impl Record {
             };
             text += &format!("| `{name}` | {threads} | {bound} | {executions} | {given_up}|\n");
         }
-        fs::write(PATH, text)
+        // By a rename, since another job may be reading it.
+        let draft = format!("{PATH}.{}", std::process::id());
+        fs::write(&draft, text).and_then(|()| fs::rename(draft, PATH))
     }
 }

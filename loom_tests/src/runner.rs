@@ -87,15 +87,19 @@ impl Options {
 /// # Errors
 ///
 /// If a model fails, the command line is wrong, or the record cannot be read or written.
-pub fn run(models: &[Model]) -> Result<()> {
+pub fn run(mut models: Vec<Model>) -> Result<()> {
     let options = Options::parse(env::args().skip(1))?;
+    let mut record = Record::read()?;
+    let bounded = models
+        .iter()
+        .filter(|model| model.needs_a_twin(record.rows.get(&model.name)));
+    models.extend(Vec::from_iter(bounded.map(Model::on_stand_ins)));
+    let models = &models[..];
     let names: BTreeSet<_> = models.iter().map(|model| &model.name).collect();
     assert_eq!(names.len(), models.len(), "two models have one name");
     for name in ALSO_FAST {
         assert!(names.contains(&name.to_owned()), "no model is named {name}");
     }
-    let mut record = Record::read()?;
-    record.rows.retain(|name, _| names.contains(name));
     let selected = options.select(models, &record)?;
     if options.list {
         selected.iter().for_each(|model| println!("{}", model.name));
@@ -115,7 +119,7 @@ pub fn run(models: &[Model]) -> Result<()> {
     }));
     let (mut passed, mut failed, start) = (0, Vec::new(), Instant::now());
     for model in selected.into_iter().skip(job).step_by(jobs) {
-        if run_one(model, &options, &mut record)? {
+        if run_one(model, models, &options, &mut record)? {
             passed += 1;
         } else {
             failed.push(model.name.as_str());
@@ -166,7 +170,12 @@ thread_local! {
 }
 
 /// Prints a line about the model, and says whether it passed.
-fn run_one(model: &Model, options: &Options, record: &mut Record) -> std::io::Result<bool> {
+fn run_one(
+    model: &Model,
+    all: &[Model],
+    options: &Options,
+    record: &mut Record,
+) -> std::io::Result<bool> {
     let (name, start) = (&model.name, Instant::now());
     let recorded = record.rows.get(name).copied();
     let result = panic::catch_unwind(AssertUnwindSafe(|| model.run(options.tier, recorded)));
@@ -175,8 +184,9 @@ fn run_one(model: &Model, options: &Options, record: &mut Record) -> std::io::Re
     let verdict = match (result, model.expected_failure) {
         (Ok(row), None) => {
             if options.record {
+                *record = Record::read()?; // Another job may have written it.
                 record.rows.insert(name.clone(), row);
-                record.write()?;
+                record.write(all)?;
             }
             Ok(describe(row))
         }

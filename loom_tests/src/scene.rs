@@ -55,7 +55,8 @@ impl<S: Subject> Scene<S> {
     pub fn race<const N: usize>(&self, name: &str, programs: [&[OpOf<S>]; N]) -> Model {
         let (scene, programs) = (self.clone(), programs.map(<[_]>::to_vec));
         let name = format!("{}::{name}", self.component);
-        Model::new(&name, N, self.allowed(&programs), move |threads| {
+        let has_reader = programs.iter().any(|program| self.only_reads(program));
+        let model = Model::new(&name, N, self.allowed(&programs), move |threads| {
             scene.play(|subject| {
                 let spawn = |program: &Vec<_>| {
                     let (subject, program) = (subject.clone(), program.clone());
@@ -66,7 +67,12 @@ impl<S: Subject> Scene<S> {
                 answers.extend(rivals.into_iter().map(|rival| rival.join().unwrap()));
                 answers
             })
-        })
+        });
+        if N == 2 && !has_reader {
+            model.of_two_writes()
+        } else {
+            model
+        }
     }
 
     /// One operation against another.
@@ -86,12 +92,26 @@ impl<S: Subject> Scene<S> {
     }
 
     pub(crate) fn allowed(&self, programs: &[Vec<OpOf<S>>]) -> BTreeSet<Outcome> {
+        allowed_outcomes(&self.start(), programs, &self.afterwards)
+    }
+
+    /// Whether `program`, run alone, leaves every query with the answer that it had.
+    fn only_reads(&self, program: &[OpOf<S>]) -> bool {
+        let inspected_after = |program: &[OpOf<S>]| {
+            let mut model = self.start();
+            program.iter().for_each(|op| drop(model.apply(op)));
+            Vec::from_iter(S::Model::inspection().iter().map(|op| model.apply(op)))
+        };
+        inspected_after(program) == inspected_after(&[])
+    }
+
+    fn start(&self) -> S::Model {
         let mut start = S::Model::new(&self.setup);
         for op in &self.prelude {
             let answer = start.apply(op);
             assert!(!matches!(answer, Answer::Refused(_)), "{op:?}: {answer:?}");
         }
-        allowed_outcomes(&start, programs, &self.afterwards)
+        start
     }
 
     /// One execution, in which `threads` runs the threads and collects their answers.

@@ -23,11 +23,11 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
-use crate::sync::{self, AtomicUsize, Ordering, RaceDetector};
+use crate::sync::{self, RaceDetector, RefCount};
 
 /// The start of every block, whatever its value.
 pub(super) struct Header {
-    ref_count: AtomicUsize,
+    pub(super) ref_count: RefCount,
     /// The bytes of the block, which are written once, before it is published.
     bytes: RaceDetector,
     /// What the value owns, which its drop destroys.
@@ -38,57 +38,10 @@ impl Header {
     #[inline]
     fn new() -> Self {
         Self {
-            ref_count: AtomicUsize::new(1),
+            ref_count: RefCount::new(),
             bytes: RaceDetector::new(),
             contents: RaceDetector::new(),
         }
-    }
-
-    /// Adds a reference for a caller that already has one.
-    #[inline]
-    pub(super) fn retain(&self) {
-        // ORDERING: Relaxed, since the caller's own reference keeps the value alive and visible.
-        if self.ref_count.fetch_add(1, Ordering::Relaxed) > isize::MAX as usize {
-            std::process::abort(); // Only leaked handles get here; wrapping would free too soon.
-        }
-    }
-
-    /// Adds a reference unless the value has been dropped, and says whether it did.
-    #[inline]
-    pub(super) fn try_retain(&self) -> bool {
-        let next = |count| match count {
-            0 => None,
-            _ if count > isize::MAX as usize => std::process::abort(),
-            _ => Some(count + 1),
-        };
-        // ORDERING: Relaxed on success, since the value came with the pointer that led here.
-        // Acquire on reading zero pairs with both releases: the caller's next load of the root then
-        // sees the swap that unlinked this block, so its retry is not spent on the same version.
-        // UNMODELLED: only progress rests on that. Loom soon gives a looping thread the newest
-        // root whatever the ordering, and a few wasted retries change no outcome.
-        let (success, zero) = (Ordering::Relaxed, Ordering::Acquire);
-        self.ref_count.fetch_update(success, zero, next).is_ok()
-    }
-
-    /// Releases a reference, and says whether it was the last.
-    #[inline]
-    pub(super) fn release(&self) -> bool {
-        // ORDERING: AcqRel pairs with itself: every owner's reads of the value (Release) come
-        // before the last owner drops it (Acquire).
-        self.ref_count.fetch_sub(1, Ordering::AcqRel) == 1
-    }
-
-    /// Releases a reference only if it is the last, and says whether it did.
-    #[inline]
-    fn release_if_last(&self) -> bool {
-        // ORDERING: AcqRel. As an Acquire it pairs with `release`: every other owner's reads of the
-        // value come before we take it. As a Release it pairs with a `try_retain` that reads our
-        // zero. Relaxed on failure, since the caller keeps its reference.
-        // UNMODELLED as Acquire: only progress rests on the Release, as `try_retain` explains.
-        let (success, failure) = (Ordering::AcqRel, Ordering::Relaxed);
-        self.ref_count
-            .compare_exchange(1, 0, success, failure)
-            .is_ok()
     }
 }
 
@@ -185,7 +138,7 @@ impl<T> Counted<T> {
     /// it owns is left to the caller.
     #[inline]
     pub(super) fn try_forget(self) -> Result<(), Self> {
-        if !self.header().release_if_last() {
+        if !self.header().ref_count.release_if_last() {
             return Err(self);
         }
         // SAFETY: ours was the last reference, and the handle is not dropped.
@@ -195,7 +148,7 @@ impl<T> Counted<T> {
 
     /// The value, if this is the last handle on it.
     pub(crate) fn try_unwrap(self) -> Result<T, Self> {
-        if !self.header().release_if_last() {
+        if !self.header().ref_count.release_if_last() {
             return Err(self);
         }
         // SAFETY: ours was the last reference, and the handle is not dropped.
@@ -204,8 +157,7 @@ impl<T> Counted<T> {
 
     /// A hint of whether this is the last handle.
     pub(crate) fn is_unique(&self) -> bool {
-        // ORDERING: Relaxed, since nothing is accessed on the strength of it.
-        self.header().ref_count.load(Ordering::Relaxed) == 1
+        self.header().ref_count.is_unique()
     }
 
     /// # Safety
@@ -256,7 +208,7 @@ impl<T> Deref for Counted<T> {
 impl<T> Clone for Counted<T> {
     #[inline]
     fn clone(&self) -> Self {
-        self.header().retain();
+        self.header().ref_count.retain();
         // SAFETY: we hand over the reference just added.
         unsafe { Self::from_raw(self.as_raw()) }
     }
@@ -265,22 +217,9 @@ impl<T> Clone for Counted<T> {
 impl<T> Drop for Counted<T> {
     #[inline]
     fn drop(&mut self) {
-        if self.header().release() {
+        if self.header().ref_count.release() {
             // SAFETY: ours was the last reference.
             unsafe { Self::destroy(self.as_raw()) };
         }
-    }
-}
-
-#[cfg(all(test, not(tensorhold_model)))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_reference_count_of_zero_is_final() {
-        let header = Header::new();
-        assert!(header.try_retain());
-        assert_eq!([header.release(), header.release()], [false, true]);
-        assert!(!header.try_retain());
     }
 }

@@ -64,7 +64,7 @@ fn take<V: HasPart>(
             && **key == *name
             && let Some(block) = V::part(value).map(Counted::as_raw)
         {
-            let alive = block.as_ref().try_retain();
+            let alive = block.as_ref().ref_count.try_retain();
             return alive
                 .then(|| Acquired::Part(Counted::from_raw(block)))
                 .ok_or(Dropped);

@@ -208,7 +208,7 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
             let version = self.protect(&pin);
             // SAFETY: the pin keeps the block allocated, and we hand over the reference just taken.
             unsafe {
-                if version.as_ref().try_retain() {
+                if version.as_ref().ref_count.try_retain() {
                     return Version(Counted::from_raw(version));
                 }
             }

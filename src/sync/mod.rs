@@ -15,6 +15,7 @@ mod epoch;
 pub mod model;
 #[cfg(not(tensorhold_model))]
 mod real;
+mod ref_count;
 mod slot;
 mod user_model;
 
@@ -31,6 +32,10 @@ pub(crate) use backend::{
     yield_now,
 };
 pub(crate) use chunks::Chunks;
+#[cfg(tensorhold_model)]
+pub(crate) use model::RefCount;
+#[cfg(not(tensorhold_model))]
+pub(crate) use ref_count::AtomicCount as RefCount;
 pub(crate) use slot::{OnceSlot, Slot};
 pub(crate) use std::sync::atomic::Ordering;
 #[cfg(loom)]

@@ -300,7 +300,7 @@ fn two_threads_that_step_a_store_can_find_it_busy() {
 
 #[test]
 fn a_large_step_stays_on_the_models_thread_and_a_snapshot_has_all_of_it() {
-    check([(0, 0), (1, 1)], 10, || {
+    check([(0, 0), (1, 1)], 60, || {
         let store = EmbeddingStore::new(1);
         let items = store.add_table("items", TableConfig::new(64)).unwrap();
         let read = move |store: &EmbeddingStore| {
@@ -313,7 +313,9 @@ fn a_large_step_stays_on_the_models_thread_and_a_snapshot_has_all_of_it() {
 
 #[test]
 fn long_runs_leave_a_threads_stack_room_for_the_users_own_frames() {
-    loom::model(|| {
+    let mut model = loom::model::Builder::new();
+    model.max_branches = 10_000;
+    model.check(|| {
         let ours = std::hint::black_box([0_u8; 2048]);
         let (holder, map, space, pool) = (
             holder(),

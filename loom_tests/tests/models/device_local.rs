@@ -32,8 +32,9 @@ pub fn models() -> Vec<Model> {
             2,
             [1, 2],
             two_lazy_uploads,
-        ),
-        Model::new("device_local::two_refreshes", 2, [1, 2], two_refreshes),
+        )
+        .of_two_writes(),
+        Model::new("device_local::two_refreshes", 2, [1, 2], two_refreshes).of_two_writes(),
         Model::new(
             "device_local::refresh_against_the_next_set",
             2,

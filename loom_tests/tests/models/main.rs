@@ -7,6 +7,7 @@ mod harness;
 mod holder;
 mod last_reader;
 mod pool;
+mod ref_count;
 mod store;
 mod stores;
 mod table;
@@ -18,6 +19,7 @@ use tensorhold::ndarray::arr0;
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let components = [
         harness::models(),
+        ref_count::models(),
         holder::models(),
         device_local::models(),
         table::models(),
@@ -29,7 +31,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         pool::models(),
         last_reader::models(),
     ];
-    tensorhold_loom_tests::run(&Vec::from_iter(components.into_iter().flatten()))
+    tensorhold_loom_tests::run(components.into_iter().flatten().collect())
 }
 
 fn scalar(value: u8) -> Tensor {

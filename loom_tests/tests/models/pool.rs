@@ -43,7 +43,8 @@ pub fn models() -> Vec<Model> {
             2,
             [0, 1],
             two_gives_of_one_tensor,
-        ),
+        )
+        .of_two_writes(),
     ]);
     models.extend(full.freeze_each(&[&writes[..], &reads].concat()));
     models

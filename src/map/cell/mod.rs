@@ -77,7 +77,13 @@ impl<L: Copy, K, V> Item<L, K, V> {
         let entry = self.0.entry;
         // SAFETY: items are lent only for as long as the pin that keeps their entries allocated,
         // and we hand over the reference just taken.
-        unsafe { entry.as_ref().try_retain().then(|| Entry::from_raw(entry)) }
+        unsafe {
+            entry
+                .as_ref()
+                .ref_count
+                .try_retain()
+                .then(|| Entry::from_raw(entry))
+        }
     }
 }
 
@@ -138,7 +144,7 @@ impl<L: Copy, K, V, S> Cell<L, K, V, S> {
                         items,
                     });
                 };
-                if spill.as_ref().try_retain() {
+                if spill.as_ref().ref_count.try_retain() {
                     let spill = Counted::from_raw(spill);
                     return Contents::Spilled(Spilled { cell: self, spill });
                 }

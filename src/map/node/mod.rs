@@ -331,7 +331,7 @@ impl<K, V> Clone for Node<K, V> {
     fn clone(&self) -> Self {
         // SAFETY: our reference keeps the block allocated, and the alias gets the new one.
         unsafe {
-            self.split().0.as_ref().retain();
+            self.split().0.as_ref().ref_count.retain();
             self.alias()
         }
     }
@@ -344,7 +344,7 @@ impl<K, V> Drop for Node<K, V> {
         // SAFETY: our reference keeps the block allocated until we release it. If it was the last
         // we destroy the block, as the type that its tag names.
         unsafe {
-            if block.as_ref().release() {
+            if block.as_ref().ref_count.release() {
                 match tag {
                     BRANCH => Counted::<Branch<K, V>>::destroy(block),
                     LEAF => Counted::<Leaf<K, V>>::destroy(block),

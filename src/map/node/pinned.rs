@@ -64,7 +64,7 @@ impl<'pin, K, V> Pinned<'pin, K, V> {
     pub(in crate::map) fn acquire(self) -> Result<Node<K, V>, Dropped> {
         // SAFETY: the pin keeps the block allocated, and the alias gets the reference just taken.
         unsafe {
-            let alive = self.0.split().0.as_ref().try_retain();
+            let alive = self.0.split().0.as_ref().ref_count.try_retain();
             if alive {
                 Ok(self.0.alias())
             } else {

@@ -5,57 +5,88 @@ use std::ops::Deref;
 use std::sync::Mutex;
 
 use super::execution::{step, unless_unwinding, unwinding};
+use super::ref_count::StandIn;
 
 /// Loom's `Arc` decides the interleavings and the ordering. A real one, whose reference count changes
 /// in the same step, holds the value, and still works when the model has failed.
 pub(crate) struct Arc<T> {
     /// First, so that the value is dropped after the step.
-    count: RefCount,
+    count: Count,
     value: std::sync::Arc<T>,
 }
 
-/// Empty once it has been released, or if it was made after the model failed.
-struct RefCount(Option<loom::sync::Arc<()>>);
+enum Count {
+    /// Empty once it has been released, or if it was made after the model failed.
+    Loom(Option<loom::sync::Arc<()>>),
+    /// Empty once it has been released.
+    StandIn(Option<std::sync::Arc<StandIn>>),
+}
 
-impl Drop for RefCount {
-    fn drop(&mut self) {
-        // Wrapped first, since a thread that the hook freezes may be unwound from there.
-        let Some(count) = self.0.take().map(mem::ManuallyDrop::new) else {
-            return;
-        };
+impl Count {
+    fn new() -> Self {
+        match StandIn::if_in_use() {
+            Some(count) => Self::StandIn(Some(count.into())),
+            None => Self::Loom(unless_unwinding(|| loom::sync::Arc::new(()))),
+        }
+    }
+
+    fn share(&self) -> Self {
+        match self {
+            Self::Loom(count) => Self::Loom(unless_unwinding(|| count.clone()).flatten()),
+            Self::StandIn(count) => Self::StandIn(count.clone().inspect(|count| count.retain())),
+        }
+    }
+
+    fn release_if_last(&mut self) -> bool {
         step();
-        if !unwinding() {
-            drop(mem::ManuallyDrop::into_inner(count));
+        match self {
+            Self::Loom(count) => {
+                let unwrapped = unless_unwinding(|| count.take())
+                    .flatten()
+                    .map(loom::sync::Arc::try_unwrap);
+                unwrapped.is_some_and(|unwrapped| {
+                    unwrapped.map_err(|shared| *count = Some(shared)).is_ok()
+                })
+            }
+            Self::StandIn(count) => count.take_if(|count| count.release_if_last()).is_some(),
+        }
+    }
+}
+
+impl Drop for Count {
+    fn drop(&mut self) {
+        match self {
+            Self::Loom(count) => {
+                // Wrapped first, since a thread that the hook freezes may be unwound from there.
+                let Some(count) = count.take().map(mem::ManuallyDrop::new) else {
+                    return;
+                };
+                step();
+                if !unwinding() {
+                    drop(mem::ManuallyDrop::into_inner(count));
+                }
+            }
+            Self::StandIn(count) => count.iter().for_each(|count| _ = count.release()),
         }
     }
 }
 
 impl<T> Arc<T> {
     pub(crate) fn new(value: T) -> Self {
-        let count = RefCount(unless_unwinding(|| loom::sync::Arc::new(())));
-        let value = std::sync::Arc::new(value);
+        let (count, value) = (Count::new(), std::sync::Arc::new(value));
         Self { count, value }
     }
 
     pub(crate) fn try_unwrap(mut this: Self) -> Result<T, Self> {
-        step();
-        let count = unless_unwinding(|| this.count.0.take()).flatten();
-        match count.map(loom::sync::Arc::try_unwrap) {
-            Some(Ok(())) => {
-                Ok(std::sync::Arc::into_inner(this.value).expect("the reference counts agree"))
-            }
-            Some(Err(count)) => {
-                this.count.0 = Some(count);
-                Err(this)
-            }
-            None => Err(this),
+        if !this.count.release_if_last() {
+            return Err(this);
         }
+        Ok(std::sync::Arc::into_inner(this.value).expect("the reference counts agree"))
     }
 
     /// A clone that is part of the caller's step.
     fn share(&self) -> Self {
-        let count = RefCount(unless_unwinding(|| self.count.0.clone()).flatten());
-        let value = self.value.clone();
+        let (count, value) = (self.count.share(), self.value.clone());
         Self { count, value }
     }
 }

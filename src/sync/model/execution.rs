@@ -9,7 +9,7 @@ use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use super::heap::Heap;
-use super::reclaim::{Reclaimer, Reclamation};
+use super::reclaim::{Garbage, Reclaimer, Reclamation};
 
 /// How atomic loads are modelled. Each way finds faults that the other misses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +36,9 @@ pub(super) struct Execution {
     pub(super) loads: Loads,
     pub(super) heap: Rc<Heap>,
     pub(super) reclamation: Reclamation,
-    threads: usize,
+    /// What the `Never` reclaimer frees when the execution ends.
+    pub(super) unfreed: RefCell<Vec<Garbage>>,
+    pub(super) threads: usize,
     /// The thread that is inside [`as_only_writer`].
     pub(super) only_writer: Cell<Option<usize>>,
     last_id: Cell<u64>,
@@ -64,6 +66,7 @@ pub fn execute<R>(mode: Mode, threads: usize, body: impl FnOnce() -> R) -> R {
         loads: mode.loads,
         heap: heap.clone(),
         reclamation: Reclamation::new(mode.reclaimer, threads),
+        unfreed: RefCell::default(),
         threads,
         only_writer: Cell::new(None),
         last_id: Cell::new(0),

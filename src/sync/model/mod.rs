@@ -3,7 +3,8 @@
 //! | Module | Job |
 //! |---|---|
 //! | `heap` | the table of blocks, which finds leaks and double frees |
-//! | `reclaim` | the two reclaimers |
+//! | `reclaim` | the three reclaimers |
+//! | `ref_count` | reference counts, and their stand-in |
 //! | `execution` | the state of one execution, its [`Mode`], and the hook before every step |
 //! | `atomic` | atomics, with two ways to load |
 //! | `arc` | `Arc`, and the stand-in for arc-swap |
@@ -23,6 +24,7 @@ mod heap;
 mod memory;
 mod pin;
 mod reclaim;
+mod ref_count;
 
 pub(crate) use arc::{Arc, ArcCell, ArcSlice};
 pub(crate) use atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
@@ -31,6 +33,7 @@ pub(crate) use execution::{as_only_writer, unique_id};
 pub(crate) use memory::{RaceDetector, allocate};
 pub(crate) use pin::{Pin, pin, retire};
 pub use reclaim::Reclaimer;
+pub use ref_count::RefCount;
 
 /// Does nothing: [`execute`] sets up a collector for each execution.
 pub(crate) fn initialize() {}

@@ -12,7 +12,7 @@ use super::execution::{current, step, thread, unwinding};
 use super::reclaim::{Garbage, Reclamation};
 
 pub(crate) struct Pin {
-    /// Absent under the `Earliest` reclaimer.
+    /// Present under the `Epoch` reclaimer.
     guard: Option<ManuallyDrop<Guard>>,
 }
 
@@ -20,6 +20,7 @@ pub(crate) fn pin() -> Pin {
     step();
     let guard = match &current().reclamation {
         _ if unwinding() => None,
+        Reclamation::Never => None,
         Reclamation::Epoch(handles) => Some(ManuallyDrop::new(handles[thread()].pin())),
         Reclamation::Earliest(participants) => {
             participants[thread()].pin();
@@ -34,6 +35,7 @@ impl Drop for Pin {
         step();
         match &current().reclamation {
             _ if unwinding() => {}
+            Reclamation::Never => {}
             Reclamation::Epoch(_) => drop(self.guard.take().map(ManuallyDrop::into_inner)),
             Reclamation::Earliest(participants) => participants[thread()].unpin(),
         }
@@ -56,6 +58,7 @@ pub(crate) unsafe fn retire<T>(memory: NonNull<T>) {
     heap.retire(address);
     let garbage = Garbage { heap, address };
     match &execution.reclamation {
+        Reclamation::Never => execution.unfreed.borrow_mut().push(garbage),
         Reclamation::Epoch(handles) => {
             let guard = handles[thread()].pin();
             // SAFETY: the closure borrows nothing, and all of loom's threads are one real thread.

@@ -1,4 +1,4 @@
-//! The two reclaimers: the real epoch, and one that frees as early as an epoch may.
+//! The reclaimers: the real epoch, one that frees as early as an epoch may, and one that frees as late.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -15,12 +15,15 @@ pub enum Reclaimer {
     Epoch,
     /// Frees a block as soon as no earlier pin is left: the worst that an epoch may do.
     Earliest,
+    /// Frees nothing that a thread could see, and takes no step. Reference counts are then stand-ins too.
+    Never,
 }
 
 /// What a reclaimer keeps for each thread of an execution.
 pub(super) enum Reclamation {
     Epoch(Vec<LocalHandle>),
     Earliest(Vec<Participant>),
+    Never,
 }
 
 impl Reclamation {
@@ -34,6 +37,7 @@ impl Reclamation {
                 handles.iter().for_each(|handle| drop(handle.pin()));
                 Self::Epoch(handles)
             }
+            Reclaimer::Never => Self::Never,
             Reclaimer::Earliest => {
                 Self::Earliest((0..threads).map(|_| Default::default()).collect())
             }
