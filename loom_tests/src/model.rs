@@ -157,12 +157,10 @@ impl Model {
         self
     }
 
-    /// Its twin: the same race, with stand-ins for reference counts and for the epoch. That of an update
-    /// and a read has no bound.
+    /// Its twin: the same race, with stand-ins for reference counts and for the epoch.
     pub fn on_stand_ins(&self) -> Self {
         Self {
             name: format!("{TWIN}{}", self.name),
-            always_unbounded: self.always_unbounded || self.kind == Kind::UpdateAndRead,
             modes: &STAND_INS,
             ..self.clone()
         }

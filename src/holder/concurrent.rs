@@ -9,6 +9,7 @@ use super::{Reader, Snapshot};
 use crate::device::{Device, Devices, Host, Replication};
 use crate::error::{Error, Result};
 use crate::map::{Acquired, Edits, Entry, Map, Name, Query, Trie};
+use crate::sync;
 use crate::tensor::Tensor;
 
 /// Named tensors that any number of threads read and publish without locks.
@@ -137,7 +138,8 @@ impl<D: Device> ConcurrentHolder<D> {
         edits: Edits<Name, Binding<D>>,
         obstacle: impl Fn(&Bindings<D>, &Edits<Name, Binding<D>>) -> Option<O> + Send + Sync + 'static,
     ) -> Option<O> {
-        let ours = Arc::new((edits, obstacle));
+        // Its count orders our reads of the edits before a helper drops them, so loom must see it.
+        let ours = sync::Arc::new((edits, obstacle));
         let shared = ours.clone();
         let met = self.map.batch(move |bindings| {
             let (edits, obstacle) = &*shared;
