@@ -25,7 +25,10 @@ impl Peer {
             workload.dense.len(),
         ];
         let mut process = Command::new(python)
-            .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/embedding/peer.py"))
+            .arg(concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/embedding/torch_step.py"
+            ))
             .args([name, &RATE.to_string()])
             .args(sizes.map(|size| size.to_string()))
             .stdin(Stdio::piped())

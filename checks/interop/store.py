@@ -20,7 +20,7 @@ import numpy as np  # type: ignore[import-not-found, unused-ignore] # isort: ski
 STEPS, ROWS, BAGS, TOLERANCE = 100, 300, 24, 1e-5
 Arrays = dict[str, Any]
 
-TORCH = {
+TORCH: dict[str, tuple[Any, dict[str, Any]]] = {
     "sgd": (torch.optim.SGD, {}),
     "adagrad": (torch.optim.Adagrad, {}),
     "adagrad-accumulator": (torch.optim.Adagrad, {"initial_accumulator_value": 0.1, "eps": 1e-3}),
@@ -59,7 +59,7 @@ def peer(optimizer: str, pooling: str, work: Arrays) -> Arrays:
         make, settings = TORCH[optimizer]
         stepper, rows = make(table.parameters(), **settings), table.weight
     else:
-        table = rowwise_adagrad_bags(*initial.shape, 0.0, mean=pooling == "mean")
+        table = rowwise_adagrad_bags(ROWS, initial.shape[1], 0.0, mean=pooling == "mean")
         rows = table.split_embedding_weights()[0].copy_(initial)
 
     outputs = []

@@ -117,7 +117,7 @@ impl Kernel for Pass<'_, '_, '_> {
                 if updated {
                     gathered.sum(simd, number, &mut maker.gradient[..format.dim]);
                 }
-                write(simd, &format, row, id, edit, updated, maker, &mut outcome)
+                write(simd, &format, row, edit, updated, maker, &mut outcome)
             },
         )?;
         Ok(outcome)
@@ -154,7 +154,6 @@ fn write(
     simd: impl Simd,
     format: &Format,
     row: Cursor<'_>,
-    id: u64,
     edit: Option<Edit<'_>>,
     updated: bool,
     maker: &mut RowMaker<'_>,
@@ -174,7 +173,7 @@ fn write(
         return Ok(());
     }
 
-    let (old, new) = row.put()?;
+    let (id, (old, new)) = (row.id(), row.put()?);
     let start = match (edit, old) {
         (Some(Edit::Assign(values)), _) => Start::Assigned(values),
         (None, Some(old)) => Start::Stored(old),

@@ -290,6 +290,11 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline(always)]
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    #[inline(always)]
     pub(crate) fn has_row(&self) -> bool {
         self.row().is_some()
     }

@@ -78,11 +78,8 @@ impl<L: Copy, K, V> Item<L, K, V> {
         // SAFETY: items are lent only for as long as the pin that keeps their entries allocated,
         // and we hand over the reference just taken.
         unsafe {
-            entry
-                .as_ref()
-                .ref_count
-                .try_retain()
-                .then(|| Entry::from_raw(entry))
+            let is_alive = entry.as_ref().ref_count.try_retain();
+            is_alive.then(|| Entry::from_raw(entry))
         }
     }
 }
