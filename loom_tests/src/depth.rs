@@ -4,7 +4,7 @@
 //! any machine under any load.
 
 use crate::Model;
-use crate::model::Bound;
+use crate::model::{Bound, TWIN};
 use crate::record::Row;
 
 /// The quick tier uses a model's recorded bound if that takes at most this many executions.
@@ -40,7 +40,9 @@ pub(crate) enum Tier {
 impl Model {
     /// Whether this is in the fast set. A model that has no `recorded` row yet is.
     pub(crate) fn is_fast(&self, recorded: Option<&Row>) -> bool {
-        recorded.is_none_or(|row| row.executions <= FAST_EXECUTIONS)
+        // A twin with a bound says little that its model does not.
+        let is_telling = |row: &Row| row.bound.is_none() || !self.name.starts_with(TWIN);
+        recorded.is_none_or(|row| row.executions <= FAST_EXECUTIONS && is_telling(row))
             || ALSO_FAST.contains(&self.name.as_str())
     }
 
