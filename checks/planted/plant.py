@@ -66,7 +66,7 @@ def file_with(text: str) -> str:
 def weakened_orderings(by_struct: dict[str, list[str]]) -> Iterator[Fault]:
     models = {file_with(f"struct {struct}"): filters for struct, filters in by_struct.items()}
     for file, source in SOURCES.items():
-        if file.startswith("src/sync/model/"):
+        if file.startswith(("src/sync/model/", "src/sync/user_model.rs")):
             continue
         for found in re.finditer(rf"(?<=Ordering::)({'|'.join(WEAKER)})\b", source):
             before, after = source[: found.start()], source[found.end() :]

@@ -59,7 +59,6 @@ impl SchedulingPoint {
         {
             // ORDERING: AcqRel pairs with itself, as a write pairs with the read that sees it. Reads
             // modify it too, since loom lets a load hide an earlier one's conflict.
-            // UNMODELLED: only `checks/user_loom` builds this.
             atomic.fetch_add(1, super::Ordering::AcqRel);
         }
     }
