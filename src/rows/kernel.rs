@@ -71,11 +71,15 @@ pub(crate) fn gram<T: Float>(a: &[T], b: &[T]) -> [T; 3] {
     [fold(&aa), fold(&ab), fold(&bb)]
 }
 
-/// Adds the lanes, halving their number at each step.
-///
-/// Not inlined: seeing this tree, the optimiser narrows the loop that feeds it to two lanes.
+/// [`add_lanes`], not inlined: seeing its tree, the optimiser narrows the loop that feeds it to two lanes.
 #[inline(never)]
 fn fold<T: Float>(lanes: &[T; LANES]) -> T {
+    add_lanes(lanes)
+}
+
+/// Adds the lanes, halving their number at each step.
+#[inline(always)]
+pub(super) fn add_lanes<T: Float>(lanes: &[T; LANES]) -> T {
     let eight: [T; 8] = std::array::from_fn(|i| lanes[i] + lanes[i + 8]);
     let four: [T; 4] = std::array::from_fn(|i| eight[i] + eight[i + 4]);
     (four[0] + four[2]) + (four[1] + four[3])

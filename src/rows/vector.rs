@@ -4,7 +4,7 @@
 
 use pulp::Simd;
 
-use super::kernel::LANES;
+use super::kernel::{LANES, add_lanes};
 
 /// Adds `weight · row` to `out`.
 #[inline(always)]
@@ -33,12 +33,7 @@ pub(crate) fn sum_of_squares<S: Simd>(simd: S, values: &[f32]) -> f32 {
             *sum = simd.add_f32s(*sum, simd.mul_f32s(value, value));
         }
     }
-    let eight: [f32; 8] = std::array::from_fn(|i| lanes[i] + lanes[i + 8]);
-    let four: [f32; 4] = std::array::from_fn(|i| eight[i] + eight[i + 4]);
-    tail.iter()
-        .fold((four[0] + four[2]) + (four[1] + four[3]), |sum, value| {
-            sum + value * value
-        })
+    (tail.iter()).fold(add_lanes(&lanes), |sum, value| sum + value * value)
 }
 
 /// Sums the `weight · row` of `terms` from zero, in their order, and then sets `out` to that sum, or adds

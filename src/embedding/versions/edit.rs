@@ -256,8 +256,7 @@ impl Editor<'_> {
             map.change(entry, index.id(entry), true)?;
         }
 
-        let excess = map.rows().saturating_sub(map.limits.rows);
-        if excess > 0 {
+        if map.rows() > map.limits.rows {
             // Only this step's own rows are left.
             map.changes[..written].sort_unstable_by_key(Change::order);
             let mut changes = 0..written;
