@@ -4,6 +4,8 @@
 There are two kinds: each ordering stronger than Relaxed, weakened in turn, and the protocol faults
 in faults.toml. An ordering may escape only if a comment `// UNMODELLED: reason` stands in the
 comment above it, or `// UNMODELLED as Acquire: reason` for that weakening alone.
+The models with no bound are tried first. Only a fault whose entry says why, under `bounded`, may
+need one that has a bound.
 Arguments keep only the faults whose names contain one of them. --list plants nothing: it names the
 faults, and fails if one no longer fits the source.
 """
@@ -15,6 +17,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +45,8 @@ class Fault:
     # Filters on the models' names, tried in order.
     models: list[str]
     excuse: str | None = None
+    # Why no model without a bound catches it.
+    bounded: str | None = None
 
 
 def excuse_above(source: str, position: int, weaker: str) -> str | None:
@@ -87,7 +92,7 @@ def all_faults() -> list[Fault]:
     for fault in listed["fault"]:
         file = file_with(fault["right"])
         faulty = SOURCES[file].replace(fault["right"], fault["wrong"])
-        faults.append(Fault(fault["name"], file, faulty, fault["models"]))
+        faults.append(Fault(fault["name"], file, faulty, fault["models"], None, fault.get("bounded")))
     return faults
 
 
@@ -116,13 +121,27 @@ def build() -> Path:
     return next(Path(message["executable"]) for message in messages if message.get("executable"))
 
 
-def first_failure(binary: Path, filters: list[str]) -> str | None:
+def first_failure(binary: Path, arguments: list[str]) -> str | None:
     """The name of the first model that fails, by its own checks or by crashing."""
-    models = subprocess.check_output([str(binary), "--list", *filters], text=True).split()
-    command = [str(binary), "--fail-fast", "--jobs", "1", *filters]
+    models = subprocess.check_output([str(binary), "--list", *arguments], text=True).split()
+    command = [str(binary), "--fail-fast", "--jobs", "1", *arguments]
     ran = subprocess.run(command, capture_output=True, text=True, check=False)
     passed = re.findall(r"^ok (\S+):", ran.stdout, re.MULTILINE)
     return next((model for model in models if model not in passed), None)
+
+
+def judge(fault: Fault, faulty: Path, sound: Path) -> tuple[str, str]:
+    """A verdict, in capitals if it fails the check, and the model or the excuse behind it."""
+    tiers = [
+        ("unbounded", ["--full", "--unbounded"]),
+        ("bounded" if fault.bounded else "BOUNDED", []),
+    ]
+    for verdict, options in tiers:
+        if catcher := first_failure(faulty, options + fault.models):
+            if first_failure(sound, [*options, catcher]):
+                sys.exit(f"{catcher} fails even without a fault")
+            return verdict, catcher
+    return ("excused", fault.excuse) if fault.excuse else ("ESCAPED", "no model fails")
 
 
 def main() -> None:
@@ -135,26 +154,18 @@ def main() -> None:
     copy_crate()
     sound = shutil.copy(build(), COPY / "sound")
 
-    escaped = excused = 0
+    verdicts: Counter[str] = Counter()
     for fault in faults:
         path = COPY / "crate" / fault.file
         source = path.read_text()
         path.write_text(fault.faulty_source)
-        catcher = first_failure(build(), fault.models)
+        faulty = build()
         path.write_text(source)
-
-        if catcher and first_failure(Path(sound), [catcher]):
-            sys.exit(f"{catcher} fails even without a fault")
-        if catcher:
-            print(f"caught   {fault.name}: {catcher}", flush=True)
-        elif fault.excuse:
-            excused += 1
-            print(f"excused  {fault.name}: {fault.excuse}", flush=True)
-        else:
-            escaped += 1
-            print(f"ESCAPED  {fault.name}", flush=True)
-    print(f"{len(faults) - escaped - excused} caught, {excused} excused, {escaped} escaped")
-    sys.exit(escaped > 0)
+        verdict, reason = judge(fault, faulty, Path(sound))
+        verdicts[verdict] += 1
+        print(f"{verdict:9} {fault.name}: {reason}", flush=True)
+    print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()))
+    sys.exit(any(verdict.isupper() for verdict in verdicts))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ const MODES: [Mode; 4] = [
 const WITHOUT_THE_EPOCH: [Mode; 2] = [MODES[0], MODES[2]];
 const STAND_INS: [Mode; 2] = [
     mode(Reclaimer::Never, Loads::Plain),
-    mode(Reclaimer::Never, Loads::Exchange),
+    mode(Reclaimer::Never, Loads::OwnCopy),
 ];
 
 /// What starts the name of a model's twin, which runs on the stand-ins.
@@ -157,11 +157,14 @@ impl Model {
         self
     }
 
-    /// Its twin: the same race, with stand-ins for reference counts and for the epoch.
+    /// Its twin: the same race, with stand-ins for reference counts and for the epoch. That of an
+    /// update against a read may not have a bound.
     pub fn on_stand_ins(&self) -> Self {
+        assert_eq!(self.threads, 2, "the stand-ins are for two threads");
         Self {
             name: format!("{TWIN}{}", self.name),
             modes: &STAND_INS,
+            always_unbounded: self.always_unbounded || self.kind == Kind::UpdateAndRead,
             ..self.clone()
         }
     }

@@ -64,9 +64,12 @@ impl Record {
         })
     }
 
+    pub(crate) fn is_unbounded(&self, name: &str) -> bool {
+        self.rows.get(name).is_some_and(|row| row.bound.is_none())
+    }
+
     /// A row for each kind. Twins count with their models.
     fn counts(&self, models: &[Model]) -> String {
-        let is_unbounded = |name: &str| self.rows.get(name).is_some_and(|row| row.bound.is_none());
         let kinds = [
             (Kind::UpdateAndRead, "an update against a read"),
             (Kind::TwoWrites, "two writes"),
@@ -82,10 +85,10 @@ impl Record {
                 names.filter(|name| self.rows.contains_key(*name) && !name.starts_with(TWIN)),
             );
             let (real, rest): (Vec<&String>, Vec<_>) =
-                names.iter().partition(|name| is_unbounded(name));
+                names.iter().partition(|name| self.is_unbounded(name));
             let twins = rest
                 .iter()
-                .filter(|name| is_unbounded(&format!("{TWIN}{name}")))
+                .filter(|name| self.is_unbounded(&format!("{TWIN}{name}")))
                 .count();
             format!(
                 "| {words} | {} | {} | {twins} | {} |\n",

@@ -22,6 +22,7 @@ struct Options {
     /// Which of the jobs this process is, if another started it.
     job: Option<usize>,
     fast: bool,
+    unbounded: bool,
     fail_fast: bool,
     list: bool,
     record: bool,
@@ -36,6 +37,7 @@ impl Options {
             jobs: thread::available_parallelism()?.get(),
             job: None,
             fast: false,
+            unbounded: false,
             fail_fast: false,
             list: false,
             record: false,
@@ -44,6 +46,7 @@ impl Options {
             let mut value = || arguments.next().ok_or(format!("{argument} needs a value"));
             match argument.as_str() {
                 "--fast" => options.fast = true,
+                "--unbounded" => options.unbounded = true,
                 "--full" => options.tier = Tier::Full,
                 "--bound" => options.tier = Tier::Fixed(value()?.parse()?),
                 "--tune" => options.tier = Tier::Tune(value()?.parse()?),
@@ -76,6 +79,7 @@ impl Options {
             .filter(|model| self.filters.is_empty() || first_of(&self.filters, model).is_some())
             .filter(|model| first_of(&self.skips, model).is_none())
             .filter(|model| !self.fast || model.is_fast(record.rows.get(&model.name)))
+            .filter(|model| !self.unbounded || record.is_unbounded(&model.name))
             .collect();
         selected.sort_by_key(|model| first_of(&self.filters, model));
         Ok(selected)

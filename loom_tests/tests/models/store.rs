@@ -1,4 +1,4 @@
-//! The embedding store. Of the models of two threads, only `reuse_there_and_back_against_read` has a bound.
+//! The embedding store. No model of two threads has a bound.
 
 use tensorhold_loom_tests::{Model, Scene};
 use tensorhold_reference::Pick;
@@ -142,6 +142,11 @@ fn reads() -> Vec<Model> {
             &[push(0, &[B], 2)],
             get_held(A),
         ),
+        // One slot has a version of `A`, of `B` and of `A` again, all with one step's number.
+        failed.after([Op::Commit(overflow(B))]).race(
+            "reuse_there_and_back_against_read",
+            [&[Step, Discard, push(0, &[A], 2), Step], &[get_held(A)]],
+        ),
         step(
             "failure_against_read",
             &two_rows,
@@ -248,19 +253,6 @@ pub fn models() -> Vec<Model> {
             .flatten()
             .map(Model::always_unbounded),
     );
-
-    // One slot has a version of `A`, of `B` and of `A` again, all with one step's number.
-    let failures = [
-        Hold(Pick(0)),
-        Train(overflow(A)),
-        Discard,
-        Op::Commit(overflow(B)),
-    ];
-    let failing = scene(TableSetup::default()).after([first_rows(&[A, B]), room_for(2), Step]);
-    models.push(failing.after(failures).race(
-        "reuse_there_and_back_against_read",
-        [&[Step, Discard, push(0, &[A], 2), Step], &[get_held(A)]],
-    ));
 
     // The next step frees a version, reuses its slot, and grows the index.
     let history = [

@@ -1,4 +1,4 @@
-//! Loom's atomics, with two ways to load and a check that their memory has not been freed.
+//! Loom's atomics, with three ways to load and a check that their memory has not been freed.
 
 use std::marker::PhantomData;
 use std::ptr;
@@ -11,29 +11,49 @@ use super::memory::assert_not_freed;
 /// No reference count, no pointer and no id in a model has this value.
 const NEVER: usize = usize::MAX - 1;
 
+type Modelled = loom::sync::atomic::AtomicUsize;
+
 pub(crate) struct AtomicUsize {
-    modelled: Option<loom::sync::atomic::AtomicUsize>,
+    /// One, or under [`Loads::OwnCopy`] one for each of two threads. None if it was made after the model failed.
+    copies: [Option<Modelled>; 2],
     /// The last value written, for destructors that run while a failed model unwinds.
     newest: Mutex<usize>,
 }
 
 impl AtomicUsize {
     pub(crate) fn new(value: usize) -> Self {
+        let copy = || unless_unwinding(|| Modelled::new(value));
+        let has_second = current().loads == Loads::OwnCopy;
         Self {
-            modelled: unless_unwinding(|| loom::sync::atomic::AtomicUsize::new(value)),
+            copies: [copy(), has_second.then(copy).flatten()],
             newest: Mutex::new(value),
         }
     }
 
-    /// One step, which returns the value it found. `operation` is the step as loom takes it, and
-    /// `written` says what it leaves in place of a given value.
+    /// One step on all copies, which returns the value it found. `operation` is the step as loom takes it,
+    /// and `written` says what it leaves in place of a given value.
     fn access(
         &self,
-        operation: impl FnOnce(&loom::sync::atomic::AtomicUsize) -> usize,
+        operation: impl Fn(&Modelled) -> usize,
+        written: impl FnOnce(usize) -> Option<usize>,
+    ) -> usize {
+        let on_all = || {
+            let found = operation(self.copies[0].as_ref()?);
+            if let Some(other) = &self.copies[1] {
+                without_preemption(|| operation(other));
+            }
+            Some(found)
+        };
+        self.take_step(on_all, written)
+    }
+
+    fn take_step(
+        &self,
+        in_loom: impl FnOnce() -> Option<usize>,
         written: impl FnOnce(usize) -> Option<usize>,
     ) -> usize {
         step();
-        let modelled = unless_unwinding(|| self.modelled.as_ref().map(operation)).flatten();
+        let modelled = unless_unwinding(in_loom).flatten();
         // Afterwards, because other threads run at the start of loom's operation.
         assert_not_freed(self);
         let mut newest = self.newest.lock().expect("nothing panics under the lock");
@@ -43,20 +63,28 @@ impl AtomicUsize {
     }
 
     pub(crate) fn load(&self, order: Ordering) -> usize {
-        let only_writer = current().only_writer.get();
         match current().loads {
-            _ if only_writer.is_some_and(|only| unless_unwinding(thread) == Some(only)) => {
-                *self.newest.lock().expect("nothing panics under the lock")
-            }
+            _ if is_only_writer() => *self.newest.lock().expect("nothing panics under the lock"),
             Loads::Plain => self.access(|atomic| atomic.load(order), |_| None),
             Loads::Exchange => (self.compare_exchange(NEVER, NEVER, order, order))
                 .expect_err("no atomic holds `NEVER`"),
+            Loads::OwnCopy => {
+                let fail =
+                    |copy: &Modelled| copy.compare_exchange(NEVER, NEVER, order, order).err();
+                self.take_step(|| fail(self.copies[thread()].as_ref()?), |_| None)
+            }
         }
     }
 
     pub(crate) fn store(&self, new: usize, order: Ordering) {
-        let store = |atomic: &loom::sync::atomic::AtomicUsize| {
-            atomic.store(new, order);
+        // A rival that only loads gains nothing by running just before this store. Afterwards it can read the
+        // same values, as stale ones: loom keeps an atomic's last seven, and a step stores fewer to each.
+        let is_covered = current().loads == Loads::Plain && is_only_writer();
+        let store = |atomic: &Modelled| {
+            match is_covered {
+                true => without_preemption(|| atomic.store(new, order)),
+                false => atomic.store(new, order),
+            }
             new
         };
         self.access(store, |_| Some(new));
@@ -106,6 +134,19 @@ impl AtomicUsize {
             }
         }
     }
+}
+
+fn is_only_writer() -> bool {
+    let only_writer = current().only_writer.get();
+    only_writer.is_some_and(|only| unless_unwinding(thread) == Some(only))
+}
+
+/// Joins `operation` to this thread's last one. For a conflict with it, loom preempts before that one.
+fn without_preemption<R>(operation: impl FnOnce() -> R) -> R {
+    loom::stop_exploring();
+    let outcome = operation();
+    loom::explore();
+    outcome
 }
 
 /// Defines atomic integers that are only loaded and stored.

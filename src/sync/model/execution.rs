@@ -11,7 +11,8 @@ use std::rc::Rc;
 use super::heap::Heap;
 use super::reclaim::{Garbage, Reclaimer, Reclamation};
 
-/// How atomic loads are modelled. Each way finds faults that the other misses.
+/// How atomic loads are modelled. The first finds faults that the others miss, and they find faults
+/// that it misses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loads {
     /// As they are, so that they may be stale. Loom remembers only the last access to an atomic,
@@ -19,6 +20,9 @@ pub enum Loads {
     Plain,
     /// As a compare-exchange that fails, which conflicts with every access but is never stale.
     Exchange,
+    /// The same, on the thread's own copy of the atomic. A write changes all copies in one step, so a load
+    /// conflicts with every write and with no other load.
+    OwnCopy,
 }
 
 /// One way to run a model.

@@ -6,7 +6,7 @@
 //! | `reclaim` | the three reclaimers |
 //! | `ref_count` | reference counts, and their stand-in |
 //! | `execution` | the state of one execution, its [`Mode`], and the hook before every step |
-//! | `atomic` | atomics, with two ways to load |
+//! | `atomic` | atomics, with three ways to load |
 //! | `arc` | `Arc`, and the stand-in for arc-swap |
 //! | `memory` | allocation, accesses after free, and races on plain memory |
 //! | `pin` | pins and retirement |

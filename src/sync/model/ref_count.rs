@@ -1,11 +1,13 @@
 //! Reference counts: the shipped ones, or a stand-in with their contract and fewer conflicts.
 //!
 //! Every change of a real count conflicts with every other, and a model spends most of its executions on
-//! their orders. By the contract few of those orders matter. Adding a reference to one's own commutes
-//! with everything, and two releases commute unless one is the last. So the stand-in counts in a plain
-//! cell, and gives each thread a loom atomic of its own that its releases modify. An operation that
-//! *looks* at the count modifies the other threads' atomics too, which makes it conflict with their
-//! releases, and only with those.
+//! their orders. By the contract few of those orders matter: two operations commute unless the count is
+//! zero before, between or after them.
+//!
+//! With two threads the count is `1 + a + b`, where `a` and `b` are their net changes so far, so it is
+//! zero only where `a = -1 - b`. The stand-in counts in plain cells, and has a loom atomic for each such
+//! `a`. An operation modifies the one at which it would make, or find, a zero. Two operations then
+//! conflict just when they do not commute.
 //!
 //! The `ref_count::` models hold both to the same outcomes, with no bound.
 
@@ -64,81 +66,69 @@ impl std::fmt::Debug for RefCount {
     }
 }
 
+/// Zeros that are this far apart share an atomic, which adds conflicts and hides none.
+const ZEROS: usize = 4;
+
 pub(super) struct StandIn {
-    count: Mutex<usize>,
-    /// By thread. Empty if it was made after the model failed.
-    releases: Vec<loom::sync::atomic::AtomicUsize>,
+    /// Each thread's net change.
+    changes: Mutex<[isize; 2]>,
+    /// Empty if it was made after the model failed.
+    zeros: Option<[loom::sync::atomic::AtomicUsize; ZEROS]>,
 }
 
 impl StandIn {
     /// A count of one, if this execution has stand-ins.
     pub(super) fn if_in_use() -> Option<Self> {
-        let execution = current();
-        let atomics = || (0..execution.threads).map(|_| Default::default()).collect();
-        matches!(execution.reclamation, Reclamation::Never).then(|| Self {
-            count: Mutex::new(1),
-            releases: unless_unwinding(atomics).unwrap_or_default(),
+        matches!(current().reclamation, Reclamation::Never).then(|| Self {
+            changes: Mutex::default(),
+            zeros: unless_unwinding(Default::default),
         })
     }
 
-    fn change<R>(&self, change: impl FnOnce(&mut usize) -> R) -> R {
-        change(&mut self.count.lock().expect("nothing panics under the lock"))
+    /// Adds the `change` that follows from the count, and returns the count as it was.
+    fn update(&self, change: impl FnOnce(isize) -> isize) -> isize {
+        let mut changes = self.changes.lock().expect("nothing panics under the lock");
+        let count = 1 + changes[0] + changes[1];
+        changes[unless_unwinding(thread).unwrap_or(0)] += change(count);
+        count
     }
 
-    /// Modifies this thread's atomic, or else all the others.
-    fn touch(&self, own: bool, order: Ordering) {
+    /// The step of an operation whose answer is whether the count is `count`.
+    fn ask(&self, count: isize, order: Ordering) {
         step();
         unless_unwinding(|| {
-            let chosen = self
-                .releases
-                .iter()
-                .enumerate()
-                .filter(|&(of, _)| (of == thread()) == own);
-            chosen.for_each(|(_, atomic)| _ = atomic.fetch_add(0, order));
+            let own = self.changes.lock().expect("nothing panics under the lock")[thread()] - count;
+            let zero = if thread() == 0 { own } else { -1 - own };
+            let zeros = self.zeros.as_ref()?;
+            Some(zeros[zero.rem_euclid(ZEROS as isize) as usize].fetch_add(0, order))
         });
     }
 
     pub(super) fn retain(&self) {
-        self.change(|count| *count += 1);
+        self.update(|_| 1);
     }
 
     fn try_retain(&self) -> bool {
-        self.touch(false, Ordering::Relaxed);
-        !self.acquire_if(self.change(|count| {
-            *count += usize::from(*count > 0);
-            *count == 0
-        }))
+        // ORDERING: Acquire, which the shipped count promises on finding zero. Only a release that
+        // would have made it zero has modified this atomic.
+        self.ask(0, Ordering::Acquire);
+        self.update(|count| (count > 0).into()) > 0
     }
 
     pub(super) fn release(&self) -> bool {
-        // ORDERING: Release pairs with `acquire_if`, as the shipped count promises.
-        self.touch(true, Ordering::Release);
-        self.acquire_if(self.change(|count| {
-            *count -= 1;
-            *count == 0
-        }))
+        // ORDERING: AcqRel. The last release shares its atomic with the other thread's last.
+        self.ask(1, Ordering::AcqRel);
+        self.update(|_| -1) == 1
     }
 
     pub(super) fn release_if_last(&self) -> bool {
-        // ORDERING: Release pairs with `acquire_if`, for a `try_retain` that finds our zero.
-        self.touch(true, Ordering::Release);
-        self.touch(false, Ordering::Relaxed);
-        self.acquire_if(self.change(|count| {
-            *count -= usize::from(*count == 1);
-            *count == 0
-        }))
+        // ORDERING: AcqRel, as for `release`.
+        self.ask(1, Ordering::AcqRel);
+        self.update(|count| -isize::from(count == 1)) == 1
     }
 
     fn is_unique(&self) -> bool {
-        self.touch(false, Ordering::Relaxed);
-        self.change(|count| *count == 1)
-    }
-
-    fn acquire_if(&self, is_zero: bool) -> bool {
-        if is_zero {
-            // ORDERING: Acquire pairs with every other thread's `release`.
-            self.touch(false, Ordering::Acquire);
-        }
-        is_zero
+        self.ask(1, Ordering::Relaxed);
+        self.update(|_| 0) == 1
     }
 }
