@@ -39,6 +39,8 @@ pub enum Op {
     IsEmpty,
     /// One step here, but atomic in the subject only for each tensor.
     Clear,
+    /// The number of tensors that `Debug` shows. Atomic in the subject only while no write overlaps.
+    CountTensors,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -56,7 +58,7 @@ impl Op {
             DependantsOfMembers(group) | ContainsMembers(group) | RemoveMembers(group) => {
                 Some(group)
             }
-            IsEmpty | Clear => None,
+            IsEmpty | Clear | CountTensors => None,
         }
     }
 
@@ -116,6 +118,9 @@ impl Reference for Model {
         let Some(group) = op.group() else {
             return Some(match op {
                 Op::Clear => self.triples.clear().answer(),
+                Op::CountTensors => BTreeSet::from_iter(self.triples.iter().map(|triple| triple.0))
+                    .len()
+                    .answer(),
                 _ => self.triples.is_empty().answer(),
             });
         };
@@ -224,6 +229,11 @@ impl Subject for Real {
             Op::RemoveMembers(_) => self.removed(map.remove_members(group)),
             Op::IsEmpty => map.is_empty().answer(),
             Op::Clear => map.clear().answer(),
+            Op::CountTensors => {
+                let shown =
+                    format!("{map:?}").replace(|character: char| !character.is_ascii_digit(), "");
+                shown.parse::<usize>().unwrap().answer()
+            }
         }
     }
 
