@@ -21,7 +21,7 @@
 //!
 //! | Feature | Adds the module | For |
 //! |---|---|---|
-//! | `checkpoint` (default) | `checkpoint` | files |
+//! | `checkpoint` (default) | `checkpoint` | files, and the saves of a store |
 //! | `candle-0_11` | `candle_0_11` | running candle's models from a holder |
 //! | `cuda` | `cuda` | replicas on NVIDIA GPUs |
 //! | `mpi` | `mpi` | rounds that span machines |
@@ -138,6 +138,7 @@ mod manual {
         EmbeddingStore: "../docs/embedding-store.md",
         Holders: "../docs/holders.md",
         #[cfg(feature = "mpi")] Mpi: "../docs/mpi.md",
+        #[cfg(feature = "checkpoint")] StoreSaves: "../docs/store-saves.md",
         Variables: "../docs/variables.md",
         MustNotCompile: "../tests/must_not_compile.md",
     }

@@ -9,6 +9,12 @@ mod common;
 #[cfg(target_os = "linux")]
 #[path = "checkpoint/local_locks.rs"]
 mod local_locks;
+#[cfg(target_os = "linux")]
+#[path = "store_folder/run.rs"]
+mod run;
+#[cfg(target_os = "linux")]
+#[path = "store_folder/resources.rs"]
+mod store_resources;
 #[path = "checkpoint/support.rs"]
 mod support;
 

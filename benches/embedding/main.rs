@@ -5,6 +5,7 @@ mod hogwild;
 mod memory;
 mod peer;
 mod readers;
+mod saves;
 mod speed;
 mod workload;
 
@@ -22,6 +23,8 @@ enum Part {
     Readers,
     /// Resident memory, growth and eviction.
     Memory,
+    /// Saves, deltas and restores.
+    Saves,
 }
 
 /// Measures the embedding store, and prints Markdown tables.
@@ -37,6 +40,10 @@ struct Options {
     /// The sizes of table to compare with the peers.
     #[arg(long, value_delimiter = ',', default_value = "1000000,10000000")]
     rows: Vec<usize>,
+
+    /// The size of the table that is saved.
+    #[arg(long, default_value_t = 5_000_000)]
+    saved_rows: usize,
 
     /// Only show that the benchmark works. The figures mean little.
     #[arg(long)]
@@ -73,6 +80,7 @@ fn main() -> anyhow::Result<()> {
                 Part::Speed => speed::beside_peers(&options)?,
                 Part::Settings => speed::settings(&options),
                 Part::Readers => readers::run(&options),
+                Part::Saves => saves::run(&options)?,
                 Part::Memory => memory::run(&options)?,
             }
             println!();

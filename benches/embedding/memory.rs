@@ -13,10 +13,17 @@ use crate::workload::{BAG, BAGS, Trainer, Workload, config, id_of, nanos, pool_o
 const FBGEMM: f64 = 260.0;
 
 fn resident() -> Result<f64> {
+    status("VmRSS")
+}
+
+/// One of the process's sizes, in bytes.
+pub fn status(field: &str) -> Result<f64> {
     let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
     let kilobytes: f64 = line
-        .context("no VmRSS")?
+        .context("the status lacks a field")?
         .trim_end_matches("kB")
         .trim()
         .parse()?;
@@ -25,7 +32,7 @@ fn resident() -> Result<f64> {
 
 /// Has the allocator give back what it keeps of the batches' freed buffers.
 #[allow(unsafe_code)]
-fn trim() {
+pub fn trim() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: the call has no requirement.
     unsafe {

@@ -3,9 +3,11 @@
 
 #![forbid(unsafe_code)]
 
+mod checkpoint;
 #[path = "../word2vec/digest.rs"]
 #[allow(dead_code)]
 mod digest;
+mod following;
 mod layout;
 mod model;
 mod ratings;
@@ -22,19 +24,24 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
+use tensorhold::checkpoint::Interrupt;
 
+use crate::checkpoint::{Checkpoint, Identity};
 use crate::model::Model;
 use crate::ratings::Ratings;
 use crate::server::Server;
 use crate::settings::Settings;
+use crate::training::Trainer;
 
 fn main() -> ExitCode {
     let style = ProgressStyle::with_template("{bar:24} {percent:>3}% {eta:>4}  {wide_msg}");
     let bar = ProgressBar::no_length().with_style(style.expect("the template is well formed"));
-    let outcome = run(&Settings::parse(), &bar, &mut io::stdout());
+    let listen = || Interrupt::listen().map(|interrupt| move || interrupt.caught());
+    let outcome = run(&Settings::parse(), &bar, &mut io::stdout(), listen);
     bar.finish_and_clear();
     let is_unread = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match outcome {
+        Ok(Some(signal)) => Interrupt::exit(signal),
         Err(error) if !error.downcast_ref().is_some_and(is_unread) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -43,7 +50,13 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(settings: &Settings, bar: &ProgressBar, report: &mut impl Write) -> Result<()> {
+/// The whole program. Returns the signal that stopped it early, if one did.
+fn run<Caught: Fn() -> Option<i32>>(
+    settings: &Settings,
+    bar: &ProgressBar,
+    report: &mut impl Write,
+    listen: impl FnOnce() -> io::Result<Caught>,
+) -> Result<Option<i32>> {
     let ratings = match &settings.ratings {
         Some(path) => Ratings::read(path, settings.columns)
             .with_context(|| format!("cannot read {}", path.display()))?,
@@ -52,20 +65,61 @@ fn run(settings: &Settings, bar: &ProgressBar, report: &mut impl Write) -> Resul
     let server = Server::new(&ratings, settings.user.as_deref())?;
     writeln!(report, "{ratings}")?;
     let (training, held_out) = ratings.split(settings.seed)?;
-    let model = Model::new(settings, &training)?;
+    let identity = Identity::new(settings, &ratings, training::steps(settings, &training));
 
-    let answers = server.serve_during(&model, bar, || {
-        training::train(&model, training, settings, bar, |epoch| {
-            let error = model.error(&model.store.snapshot(), &held_out)?;
-            Ok(bar.suspend(|| writeln!(report, "epoch {epoch}: held-out error {error:.4}"))?)
-        })
-    })?;
-    bar.finish_and_clear();
-
-    let snapshot = model.store.snapshot();
-    writeln!(report, "served while training: {answers} recommendations")?;
-    writeln!(report, "{}", server.recommend(&model, &snapshot)?)?;
+    let (model, snapshot) = if let Some(path) = &settings.follow {
+        let follower = following::wait_for_a_save(path, &identity, report)?;
+        let model = Model::new(settings, &training, |name| follower.table(name))?;
+        let serve = |snapshot: &_| Ok(writeln!(report, "{}", server.recommend(&model, snapshot)?)?);
+        let last = following::until_the_end(&follower, &identity, serve)?;
+        (model, last)
+    } else {
+        let open = |path| Checkpoint::open(path, &identity, settings);
+        let mut checkpoint = settings.checkpoint.as_deref().map(open).transpose()?;
+        let restored = checkpoint
+            .as_ref()
+            .map(Checkpoint::restore)
+            .transpose()?
+            .flatten();
+        if let Some(store) = &restored {
+            writeln!(report, "resuming at step {}", store.snapshot().step())?;
+        }
+        let store = restored.map_or_else(|| model::new_store(settings), Ok)?;
+        let model = Model::new(settings, &training, |name| store.table(name))?;
+        let trainer = Trainer {
+            store: &store,
+            model: &model,
+            settings,
+            bar,
+        };
+        let (signal, answers) = server.serve_during(&model, &store, bar, || {
+            let train = |after_step: &mut dyn FnMut() -> Option<i32>| {
+                trainer.train(training, after_step, |epoch| {
+                    let error = model.error(&store.snapshot(), &held_out)?;
+                    Ok(bar
+                        .suspend(|| writeln!(report, "epoch {epoch}: held-out error {error:.4}"))?)
+                })
+            };
+            match &mut checkpoint {
+                Some(checkpoint) => checkpoint.save_during(&store, bar, listen()?, train),
+                None => train(&mut || None),
+            }
+        })?;
+        bar.finish_and_clear();
+        if signal.is_some() {
+            // Ctrl-C may also have closed the pipe.
+            let _ = writeln!(
+                report,
+                "stopped and saved at step {}",
+                store.snapshot().step()
+            );
+            return Ok(signal);
+        }
+        writeln!(report, "served while training: {answers} recommendations")?;
+        writeln!(report, "{}", server.recommend(&model, &store.snapshot())?)?;
+        (model, store.snapshot())
+    };
     writeln!(report, "rmse: {:.4}", model.error(&snapshot, &held_out)?)?;
     writeln!(report, "digest: {}", model::digest(&snapshot)?)?;
-    Ok(())
+    Ok(None)
 }

@@ -3,7 +3,9 @@
 //! It works on ratings less their mean, in standard deviations, so its settings suit any scale.
 
 use anyhow::Result;
-use tensorhold::embedding::{EmbeddingStore, Init, Optimizer, StoreSnapshot, Table, TableConfig};
+use tensorhold::embedding::{
+    EmbeddingStore, Init, Optimizer, StoreSnapshot, StoreWriter, Table, TableConfig,
+};
 use tensorhold::ndarray::{Array2, ArrayView1, Zip};
 
 use crate::digest::Digest;
@@ -11,9 +13,8 @@ use crate::ratings::Rating;
 use crate::settings::Settings;
 
 pub struct Model {
-    pub store: EmbeddingStore,
-    pub users: Table,
-    pub items: Table,
+    users: Table,
+    items: Table,
     regularisation: f32,
     mean: f64,
     deviation: f64,
@@ -34,12 +35,27 @@ fn ids(ratings: &[Rating]) -> (Vec<u64>, Vec<u64>) {
         .unzip()
 }
 
+const TABLES: [&str; 2] = ["users", "items"];
+
+pub fn new_store(settings: &Settings) -> Result<EmbeddingStore> {
+    let store = EmbeddingStore::new(settings.seed);
+    let config = TableConfig::new(settings.dim.into())
+        .init(Init::Normal(0.0, 0.03))
+        .optimizer(Optimizer::adagrad(settings.lr).initial_accumulator(1.0));
+    for name in TABLES {
+        store.add_table(name, config.clone())?;
+    }
+    Ok(store)
+}
+
 impl Model {
-    pub fn new(settings: &Settings, training: &[Rating]) -> Result<Self> {
-        let store = EmbeddingStore::new(settings.seed);
-        let config = TableConfig::new(settings.dim.into())
-            .init(Init::Normal(0.0, 0.03))
-            .optimizer(Optimizer::adagrad(settings.lr).initial_accumulator(1.0));
+    /// `table` finds one by its name, in a store or in a follower.
+    pub fn new(
+        settings: &Settings,
+        training: &[Rating],
+        table: impl Fn(&str) -> tensorhold::Result<Table>,
+    ) -> Result<Self> {
+        let [users, items] = TABLES.map(table);
         let (values, count) = (
             training.iter().map(|rating| f64::from(rating.value)),
             training.len() as f64,
@@ -51,9 +67,8 @@ impl Model {
             .sum::<f64>()
             / count;
         Ok(Self {
-            users: store.add_table("users", config.clone())?,
-            items: store.add_table("items", config)?,
-            store,
+            users: users?,
+            items: items?,
             regularisation: settings.regularisation,
             mean,
             deviation: variance.sqrt().max(f64::MIN_POSITIVE),
@@ -64,9 +79,8 @@ impl Model {
     }
 
     /// Commits the gradients of one worker's `ratings`.
-    pub fn learn(&self, worker: usize, ratings: &[Rating]) -> Result<()> {
+    pub fn learn(&self, mut writer: StoreWriter, ratings: &[Rating]) -> Result<()> {
         let (user_ids, item_ids) = ids(ratings);
-        let mut writer = self.store.writer(worker as u64);
         let mut users = writer.lookup(&self.users, &user_ids)?;
         let mut items = writer.lookup(&self.items, &item_ids)?;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use tensorhold::embedding::StoreSnapshot;
+use tensorhold::embedding::{EmbeddingStore, StoreSnapshot};
 
 use crate::model::Model;
 use crate::ratings::{Ratings, id_of};
@@ -70,18 +70,19 @@ impl<'a> Server<'a> {
     }
 
     /// Shows recommendations on `bar` until `train` has ended, and counts them.
-    pub fn serve_during(
+    pub fn serve_during<R>(
         &self,
         model: &Model,
+        store: &EmbeddingStore,
         bar: &ProgressBar,
-        train: impl FnOnce() -> Result<()>,
-    ) -> Result<usize> {
+        train: impl FnOnce() -> Result<R>,
+    ) -> Result<(R, usize)> {
         let (training, ended) = mpsc::channel::<()>();
         thread::scope(|scope| {
             let serving = scope.spawn(move || {
                 let mut answers = 0;
                 loop {
-                    bar.set_message(self.recommend(model, &model.store.snapshot())?);
+                    bar.set_message(self.recommend(model, &store.snapshot())?);
                     answers += 1;
                     if ended.recv_timeout(BETWEEN_REQUESTS) == Err(RecvTimeoutError::Disconnected) {
                         return Ok(answers);
@@ -90,7 +91,8 @@ impl<'a> Server<'a> {
             });
             let trained = train();
             drop(training);
-            trained.and(serving.join().expect("serving does not panic"))
+            let served: Result<_> = serving.join().expect("serving does not panic");
+            Ok((trained?, served?))
         })
     }
 }

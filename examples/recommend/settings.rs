@@ -2,6 +2,7 @@
 
 use std::num::NonZero;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Parser, value_parser};
 
@@ -54,6 +55,26 @@ pub struct Settings {
     /// Decides the held-out ratings, their order and the initial rows
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
+
+    /// A folder to save to while training, and to resume from
+    #[arg(long, value_name = "DIR")]
+    pub checkpoint: Option<PathBuf>,
+
+    /// The least time between two saves
+    #[arg(long, value_name = "SECONDS", default_value = "1", requires = "checkpoint", value_parser = seconds)]
+    pub checkpoint_every: Duration,
+
+    /// Trains nothing, and recommends from the folder that another process saves to, until that run ends
+    #[arg(long, value_name = "DIR", conflicts_with = "checkpoint")]
+    pub follow: Option<PathBuf>,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or("expected a number from 0 up")
 }
 
 fn not_negative(text: &str) -> Result<f32, &'static str> {

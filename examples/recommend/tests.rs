@@ -1,13 +1,24 @@
+use std::cell::Cell;
+use std::thread;
+
 use super::*;
 use crate::ratings::{Rating, id_of};
 
-/// What follows `label` in the report of a run with these arguments.
-fn reported<const N: usize>(arguments: &str, labels: [&str; N]) -> [String; N] {
+/// The report of a run that a signal stops after so many `steps`.
+fn report_of(arguments: &str, steps: usize) -> Result<String> {
     let settings =
         Settings::parse_from(format!("recommend --dim 4 {arguments}").split_whitespace());
-    let mut report = Vec::new();
-    run(&settings, &ProgressBar::hidden(), &mut report).unwrap();
-    let report = String::from_utf8(report).unwrap();
+    let (mut report, left) = (Vec::new(), Cell::new(steps));
+    let caught = || (left.replace(left.get() - 1) == 1).then_some(2);
+    run(&settings, &ProgressBar::hidden(), &mut report, || {
+        Ok(caught)
+    })?;
+    Ok(String::from_utf8(report)?)
+}
+
+/// What follows `label` in the report of a run with these arguments.
+fn reported<const N: usize>(arguments: &str, labels: [&str; N]) -> [String; N] {
+    let report = report_of(arguments, usize::MAX).unwrap();
     labels.map(|label| {
         report
             .lines()
@@ -45,6 +56,43 @@ fn the_digest_follows_the_seed_and_not_the_threads() {
         ["--threads 1", "--threads 2", "--threads 5", "--seed 2"].map(digest);
     assert_eq!([&two, &five], [&one; 2]);
     assert_ne!(other, one);
+}
+
+#[test]
+fn a_stopped_run_resumes_to_the_same_digest_and_a_follower_ends_on_it() {
+    let (folder, run) = (tempfile::tempdir().unwrap(), "--epochs 3 --batch 6000");
+    let [saving, following] =
+        ["checkpoint", "follow"].map(|flag| format!("{run} --{flag} {}", folder.path().display()));
+    let unbroken = reported(run, ["digest: ", "rmse: "]);
+
+    let follower = thread::spawn(move || reported(&following, ["digest: ", "rmse: "]));
+    assert!(
+        report_of(&saving, 1)
+            .unwrap()
+            .ends_with("stopped and saved at step 1\n")
+    );
+    assert!(
+        report_of(&saving, 3)
+            .unwrap()
+            .ends_with("stopped and saved at step 4\n")
+    );
+    let [step, resumed @ ..] = reported(&saving, ["resuming at step ", "digest: ", "rmse: "]);
+    assert_eq!((&*step, &resumed), ("4", &unbroken));
+    assert_eq!(follower.join().unwrap(), unbroken);
+    assert_eq!(
+        reported(&saving, ["digest: ", "rmse: "]),
+        unbroken,
+        "a run that has ended"
+    );
+
+    for flag in ["checkpoint", "follow"] {
+        let other = report_of(
+            &format!("{run} --lr 0.2 --{flag} {}", folder.path().display()),
+            1,
+        );
+        let said = format!("{:#}", other.unwrap_err());
+        assert!(said.contains("--lr: 0.1 in the folder, 0.2 now"), "{said}");
+    }
 }
 
 fn rating(user: u64, item: u64, value: f32) -> Rating {

@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::ProgressBar;
+use tensorhold::checkpoint::Saver;
 
 use crate::checkpoint::CheckpointFile;
-use crate::interrupt::Signal;
-use crate::ranks::Ranks;
-use crate::saver;
+use crate::ranks::{Ranks, Signal};
 use crate::training::{State, Trainer};
 
 /// What training needs in order to save as it goes, and to stop when asked.
@@ -35,7 +34,7 @@ impl<Caught: Fn() -> Option<Signal>> Saving<'_, Caught> {
                 tell(bar, format_args!("warning: {error:#}; {outlook}"));
             }
         };
-        saver::while_saving(self.interval, save, |mut saver| {
+        Saver::scope(self.interval, save, |saver| {
             train(trainer, first, ranks, bar, |state, ranks| {
                 let signal = ranks.first_signal((self.caught)())?;
                 match signal {

@@ -9,7 +9,6 @@ mod checkpoint;
 mod corpus;
 mod digest;
 mod format;
-mod interrupt;
 mod kernel;
 mod leg;
 mod neighbours;
@@ -18,7 +17,6 @@ mod random;
 mod ranks;
 mod replace;
 mod sampler;
-mod saver;
 mod schedule;
 mod settings;
 mod shape;
@@ -36,13 +34,13 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
+use tensorhold::checkpoint::Interrupt;
 use tensorhold::ndarray::Axis;
 
 use crate::checkpoint::CheckpointFile;
 use crate::corpus::Corpus;
-use crate::interrupt::Signal;
 use crate::leg::{Saving, tell, train};
-use crate::ranks::Ranks;
+use crate::ranks::{Ranks, Signal};
 use crate::settings::Settings;
 use crate::tokeniser::Spelling;
 use crate::training::Trainer;
@@ -59,15 +57,14 @@ fn main() -> ExitCode {
             true => Box::new(io::stdout()),
             false => Box::new(io::sink()),
         };
-        run(&settings, &mut ranks, &bar, &mut report, interrupt::listen).map_err(complain)
+        let listen = || Interrupt::listen().map(|interrupt| move || interrupt.caught());
+        run(&settings, &mut ranks, &bar, &mut report, listen).map_err(complain)
     });
     match ended {
-        Ok(None) => return ExitCode::SUCCESS,
-        // Dying of the signal tells a calling script to stop too.
-        Ok(Some(signal)) => drop(signal_hook::low_level::emulate_default_handler(signal)),
-        Err(()) => {}
+        Ok(None) => ExitCode::SUCCESS,
+        Ok(Some(signal)) => Interrupt::exit(signal),
+        Err(()) => ExitCode::FAILURE,
     }
-    ExitCode::FAILURE
 }
 
 /// The whole program. Returns the signal that stopped it early, if one did.

@@ -10,8 +10,10 @@ use tensorhold::mpi::Communicator;
 use tensorhold::{AveragingProxy, Round, RoundOutcome, Writer};
 
 use crate::corpus::Corpus;
-use crate::interrupt::Signal;
 use crate::settings::Settings;
+
+/// A signal's number.
+pub type Signal = i32;
 
 /// Where Open MPI, MPICH and Slurm put the number of processes that they started.
 const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];

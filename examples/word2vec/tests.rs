@@ -12,9 +12,9 @@ use indicatif::ProgressBar;
 use tempfile::TempDir;
 
 use crate::corpus::BUILT_IN;
-use crate::interrupt::Signal;
 use crate::random::Random;
 use crate::ranks::Ranks;
+use crate::ranks::Signal;
 use crate::settings::Settings;
 
 fn parse(flags: &str) -> Result<Settings, clap::Error> {

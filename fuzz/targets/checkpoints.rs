@@ -15,9 +15,7 @@ use tensorhold::checkpoint::Options;
 use tensorhold::{DType, Error, Snapshot};
 
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-    let parent = std::env::var_os("SCRATCH").map_or_else(std::env::temp_dir, PathBuf::from);
-    let folder = parent.join(format!("tensorhold-fuzz-{}", std::process::id()));
-    fs::create_dir_all(&folder).unwrap();
+    let folder = tensorhold_fuzz::scratch_folder();
     let fixtures = concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/../tests/checkpoint/fixtures/0.1"

@@ -3,8 +3,19 @@
 //! A fuzz build has 4-bit hashes and two-way nodes, so a few keys are enough to collide, split and
 //! shrink. Deferred frees look like leaks to LeakSanitizer, so subjects count their values instead.
 
+use std::path::PathBuf;
+use std::{env, fs, process};
+
 use arbitrary::Unstructured;
 use tensorhold_reference::{Input, Subject, compare};
+
+/// A folder of this process's own, whose name has `tensorhold-fuzz-`.
+pub fn scratch_folder() -> PathBuf {
+    let parent = env::var_os("SCRATCH").map_or_else(env::temp_dir, PathBuf::from);
+    let folder = parent.join(format!("tensorhold-fuzz-{}", process::id()));
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
 
 /// Decodes operations until the bytes run out.
 pub fn operations<Op: Input>(bytes: &mut Unstructured<'_>) -> Vec<Op> {

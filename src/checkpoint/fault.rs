@@ -106,6 +106,12 @@ impl From<io::Error> for Fault {
     }
 }
 
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Complete(error)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -19,26 +19,29 @@
 //! for the disk, so it is not lock-free, but it holds up no reader or writer of a holder.
 
 // What all the rest share.
-mod fault;
+pub(crate) mod fault;
 mod options;
-mod source;
+pub(crate) mod source;
 
 mod elements;
-mod format;
-mod fs;
+pub(crate) mod format;
+pub(crate) mod fs;
 
 // Whole loads and saves.
 mod catalogue;
 mod folder;
 mod opened;
 mod reading;
-mod saving;
+pub(crate) mod saving;
 mod shards;
+
+mod training;
 
 use std::path::Path;
 
 pub use opened::{Checkpoint, TensorInfo, UnsupportedInfo};
 pub use options::{Options, Progress};
+pub use training::{Interrupt, Saver};
 
 use crate::device::Device;
 use crate::error::Result;

@@ -5,9 +5,9 @@ use std::io::{BufWriter, IntoInnerError, Write};
 use std::path::Path;
 
 use super::elements::encode::{Encoder, Item};
-use super::elements::layout::Layout;
 use super::fault::{Fallible, Fault, refuse};
 use super::format::sniff::Format;
+use super::format::streamed::{self, Streamed};
 use super::format::{npy, npz, safetensors};
 use super::fs::draft::Draft;
 use super::fs::replace::Replacement;
@@ -23,12 +23,7 @@ const OTHER_FORMATS: &[&str] = &[
 
 /// `tensors` are in the order of their names.
 pub(super) fn save(tensors: &[(&str, &Tensor)], path: &Path, options: &Options) -> Fallible<()> {
-    // `Path` finds a file's name in `new/` and `new/.` too.
-    let spelled_last =
-        |name: &&OsStr| (path.as_os_str().as_encoded_bytes()).ends_with(name.as_encoded_bytes());
-    let Some(file_name) = path.file_name().filter(spelled_last) else {
-        refuse!("it names a folder, and not a file");
-    };
+    let file_name = file_name(path)?;
     let name = file_name.to_string_lossy();
     let format = choose(&name.to_ascii_lowercase(), options)?;
     if let Some(key) = (options.metadata.keys()).find(|key| key.starts_with(RESERVED_KEYS)) {
@@ -39,33 +34,25 @@ pub(super) fn save(tensors: &[(&str, &Tensor)], path: &Path, options: &Options) 
         .limits
         .check_metadata_keys(options.metadata.len() as u64)?;
     folder::check_no_rival(path, &name, options)?;
-    let items = tensors.iter().map(|&(name, tensor)| {
-        options.limits.check_axes(tensor.shape().len() as u64)?;
-        let layout = Layout::of(tensor).map_err(|fault| fault.in_tensor(name))?;
-        Ok(Item {
-            name,
-            tensor,
-            layout,
-        })
-    });
+    let items = tensors
+        .iter()
+        .map(|&(name, tensor)| Item::new(name, tensor, options));
     let items = &items.collect::<Fallible<Vec<_>>>()?;
 
     type Contents<'a> = &'a dyn Fn(&mut Encoder<'_>, &mut BufWriter<Draft>) -> Fallible<()>;
     let replace = |contents: Contents<'_>| {
-        let replacement = Replacement::begin(path, &name)?;
-        let draft = replacement.draft()?;
-        replacement.clear_abandoned(&draft);
-        let mut draft = BufWriter::new(draft);
-        contents(&mut Encoder::start(items, options)?, &mut draft)?;
-        let mut draft = draft.into_inner().map_err(IntoInnerError::into_error)?;
-        draft.install(file_name)?;
-        Ok(replacement.confirm()?)
+        replace(path, file_name, |draft| {
+            contents(&mut Encoder::start(items, options)?, draft)
+        })
     };
     match format {
         Format::Index => shards::save(items, path, options),
         Format::Safetensors => {
             let plan = safetensors::Plan::new(items, options)?;
-            replace(&|encoder, out| plan.write(encoder, out).map(drop))
+            replace(&|encoder, out| {
+                let written = plan.write(|position, out| encoder.write(&items[position], out), out);
+                written.map(drop)
+            })
         }
         Format::Npy => {
             let [item] = &items[..] else {
@@ -91,6 +78,44 @@ pub(super) fn save(tensors: &[(&str, &Tensor)], path: &Path, options: &Options) 
             replace(&|encoder, out| npz::write(&arrays, options, encoder, out))
         }
     }
+}
+
+/// Like [`save`], for a safetensors file of tensors that are not in memory.
+pub(crate) fn save_streamed(tensors: &[Streamed<'_>], path: &Path) -> Fallible<()> {
+    let (file_name, options) = (file_name(path)?, &Options::new());
+    let name = file_name.to_string_lossy();
+    if choose(&name.to_ascii_lowercase(), options)? != Format::Safetensors {
+        refuse!("this writes one safetensors file; use `.safetensors`");
+    }
+    folder::check_no_rival(path, &name, options)?;
+    replace(path, file_name, |draft| {
+        streamed::write(tensors, draft).map(drop)
+    })
+}
+
+fn file_name(path: &Path) -> Fallible<&OsStr> {
+    // `Path` finds a file's name in `new/` and `new/.` too.
+    let spelled_last =
+        |name: &&OsStr| (path.as_os_str().as_encoded_bytes()).ends_with(name.as_encoded_bytes());
+    match path.file_name().filter(spelled_last) {
+        Some(name) => Ok(name),
+        None => refuse!("it names a folder, and not a file"),
+    }
+}
+
+fn replace(
+    path: &Path,
+    file_name: &OsStr,
+    contents: impl FnOnce(&mut BufWriter<Draft>) -> Fallible<()>,
+) -> Fallible<()> {
+    let replacement = Replacement::begin(path, &file_name.to_string_lossy())?;
+    let draft = replacement.draft()?;
+    replacement.clear_abandoned(&draft);
+    let mut draft = BufWriter::new(draft);
+    contents(&mut draft)?;
+    let mut draft = draft.into_inner().map_err(IntoInnerError::into_error)?;
+    draft.install(file_name)?;
+    Ok(replacement.confirm()?)
 }
 
 fn choose(name: &str, options: &Options) -> Fallible<Format> {

@@ -67,9 +67,13 @@ pub(super) fn save(items: &[Item<'_>], path: &Path, options: &Options) -> Fallib
     };
 
     let (mut encoder, mut shards) = (Encoder::start(items, options)?, Vec::new());
-    for (plan, number) in plans.iter().zip(1..) {
+    for ((plan, group), number) in plans.iter().zip(&groups).zip(1..) {
         let mut draft = BufWriter::new(replacement.draft()?);
-        let shard = shard_name(number, plan.write(&mut encoder, &mut draft)?, &id);
+        let written = plan.write(
+            |position, out| encoder.write(&group[position], out),
+            &mut draft,
+        )?;
+        let shard = shard_name(number, written.hash, &id);
         if !replacement.folder().join(&shard).try_exists()? {
             pending.added.push(shard.clone());
         }

@@ -23,14 +23,14 @@ const DEFAULT_MAX_WAITING: usize = 1 << 22;
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct TableConfig {
-    dim: usize,
+    pub(super) dim: usize,
     pub(super) init: Init,
     pub(super) optimizer: Optimizer,
-    dtype: DType,
+    pub(super) dtype: DType,
     pub(super) admit_after: u32,
-    evict_idle: Option<u64>,
-    max_rows: Option<usize>,
-    max_waiting: Option<usize>,
+    pub(super) evict_idle: Option<u64>,
+    pub(super) max_rows: Option<usize>,
+    pub(super) max_waiting: Option<usize>,
 }
 
 impl TableConfig {
@@ -137,11 +137,15 @@ impl TableConfig {
     }
 
     pub(super) fn waiting_limits(&self) -> Limits {
-        self.limits(
-            self.max_waiting
-                .or(self.max_rows)
-                .or(Some(DEFAULT_MAX_WAITING)),
-        )
+        let most = self
+            .max_waiting
+            .or(self.max_rows)
+            .unwrap_or(DEFAULT_MAX_WAITING);
+        if self.admit_after > 1 {
+            self.limits(Some(most))
+        } else {
+            Limits::NONE
+        }
     }
 
     fn limits(&self, most: Option<usize>) -> Limits {

@@ -29,7 +29,10 @@ mod bags;
 mod commit;
 mod config;
 mod read;
+mod removals;
 mod row;
+#[cfg(feature = "checkpoint")]
+mod saves;
 mod state;
 mod step;
 mod store;
@@ -41,6 +44,8 @@ pub use commit::StoreWriter;
 pub use config::TableConfig;
 pub use read::StoreSnapshot;
 pub use row::{Init, Optimizer};
+#[cfg(feature = "checkpoint")]
+pub use saves::{SaveReport, StoreFolder, StoreFollower};
 pub use state::TableStats;
 pub use step::StepReport;
 pub use store::EmbeddingStore;

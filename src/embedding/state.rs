@@ -1,8 +1,13 @@
 //! What a store publishes: one immutable value for each step, and for each change of its tables.
 
-use super::table::Table;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::removals::Removals;
+use super::table::{Table, TableShard};
 use super::versions::Lease;
 use crate::holder::Snapshot;
+use crate::tensor::TensorId;
 
 /// A table's counts, as one step left them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,6 +31,58 @@ pub(super) struct TableState {
     pub(super) learning_rate: f64,
     /// The steps that have had a gradient for it.
     pub(super) updates: u64,
+    pub(super) removals: Removals,
+}
+
+impl TableState {
+    pub(super) fn new(table: Table) -> Self {
+        Self {
+            stats: TableStats::default(),
+            learning_rate: table.0.config.optimizer.rate,
+            updates: 0,
+            removals: Removals::default(),
+            table,
+        }
+    }
+
+    /// Brings `stats` up to date with the table's `shards`.
+    pub(super) fn count(&mut self, shards: &[TableShard]) {
+        let (table, stats) = (&self.table.0, &mut self.stats);
+        let bytes = table.rows.bytes() + table.waiting.bytes() + self.removals.bytes();
+        *stats = TableStats {
+            bytes,
+            ..Default::default()
+        };
+        for TableShard { rows, waiting } in shards {
+            stats.rows += rows.rows();
+            stats.waiting += waiting.rows();
+            stats.retained += rows.retained() + waiting.retained();
+            stats.bytes += rows.bytes() + waiting.bytes();
+        }
+    }
+}
+
+/// Tells whether dense weights have changed, and does not keep them alive.
+pub(super) type DenseIds = Vec<(String, TensorId)>;
+
+#[cfg(feature = "checkpoint")]
+pub(super) fn dense_ids(dense: &Snapshot) -> DenseIds {
+    dense
+        .iter()
+        .map(|(name, tensor)| (name.into(), tensor.id()))
+        .collect()
+}
+
+/// The save that a state was read from, or has been trained on from.
+#[derive(Default)]
+#[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
+pub(super) struct Origin {
+    pub(super) id: u64,
+    pub(super) step: u64,
+    pub(super) metadata: BTreeMap<String, String>,
+    pub(super) dense: Option<DenseIds>,
+    /// A follower's state has no optimiser's state, and its leases count saves rather than steps.
+    pub(super) is_followed: bool,
 }
 
 #[derive(Clone)]
@@ -34,9 +91,26 @@ pub(super) struct State {
     /// In the order that they were added.
     pub(super) tables: Vec<TableState>,
     pub(super) dense: Option<Snapshot>,
+    pub(super) seed: u64,
+    pub(super) origin: Option<Arc<Origin>>,
 }
 
 impl State {
+    pub(super) fn empty(lease: Lease, seed: u64) -> Self {
+        Self {
+            lease,
+            tables: Vec::new(),
+            dense: None,
+            seed,
+            origin: None,
+        }
+    }
+
+    pub(super) fn step(&self) -> u64 {
+        let followed = self.origin.as_ref().filter(|origin| origin.is_followed);
+        followed.map_or(self.lease.step(), |origin| origin.step)
+    }
+
     /// Nothing for a table of another store, or one that was added later.
     pub(super) fn of(&self, table: &Table) -> Option<&TableState> {
         table

@@ -15,6 +15,7 @@ use super::row::check_rate;
 use super::state::{State, TableState};
 use super::step::{StepReport, Stepper};
 use super::table::Table;
+use super::versions::Timeline;
 use crate::error::{Error, Result};
 use crate::holder::Snapshot;
 use crate::sync::{ArcCell, SchedulingPoint, Slot};
@@ -24,7 +25,6 @@ use crate::sync::{ArcCell, SchedulingPoint, Slot};
 /// The same seed and the same commits give the same bits, on any number of threads. The
 /// [module](crate::embedding) has an example.
 pub struct EmbeddingStore {
-    seed: u64,
     state: ArcCell<State>,
     pending: Arc<Pending>,
     /// Empty while a step runs.
@@ -35,17 +35,16 @@ pub struct EmbeddingStore {
 impl EmbeddingStore {
     /// A store with no table. `seed` decides initial rows and stochastic rounding.
     pub fn new(seed: u64) -> Self {
-        let (stepper, lease) = Stepper::new();
-        let (tables, dense) = (Vec::new(), None);
+        let (timeline, lease) = Timeline::new(0);
+        Self::starting_from(timeline, State::empty(lease, seed))
+    }
+
+    /// `state` is the newest on `timeline`.
+    pub(super) fn starting_from(timeline: Timeline, state: State) -> Self {
         Self {
-            seed,
-            state: ArcCell::new(State {
-                lease,
-                tables,
-                dense,
-            }),
+            state: ArcCell::new(state),
             pending: Pending::new().into(),
-            stepper: Slot::new(Some(stepper)),
+            stepper: Slot::new(Some(Stepper::new(timeline))),
             point: SchedulingPoint::new(),
         }
     }
@@ -65,19 +64,9 @@ impl EmbeddingStore {
                     format!("the store already has a table `{name}`"),
                 ));
             }
-            let table = Table::new(
-                &state.lease,
-                self.seed,
-                state.tables.len(),
-                name,
-                config.clone(),
-            )?;
-            state.tables.push(TableState {
-                table: table.clone(),
-                stats: Default::default(),
-                learning_rate: config.optimizer.rate,
-                updates: 0,
-            });
+            let (number, config) = (state.tables.len(), config.clone());
+            let table = Table::new(&state.lease, state.seed, number, name, config)?;
+            state.tables.push(TableState::new(table.clone()));
             Ok(table)
         })
     }
@@ -194,6 +183,7 @@ impl EmbeddingStore {
             state.dense = dense.clone().or(state.dense.take());
             for (table, stepped) in state.tables.iter_mut().zip(&tables) {
                 (table.stats, table.updates) = (stepped.stats, stepped.updates);
+                table.removals.clone_from(&stepped.removals);
             }
             Ok(report)
         })
@@ -261,10 +251,10 @@ impl Drop for Running<'_> {
 
 impl fmt::Debug for EmbeddingStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut store = f.debug_struct("EmbeddingStore");
+        let (newest, mut store) = (self.snapshot(), f.debug_struct("EmbeddingStore"));
         store
-            .field("seed", &self.seed)
-            .field("newest", &self.snapshot())
+            .field("seed", &newest.0.seed)
+            .field("newest", &newest)
             .finish()
     }
 }

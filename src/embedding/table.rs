@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::config::TableConfig;
 use super::row::{Format, Noise};
-use super::versions::{Lease, Limits, Versioned, Versions};
+use super::versions::{Lease, Map, Versioned, Versions};
 use crate::error::{Error, Result};
 use crate::sync::Slot;
 
@@ -45,21 +45,28 @@ impl Table {
         config: TableConfig,
     ) -> Result<Self> {
         let format = config.format().map_err(|error| error.about_table(name))?;
-        let waiting_limits = if config.admit_after > 1 {
-            config.waiting_limits()
-        } else {
-            Limits::NONE
-        };
-        let (rows, row_shards) = Versioned::new(lease, format.words, config.row_limits());
-        let (waiting, waiting_shards) = Versioned::new(lease, 1, waiting_limits);
+        let rows = Versioned::new(lease, format.words, config.row_limits());
+        let waiting = Versioned::new(lease, 1, config.waiting_limits());
+        Self::with_maps(lease, seed, number, name, config, [rows, waiting])
+    }
+
+    /// A table with these rows and waiting ids, whose maps were made for `config`.
+    pub(super) fn with_maps(
+        lease: &Lease,
+        seed: u64,
+        number: usize,
+        name: &str,
+        config: TableConfig,
+        [(rows, row_shards), (waiting, waiting_shards)]: [Map; 2],
+    ) -> Result<Self> {
         let shards = row_shards.into_iter().zip(waiting_shards);
         let shards = shards.map(|(rows, waiting)| TableShard { rows, waiting });
         Ok(Self(Arc::new(Shared {
             timeline: lease.timeline(),
             number,
             name: name.into(),
+            format: config.format()?,
             config,
-            format,
             noise: Noise::of_table(seed, name),
             rows,
             waiting,

@@ -13,11 +13,26 @@ use crate::tensor::{Element, Tensor, match_dtype};
 /// The length of every piece of a tensor but the last.
 pub(crate) const PIECE_BYTES: usize = 4 << 20;
 
+/// Takes the pieces of a tensor.
+pub(crate) type Out<'a> = &'a mut dyn FnMut(&[u8]) -> io::Result<()>;
+
 /// A tensor that is to be saved.
 pub(crate) struct Item<'a> {
     pub(crate) name: &'a str,
     pub(crate) tensor: &'a Tensor,
     pub(crate) layout: Layout,
+}
+
+impl<'a> Item<'a> {
+    pub(crate) fn new(name: &'a str, tensor: &'a Tensor, options: &Options) -> Fallible<Self> {
+        options.limits.check_axes(tensor.shape().len() as u64)?;
+        let layout = Layout::of(tensor).map_err(|fault| fault.in_tensor(name))?;
+        Ok(Self {
+            name,
+            tensor,
+            layout,
+        })
+    }
 }
 
 /// Writes the elements of a save's tensors, and reports its progress.
@@ -38,11 +53,7 @@ impl<'a> Encoder<'a> {
         })
     }
 
-    pub(crate) fn write(
-        &mut self,
-        item: &Item<'_>,
-        out: &mut dyn FnMut(&[u8]) -> io::Result<()>,
-    ) -> Fallible<()> {
+    pub(crate) fn write(&mut self, item: &Item<'_>, out: Out<'_>) -> Fallible<()> {
         let sink = &mut |piece: &[u8]| {
             out(piece)?;
             self.done += piece.len() as u64;

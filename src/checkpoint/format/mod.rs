@@ -8,3 +8,4 @@ pub(super) mod npy;
 pub(super) mod npz;
 pub(super) mod safetensors;
 pub(super) mod sniff;
+pub(crate) mod streamed;

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 use super::checksums::{self, BLOCK_BYTES, Digest, MAX_ADDED_KEYS};
 use super::json::{self, Repeats};
-use crate::checkpoint::elements::encode::{self, Encoder, Item};
+use crate::checkpoint::elements::encode::{self, Item, Out};
 use crate::checkpoint::elements::layout::{Described, Layout, Unsupported};
 use crate::checkpoint::fault::{Fallible, Fault, refuse};
 use crate::checkpoint::options::{Limits, Metadata, Options};
@@ -23,7 +23,7 @@ use crate::tensor::DType;
 const METADATA: &str = "__metadata__";
 
 /// The size of the header's length, and the multiple to which the header is padded.
-const WORD: usize = 8;
+pub(crate) const WORD: usize = 8;
 
 const TYPES: [(DType, &str); 18] = [
     (DType::F16, "F16"),
@@ -175,8 +175,7 @@ fn end(tensors: &BTreeMap<String, Stored>, start: u64) -> Fallible<u64> {
 /// A file that has been checked and laid out, and is yet to be written.
 pub(crate) struct Plan<'a> {
     options: &'a Options,
-    items: &'a [Item<'a>],
-    /// Positions in `items`, in the order of the file.
+    /// The tensors' positions as they were given, in the order of the file.
     order: Vec<usize>,
     entries: BTreeMap<&'a str, Entry<&'static str, &'a [usize]>>,
     /// The header with zeros for the elements' checksums, which are not known yet.
@@ -186,24 +185,32 @@ pub(crate) struct Plan<'a> {
 impl<'a> Plan<'a> {
     /// `items` are in the order of their names.
     pub(crate) fn new(items: &'a [Item<'a>], options: &'a Options) -> Fallible<Self> {
+        let tensors = items.iter().map(|item| (item.name, &item.layout));
+        Self::of_layouts(&Vec::from_iter(tensors), options)
+    }
+
+    /// `tensors` are in the order of their names.
+    pub(crate) fn of_layouts(
+        tensors: &[(&'a str, &'a Layout)],
+        options: &'a Options,
+    ) -> Fallible<Self> {
         // The widest types go first, so that every tensor is aligned for readers that map the file.
-        let mut order = Vec::from_iter(0..items.len());
-        order.sort_by_key(|&position| Reverse(items[position].layout.width));
+        let mut order = Vec::from_iter(0..tensors.len());
+        order.sort_by_key(|&position| Reverse(tensors[position].1.width));
         let (mut entries, mut end) = (BTreeMap::new(), 0);
-        for item in order.iter().map(|&position| &items[position]) {
-            let entry = entry(item, end).map_err(|fault| fault.in_tensor(item.name))?;
+        for (name, layout) in order.iter().map(|&position| tensors[position]) {
+            let entry = entry(name, layout, end).map_err(|fault| fault.in_tensor(name))?;
             end = entry.data_offsets.1;
-            entries.insert(item.name, entry);
+            entries.insert(name, entry);
         }
 
         let mut plan = Self {
             options,
-            items,
             order,
             entries,
             provisional: Vec::new(),
         };
-        plan.provisional = plan.header(&vec![0; items.len()]);
+        plan.provisional = plan.header(&vec![0; tensors.len()]);
         (options.limits).check_header((plan.provisional.len() - WORD) as u64)?;
         Ok(plan)
     }
@@ -230,18 +237,19 @@ impl<'a> Plan<'a> {
         [&(text.len() as u64).to_le_bytes()[..], &text].concat()
     }
 
-    /// Writes the file, and returns a hash of all that is in it.
+    /// Writes the file. `encode` gives the elements of the tensor at a position, in pieces of which all but
+    /// the last are whole blocks.
     pub(crate) fn write(
         &self,
-        encoder: &mut Encoder<'_>,
+        mut encode: impl FnMut(usize, Out<'_>) -> Fallible<()>,
         mut out: impl Write + Seek,
-    ) -> Fallible<u64> {
+    ) -> Fallible<Written> {
         const { assert!(encode::PIECE_BYTES.is_multiple_of(BLOCK_BYTES)) };
         out.write_all(&self.provisional)?;
-        let mut elements = vec![0_u64; self.items.len()];
+        let mut elements = vec![0_u64; self.order.len()];
         for &position in &self.order {
             let (sum, mut offset) = (&mut elements[position], 0);
-            encoder.write(&self.items[position], &mut |piece| {
+            encode(position, &mut |piece| {
                 // A block at a time, so that the write finds it in the cache.
                 piece.chunks(BLOCK_BYTES).try_for_each(|block| {
                     *sum = sum.wrapping_add(checksums::of_elements(offset, block));
@@ -250,26 +258,45 @@ impl<'a> Plan<'a> {
                 })
             })?;
         }
+        let (bytes, header) = (out.stream_position()?, self.header(&elements));
         out.rewind()?;
-        out.write_all(&self.header(&elements))?;
+        out.write_all(&header)?;
 
         let mut whole = Digest::new();
         whole.text(&self.provisional);
         elements.into_iter().for_each(|sum| whole.number(sum));
-        Ok(whole.finish())
+        let hash = whole.finish();
+        Ok(Written {
+            bytes,
+            header,
+            hash,
+        })
     }
 }
 
-fn entry<'a>(item: &'a Item<'_>, from: u64) -> Fallible<Entry<&'static str, &'a [usize]>> {
-    if item.name == METADATA {
+/// A file that has been written.
+pub(crate) struct Written {
+    pub(crate) bytes: u64,
+    /// With its length before it.
+    pub(crate) header: Vec<u8>,
+    /// Of all that is in the file.
+    pub(crate) hash: u64,
+}
+
+fn entry<'a>(
+    name: &str,
+    layout: &'a Layout,
+    from: u64,
+) -> Fallible<Entry<&'static str, &'a [usize]>> {
+    if name == METADATA {
         refuse!("safetensors reserves that name");
     }
-    let Some(&(_, dtype)) = TYPES.iter().find(|&&(ours, _)| ours == item.layout.dtype) else {
+    let Some(&(_, dtype)) = TYPES.iter().find(|&&(ours, _)| ours == layout.dtype) else {
         refuse!("safetensors has no type for text; save it as .npz, or put it in the metadata");
     };
     Ok(Entry {
         dtype,
-        shape: &item.layout.shape,
-        data_offsets: (from, from + item.layout.bytes()),
+        shape: &layout.shape,
+        data_offsets: (from, from + layout.bytes()),
     })
 }

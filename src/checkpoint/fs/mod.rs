@@ -1,8 +1,8 @@
 //! Replacing files so that a crash loses nothing. The argument for one file is in [`replace`], and
 //! for several in [`shards`](super::shards).
 
-pub(super) mod draft;
+pub(crate) mod draft;
 mod lock;
-pub(super) mod replace;
+pub(crate) mod replace;
 pub(super) mod sweep;
 mod write_behind;

@@ -76,11 +76,30 @@ impl Replacement {
 
     /// The ids of the other drafts for this target, whose saves may be under way.
     pub(crate) fn rivals(&self, ours: &Draft) -> io::Result<Vec<Option<u64>>> {
+        Ok(self
+            .rival_drafts(ours)?
+            .into_iter()
+            .map(|(_, id)| id)
+            .collect())
+    }
+
+    /// Removes the other drafts for this target, so that their saves cannot take effect.
+    pub(crate) fn fence_off_rivals(&self, ours: &Draft) -> io::Result<()> {
+        self.rival_drafts(ours)?
+            .into_iter()
+            .try_for_each(|(path, _)| match fs::remove_file(path) {
+                Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
+                removed => removed,
+            })
+    }
+
+    fn rival_drafts(&self, ours: &Draft) -> io::Result<Vec<(PathBuf, Option<u64>)>> {
         let mut rivals = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
-            let name = entry?.file_name().to_str().and_then(draft::Name::parse);
+            let entry = entry?;
+            let name = entry.file_name().to_str().and_then(draft::Name::parse);
             let rival = name.filter(|name| name.key == self.key && name.id != Some(ours.id()));
-            rivals.extend(rival.map(|name| name.id));
+            rivals.extend(rival.map(|name| (entry.path(), name.id)));
         }
         Ok(rivals)
     }

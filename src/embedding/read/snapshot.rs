@@ -8,6 +8,7 @@ use super::lookup::{Lookup, Unknown};
 use crate::embedding::bags::Bags;
 use crate::embedding::state::{State, TableStats};
 use crate::embedding::table::Table;
+use crate::embedding::versions::SHARDS;
 use crate::error::{Error, Result};
 use crate::holder::Snapshot;
 use crate::sync::Arc;
@@ -25,7 +26,7 @@ pub struct StoreSnapshot(pub(in crate::embedding) Arc<State>);
 impl StoreSnapshot {
     /// The number of steps that had been taken.
     pub fn step(&self) -> u64 {
-        self.0.lease.step()
+        self.0.step()
     }
 
     /// A row for each of `ids`.
@@ -106,10 +107,9 @@ impl StoreSnapshot {
         let mut ids = Vec::new();
         let refused = |_| Error::out_of_memory(&format!("the ids of table `{}`", table.name()));
         ids.try_reserve_exact(self.len(table)).map_err(refused)?;
-        table
-            .0
-            .rows
-            .read(&self.0.lease, |view| ids.extend(view.ids()));
+        table.0.rows.read(&self.0.lease, |view| {
+            (0..SHARDS).for_each(|shard| view.for_each_id(shard, |id| ids.push(id)))
+        });
         ids.sort_unstable();
         Ok(ids)
     }

@@ -15,7 +15,7 @@ pub(crate) struct Format {
     pub(crate) dim: usize,
     pub(crate) precision: Precision,
     pub(crate) weights: Range<usize>,
-    state: Range<usize>,
+    pub(crate) state: Range<usize>,
     pub(crate) words: usize,
 }
 
@@ -52,6 +52,22 @@ impl Format {
     #[inline(always)]
     pub(super) fn state_len(&self) -> usize {
         self.state.end - self.state.start
+    }
+
+    /// Where the weights lie among a slot's bytes, without the half word that may pad them.
+    #[cfg(feature = "checkpoint")]
+    pub(crate) fn weight_bytes(&self) -> Range<usize> {
+        let width = if self.precision == Precision::F32 {
+            4
+        } else {
+            2
+        };
+        4 * self.weights.start..4 * self.weights.start + width * self.dim
+    }
+
+    #[cfg(feature = "checkpoint")]
+    pub(crate) fn state_bytes(&self) -> Range<usize> {
+        4 * self.state.start..4 * self.state.end
     }
 
     #[inline(always)]

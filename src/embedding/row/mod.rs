@@ -11,6 +11,8 @@ mod width;
 pub(super) use format::Format;
 pub use init::Init;
 pub(super) use noise::Noise;
+#[cfg(feature = "checkpoint")]
+pub(super) use optimizer::Method;
 pub use optimizer::Optimizer;
 pub(super) use optimizer::check_rate;
 pub(super) use precision::Precision;

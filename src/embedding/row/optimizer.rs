@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Method {
+pub(crate) enum Method {
     Sgd,
     Adagrad,
     RowwiseAdagrad,
@@ -25,13 +25,13 @@ pub(super) enum Method {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Optimizer {
-    pub(super) method: Method,
+    pub(crate) method: Method,
     pub(crate) rate: f64,
-    pub(super) weight_decay: f64,
-    pub(super) max_gradient_norm: Option<f64>,
-    pub(super) epsilon: Option<f64>,
-    pub(super) betas: Option<[f64; 2]>,
-    initial_accumulator: Option<f64>,
+    pub(crate) weight_decay: f64,
+    pub(crate) max_gradient_norm: Option<f64>,
+    pub(crate) epsilon: Option<f64>,
+    pub(crate) betas: Option<[f64; 2]>,
+    pub(crate) initial_accumulator: Option<f64>,
 }
 
 impl Optimizer {

@@ -9,8 +9,8 @@ use super::report::StepReport;
 use super::shard::{Outcome, Task, Worker};
 use crate::embedding::commit::Commit;
 use crate::embedding::row::Update;
-use crate::embedding::state::{TableState, TableStats};
-use crate::embedding::table::{Table, TableShard};
+use crate::embedding::state::TableState;
+use crate::embedding::table::TableShard;
 use crate::embedding::versions::{Attempt, Hasher, Lease, Timeline};
 use crate::error::Result;
 use crate::sync::{as_only_writer, in_user_model};
@@ -29,19 +29,14 @@ pub(crate) struct Stepper {
 }
 
 impl Stepper {
-    /// Also returns a lease on step 0.
-    pub(crate) fn new() -> (Self, Lease) {
-        let (timeline, lease) = Timeline::new();
+    pub(crate) fn new(timeline: Timeline) -> Self {
         let (shards, hasher, arch) = (Vec::new(), Hasher::new(), Arch::new());
-        (
-            Self {
-                timeline,
-                shards,
-                hasher,
-                arch,
-            },
-            lease,
-        )
+        Self {
+            timeline,
+            shards,
+            hasher,
+            arch,
+        }
     }
 
     #[cfg(all(test, not(tensorhold_model)))]
@@ -89,7 +84,13 @@ impl Stepper {
                 arch,
             };
             report.add_rows(&run(&task, &attempt, shards)?);
-            state.stats = stats(table, shards);
+            let removed = shards
+                .iter()
+                .flat_map(|shard| shard.rows.removed().chain(shard.waiting.removed()));
+            state
+                .removals
+                .record(step, removed, state.stats.rows + state.stats.waiting)?;
+            state.count(shards);
         }
         Ok((attempt.publish(), report))
     }
@@ -124,19 +125,4 @@ fn run(task: &Task<'_>, attempt: &Attempt<'_>, shards: &mut [TableShard]) -> Res
         Some(id) => Err(task.table.not_finite("updated row", Some(id), None)),
         None => Ok(report),
     }
-}
-
-fn stats(table: &Table, shards: &[TableShard]) -> TableStats {
-    let bytes = table.0.rows.bytes() + table.0.waiting.bytes();
-    let mut stats = TableStats {
-        bytes,
-        ..Default::default()
-    };
-    for TableShard { rows, waiting } in shards {
-        stats.rows += rows.rows();
-        stats.waiting += waiting.rows();
-        stats.retained += rows.retained() + waiting.retained();
-        stats.bytes += rows.bytes() + waiting.bytes();
-    }
-    stats
 }

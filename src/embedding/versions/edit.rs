@@ -43,6 +43,9 @@ impl Limits {
     };
 }
 
+/// What a map's readers use, and what the writer of each shard does.
+pub(crate) type Map = (Arc<Versions>, Vec<Versioned>);
+
 /// The part of a map that the writer of one shard uses.
 pub(crate) struct Versioned {
     shard: Shard,
@@ -57,18 +60,37 @@ pub(crate) struct Versioned {
 
 impl Versioned {
     /// An empty map of rows of so many `words`, on the timeline of `lease`, and its shards.
-    pub(crate) fn new(lease: &Lease, words: usize, limits: Limits) -> (Arc<Versions>, Vec<Self>) {
+    pub(crate) fn new(lease: &Lease, words: usize, limits: Limits) -> Map {
         let (versions, empty) = Versions::new(lease, words);
         let versions = Arc::new(versions);
-        let shards = Shard::all(&versions, &empty).map(|shard| Self {
+        let recency = || (limits != Limits::NONE).then(Recency::new);
+        let shards = Shard::all(&versions, &empty).map(|shard| Self::of(shard, limits, recency()));
+        (versions.clone(), shards.collect())
+    }
+
+    /// Takes over a `shard` in which no id has more than one version.
+    pub(super) fn of(shard: Shard, limits: Limits, recency: Option<Recency>) -> Self {
+        Self {
             shard,
             retained: Retained::default(),
             limits,
-            recency: (limits != Limits::NONE).then(Recency::new),
+            recency,
             changes: Vec::new(),
             step: 0,
-        });
-        (versions.clone(), shards.collect())
+        }
+    }
+
+    /// The ids that the last attempt removed or evicted.
+    pub(crate) fn removed(&self) -> impl Iterator<Item = u64> {
+        let changes = if self.shard.has_tombstones() {
+            &self.changes[..]
+        } else {
+            &[]
+        };
+        changes
+            .iter()
+            .filter(|change| change.new.is_tombstone())
+            .map(|change| change.old.id)
     }
 
     pub(crate) fn rows(&self) -> usize {
@@ -201,12 +223,12 @@ impl Editor<'_> {
     /// As in a lookup, each id passes through three stages: its bucket is prefetched, then so many
     /// `words` of its row and of the slot that will replace that, and then it is visited.
     #[inline(always)]
-    pub(crate) fn for_each(
+    pub(crate) fn for_each<E>(
         &mut self,
         ids: &[u64],
         words: usize,
-        mut visit: impl FnMut(usize, Cursor<'_>) -> Result<()>,
-    ) -> Result<()> {
+        mut visit: impl FnMut(usize, Cursor<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let (mut homes, mut entries) = ([0; INDEX_LOOKAHEAD], [None; SLOT_LOOKAHEAD]);
         for (home, &id) in homes.iter_mut().zip(ids) {
             *home = self.prefetch(id);

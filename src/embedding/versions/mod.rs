@@ -13,6 +13,7 @@
 //! | `reclaim` | which replaced versions are kept, and which are reused |
 //! | `recency` | the order of eviction |
 //! | `edit` | one step's access to a shard |
+//! | `load` | filling a map that has no reader yet |
 //!
 //! # Protocol
 //!
@@ -59,6 +60,8 @@ mod chunk;
 mod edit;
 mod hash;
 mod index;
+#[cfg(feature = "checkpoint")]
+mod load;
 mod read;
 mod recency;
 mod reclaim;
@@ -66,9 +69,14 @@ mod shard;
 mod slots;
 mod timeline;
 
-pub(super) use edit::{Cursor, Editor, Limits, Versioned};
+pub(super) use edit::{Cursor, Editor, Limits, Map, Versioned};
 pub use hash::SHARDS;
 pub(super) use hash::{Hasher, mix, shard_of};
 pub(super) use read::{Rings, Versions, View};
 pub(super) use slots::HEADER_WORDS;
 pub(super) use timeline::{Attempt, Lease, Timeline};
+#[cfg(feature = "checkpoint")]
+pub(super) use {
+    load::{Loading, LoadingShard},
+    read::Row,
+};

@@ -3,7 +3,10 @@
 #![allow(unsafe_code)]
 
 use std::array;
+use std::convert::Infallible;
 use std::sync::Arc;
+
+use arrayvec::ArrayVec;
 
 use super::hash::{Hasher, SHARDS, shard_of};
 use super::index::{Bucket, Index};
@@ -83,12 +86,23 @@ pub(crate) struct View<'a> {
     step: u64,
 }
 
+/// The version of a row that a view sees.
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a> {
+    /// The step that made it.
+    pub(crate) made: u64,
+    pub(crate) words: &'a [u32],
+}
+
 /// A walk met a slot that had left its chain.
 struct Reused;
 
 impl<'a> View<'a> {
     pub(crate) fn get(self, id: u64) -> Option<&'a [u32]> {
-        self.resolve(id, self.indexes[shard_of(id)].link_of(id))
+        Some(
+            self.resolve(id, self.indexes[shard_of(id)].link_of(id))?
+                .words,
+        )
     }
 
     /// The rows of `ids`, of which the caller will read the first so many `words`.
@@ -119,14 +133,43 @@ impl<'a> View<'a> {
         index.prefetch(index.home(id))
     }
 
-    /// The ids that have rows, in no meaningful order.
-    pub(crate) fn ids(self) -> impl Iterator<Item = u64> {
-        self.indexes.iter().flat_map(move |index| {
-            index.linked().filter_map(move |(entry, link)| {
-                let id = index.id(entry);
-                self.resolve(id, link).map(|_| id)
-            })
-        })
+    /// Visits the ids of `shard` that have rows, in no meaningful order.
+    pub(crate) fn for_each_id(self, shard: usize, mut visit: impl FnMut(u64)) {
+        let Ok(()) = self.try_for_each_since(shard, 0, |id, _| {
+            visit(id);
+            Ok::<_, Infallible>(())
+        });
+    }
+
+    /// Visits the rows of `shard` that were made after `step`, in no meaningful order.
+    pub(crate) fn try_for_each_since<E>(
+        self,
+        shard: usize,
+        step: u64,
+        mut visit: impl FnMut(u64, Row<'a>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let index = &self.indexes[shard];
+        let mut linked = index.linked();
+        // In batches, so that the cache misses on their headers overlap.
+        let mut batch = ArrayVec::<_, { 16 * LOOKAHEAD }>::new();
+        loop {
+            for (entry, link) in linked.by_ref().take(batch.capacity()) {
+                self.version(link).prefetch(0);
+                batch.push((index.id(entry), link));
+            }
+            if batch.is_empty() {
+                return Ok(());
+            }
+            for (id, link) in batch.drain(..) {
+                let head = link
+                    .is_row()
+                    .then(|| self.row_if_visible(self.version(link)));
+                let row = head.flatten().or_else(|| self.resolve(id, link));
+                if let Some(row) = row.filter(|row| row.made > step) {
+                    visit(id, row)?;
+                }
+            }
+        }
     }
 
     /// `link` is from one of this map's indexes, or from a header that one led to, and is not `NONE`.
@@ -136,29 +179,31 @@ impl<'a> View<'a> {
         unsafe { self.versions.slots.get(link) }
     }
 
-    /// The words of a row's `version`, which was reached after the lease was taken, unless it is newer.
+    /// A row's `version`, which was reached after the lease was taken, unless it is newer.
     #[inline(always)]
-    fn words_if_visible(self, version: Version<'a>) -> Option<&'a [u32]> {
+    fn row_if_visible(self, version: Version<'a>) -> Option<Row<'a>> {
+        let made = version.step();
         // SAFETY: this is the version that the lease sees (fact 1 of the protocol). It was written
         // before the lease was made, and is not reused until the lease has ended.
-        (version.step() <= self.step).then(|| unsafe { self.versions.slots.words(version) })
+        let words = (made <= self.step).then(|| unsafe { self.versions.slots.words(version) })?;
+        Some(Row { made, words })
     }
 
     /// The row of `id`, whose chain started at `head`.
     #[cold]
-    fn resolve(self, id: u64, head: Link) -> Option<&'a [u32]> {
+    fn resolve(self, id: u64, head: Link) -> Option<Row<'a>> {
         self.walk(id, Some(head))
             .unwrap_or_else(|Reused| self.start_again(id))
     }
 
     /// The same, for a chain that started with a version that is `newer` than the lease.
     #[cold]
-    fn resolve_behind(self, id: u64, newer: Version<'a>) -> Option<&'a [u32]> {
+    fn resolve_behind(self, id: u64, newer: Version<'a>) -> Option<Row<'a>> {
         self.walk(id, newer.previous_of(id))
             .unwrap_or_else(|Reused| self.start_again(id))
     }
 
-    fn start_again(self, id: u64) -> Option<&'a [u32]> {
+    fn start_again(self, id: u64) -> Option<Row<'a>> {
         loop {
             let head = self
                 .versions
@@ -171,7 +216,7 @@ impl<'a> View<'a> {
     }
 
     /// Follows a chain of `id` to the version that the lease sees, from a link that may have been torn.
-    fn walk(self, id: u64, mut next: Option<Link>) -> Result<Option<&'a [u32]>, Reused> {
+    fn walk(self, id: u64, mut next: Option<Link>) -> Result<Option<Row<'a>>, Reused> {
         while let link = next.ok_or(Reused)?
             && link != Link::NONE
         {
@@ -180,7 +225,7 @@ impl<'a> View<'a> {
                 if version.step() <= self.step {
                     break;
                 }
-            } else if let Some(row) = self.words_if_visible(version) {
+            } else if let Some(row) = self.row_if_visible(version) {
                 return Ok(Some(row));
             }
             next = version.previous_of(id);
@@ -218,12 +263,12 @@ impl<'a> Found<'a> {
         self.look_ahead(position + LOOKAHEAD);
         self.position += 1;
         match head {
-            Some(head) => match self.view.words_if_visible(head) {
-                Some(row) => Some(row),
-                None => self.view.resolve_behind(self.ids[position], head),
+            Some(head) => match self.view.row_if_visible(head) {
+                Some(row) => Some(row.words),
+                None => Some(self.view.resolve_behind(self.ids[position], head)?.words),
             },
             None if link == Link::NONE => None,
-            None => self.view.resolve(self.ids[position], link),
+            None => Some(self.view.resolve(self.ids[position], link)?.words),
         }
     }
 

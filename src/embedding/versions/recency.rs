@@ -23,6 +23,10 @@ pub(super) struct Recency {
     end: Neighbours,
 }
 
+pub(super) fn out_of_memory() -> Error {
+    Error::out_of_memory("a table's order of eviction")
+}
+
 impl Recency {
     pub(super) fn new() -> Self {
         let (entries, end) = (Vec::new(), EMPTY);
@@ -33,14 +37,22 @@ impl Recency {
         size_of_val(&*self.entries)
     }
 
+    /// An empty list for the entries of `index`.
+    pub(super) fn with_room_for(index: &Index) -> Result<Self> {
+        let mut list = Self::new();
+        list.entries
+            .try_reserve_exact(index.capacity())
+            .map_err(|_| out_of_memory())?;
+        list.entries.resize(index.capacity(), EMPTY);
+        Ok(list)
+    }
+
     /// The same order among the entries of `new`, which was rebuilt from `old`.
     pub(super) fn moved(&self, old: &Index, new: &Index) -> Result<Self> {
-        let mut moved = Self::new();
-        let mut places = Vec::new();
-        (moved.entries.try_reserve_exact(new.capacity()))
-            .and_then(|()| places.try_reserve_exact(old.capacity()))
-            .map_err(|_| Error::out_of_memory("a table's order of eviction"))?;
-        moved.entries.resize(new.capacity(), EMPTY);
+        let (mut moved, mut places) = (Self::with_room_for(new)?, Vec::new());
+        places
+            .try_reserve_exact(old.capacity())
+            .map_err(|_| out_of_memory())?;
         places.resize(old.capacity(), END);
 
         // By the order of the index, since following the list would miss the cache at every entry.

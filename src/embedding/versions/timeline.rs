@@ -50,9 +50,9 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    /// A timeline, and a lease on its step 0.
-    pub(crate) fn new() -> (Self, Lease) {
-        let (newest, older) = (Lease::new(sync::unique_id(), 0), Vec::new());
+    /// A timeline that starts at `step`, and a lease on that.
+    pub(crate) fn new(step: u64) -> (Self, Lease) {
+        let (newest, older) = (Lease::new(sync::unique_id(), step), Vec::new());
         let lease = newest.clone();
         (
             Self {

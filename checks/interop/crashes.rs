@@ -1,0 +1,232 @@
+//! Kills a trainer that saves, fills its disk, and follows it from another process.
+//!
+//!     store-crashes check FOLDER FOLDER_ON_A_SMALL_DISK
+//!
+//! That starts this program again as `train FOLDER LAST_STEP` and as `follow FOLDER`.
+
+#[path = "../../tests/store_folder/run.rs"]
+mod run;
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use anyhow::{Result, bail, ensure};
+use tensorhold::checkpoint::Saver;
+use tensorhold::embedding::{EmbeddingStore, StoreFolder, StoreFollower, StoreSnapshot};
+
+use crate::run::{Run, digest};
+
+const RUN: Run = Run(4000);
+const KILLS: usize = 200;
+const FULL_DISKS: usize = 20;
+
+fn main() -> Result<()> {
+    match &Vec::from_iter(env::args().skip(1))[..] {
+        [mode, path, last] if mode == "train" => train(path.as_ref(), last.parse()?),
+        [mode, path] if mode == "follow" => follow(path.as_ref()),
+        [mode, path, small] if mode == "check" => {
+            let mut unbroken = Unbroken {
+                store: RUN.start()?,
+                digests: Vec::new(),
+            };
+            kill(path.as_ref(), &mut unbroken)?;
+            fill(small.as_ref(), &mut unbroken)
+        }
+        _ => bail!("usage: store-crashes check FOLDER FOLDER_ON_A_SMALL_DISK"),
+    }
+}
+
+/// Saves as often as it can, beside its steps.
+fn train(path: &Path, last: u64) -> Result<()> {
+    let mut folder = StoreFolder::open(path)?.max_deltas(3).keep_older(0);
+    let store = match folder.steps()?.is_empty() {
+        true => RUN.start()?,
+        false => EmbeddingStore::restore(path)?,
+    };
+    let save = |snapshot| {
+        _ = folder
+            .save(&snapshot)
+            .inspect_err(|error| eprintln!("{error}"))
+    };
+    Saver::scope(Duration::ZERO, save, |saver| {
+        (store.snapshot().step()..last)
+            .try_for_each(|_| RUN.step(&store).map(|()| saver.offer(store.snapshot())))
+    })?;
+    folder.save_with(&store.snapshot(), [("last", "yes")])?;
+    Ok(())
+}
+
+/// Prints the step and the digest of what a reader gets, while this thread polls.
+fn follow(path: &Path) -> Result<()> {
+    let (follower, pause) = (StoreFollower::open(path)?, Duration::from_millis(2));
+    let is_last = |snapshot: &StoreSnapshot| snapshot.metadata().contains_key("last");
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            loop {
+                let snapshot = follower.snapshot();
+                if snapshot.tables().len() > 0 {
+                    println!("{} {}", snapshot.step(), digest(&snapshot));
+                }
+                if is_last(&snapshot) {
+                    return;
+                }
+                thread::sleep(pause);
+            }
+        });
+        while !is_last(&follower.snapshot()) {
+            if let Err(error) = follower.poll() {
+                eprintln!("{error}");
+                std::process::exit(1);
+            }
+            thread::sleep(pause);
+        }
+    });
+    Ok(())
+}
+
+/// The run that is never stopped.
+struct Unbroken {
+    store: EmbeddingStore,
+    digests: Vec<u64>,
+}
+
+impl Unbroken {
+    fn check(&mut self, step: u64, found: u64) -> Result<()> {
+        while self.digests.len() as u64 <= step {
+            self.digests.push(digest(&self.store.snapshot()));
+            RUN.step(&self.store)?;
+        }
+        ensure!(
+            found == self.digests[step as usize],
+            "step {step} is not the unbroken run's"
+        );
+        Ok(())
+    }
+
+    /// Returns the step that the folder restores to.
+    fn check_folder(&mut self, path: &Path) -> Result<u64> {
+        let restored = EmbeddingStore::restore(path)?.snapshot();
+        self.check(restored.step(), digest(&restored))
+            .map(|()| restored.step())
+    }
+
+    /// Resumes the run for some more steps, to its end.
+    fn check_ending(&mut self, path: &Path) -> Result<u64> {
+        let last = self.check_folder(path)? + 30;
+        ensure!(
+            trainer(path, last)?.wait()?.success() && self.check_folder(path)? == last,
+            "the run did not end"
+        );
+        ensure!(hidden_files(path)? == 0, "it left a draft or a lock");
+        Ok(last)
+    }
+}
+
+fn trainer(path: &Path, last: u64) -> io::Result<Child> {
+    let mut command = Command::new(env::current_exe()?);
+    command
+        .arg("train")
+        .arg(path)
+        .arg(last.to_string())
+        .stderr(Stdio::piped())
+        .spawn()
+}
+
+/// Drafts and locks.
+fn hidden_files(path: &Path) -> io::Result<usize> {
+    Ok(fs::read_dir(path)?
+        .flatten()
+        .filter(|file| file.file_name().as_encoded_bytes()[0] == b'.')
+        .count())
+}
+
+fn kill(path: &Path, unbroken: &mut Unbroken) -> Result<()> {
+    StoreFolder::open(path)?.save(&RUN.start()?.snapshot())?;
+    let log = path.with_extension("served");
+    let mut follower = Command::new(env::current_exe()?)
+        .arg("follow")
+        .arg(path)
+        .stdout(fs::File::create(&log)?)
+        .spawn()?;
+    let outcome = kill_repeatedly(path, unbroken).inspect_err(|_| _ = follower.kill());
+    let (status, last) = (follower.wait()?, outcome?);
+    ensure!(status.success(), "the follower has failed");
+
+    let mut steps = Vec::new();
+    for line in fs::read_to_string(log)?.lines() {
+        let (step, digest) = line.split_once(' ').unwrap_or_default();
+        unbroken.check(step.parse()?, digest.parse()?)?;
+        steps.push(step.parse::<u64>()?);
+    }
+    ensure!(
+        steps.is_sorted() && steps.last() == Some(&last),
+        "the follower went back, or did not end on the last step"
+    );
+    let served = steps.len();
+    steps.dedup();
+    println!(
+        "follower: {served} snapshots of {} steps, each the unbroken run's, to the last",
+        steps.len()
+    );
+    Ok(())
+}
+
+fn kill_repeatedly(path: &Path, unbroken: &mut Unbroken) -> Result<u64> {
+    let mut inside = 0;
+    for _ in 0..KILLS {
+        let before = fs::read_dir(path)?
+            .flatten()
+            .map(|file| file.file_name())
+            .collect::<Vec<_>>();
+        let mut trainer = trainer(path, u64::MAX)?;
+        thread::sleep(Duration::from_micros(fastrand::u64(..150_000)));
+        trainer.kill()?;
+        let said = trainer.wait_with_output()?.stderr;
+        ensure!(said.is_empty(), "{}", String::from_utf8_lossy(&said));
+        // A save has a draft from its start until it takes effect.
+        let mut names = fs::read_dir(path)?.flatten().map(|file| file.file_name());
+        inside +=
+            usize::from(names.any(|name| {
+                name.as_encoded_bytes().ends_with(b".draft") && !before.contains(&name)
+            }));
+        unbroken.check_folder(path)?;
+    }
+    let last = unbroken.check_ending(path)?;
+    println!(
+        "{KILLS} kills, {inside} inside a save: each folder restored, and step {last} is the unbroken run's"
+    );
+    ensure!(2 * inside >= KILLS, "too few were inside a save");
+    Ok(last)
+}
+
+fn fill(path: &Path, unbroken: &mut Unbroken) -> Result<()> {
+    ensure!(
+        trainer(path, 10)?.wait()?.success(),
+        "the disk is too small"
+    );
+    let mut failures = 0;
+    for _ in 0..FULL_DISKS {
+        let mut ballast = fs::File::create(path.join("ballast"))?;
+        let filled = io::copy(&mut io::repeat(1).take(1 << 28), &mut ballast);
+        ensure!(
+            filled.is_err_and(|error| error.kind() == io::ErrorKind::StorageFull),
+            "the disk is too large"
+        );
+        ballast.set_len(ballast.metadata()?.len() - fastrand::u64(..2_000_000))?;
+        let said = trainer(path, unbroken.check_folder(path)? + 10)?
+            .wait_with_output()?
+            .stderr;
+        failures += String::from_utf8(said)?.matches("No space left").count();
+        unbroken.check_folder(path)?;
+    }
+    fs::remove_file(path.join("ballast"))?;
+    let last = unbroken.check_ending(path)?;
+    println!(
+        "{FULL_DISKS} full disks, {failures} failed saves: each folder restored, and step {last} is the unbroken run's"
+    );
+    ensure!(failures > 0, "no save failed");
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! What a snapshot has to do with files, beside being saved.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::checkpoint::fault::Fallible;
+use crate::checkpoint::format::streamed::{Appender, Streamed};
+use crate::embedding::read::StoreSnapshot;
+use crate::embedding::table::Table;
+use crate::error::Result;
+use crate::tensor::DType;
+
+/// The weights that are looked up at a time.
+const BATCH: usize = 1 << 18;
+
+impl StoreSnapshot {
+    /// Writes what [`export`](Self::export) gives to a safetensors file, as the tensors `ids` (`U64`) and
+    /// `weights` (`F32`). Only the ids are ever in memory together.
+    ///
+    /// **Not lock-free:** it replaces the file as [`checkpoint::save`](crate::checkpoint::save) does.
+    ///
+    /// # Errors
+    ///
+    /// Those of `export`, and [`Error::Io`](crate::Error::Io) if the disk refuses.
+    /// [`Error::Checkpoint`](crate::Error::Checkpoint) if the name promises another format.
+    pub fn export_to(&self, table: &Table, path: impl AsRef<Path>) -> Result<()> {
+        let (ids, path) = (self.ids(table)?, path.as_ref());
+        let weights = |out: &mut Appender<'_>| -> Fallible<()> {
+            for ids in ids.chunks(BATCH / table.dim()) {
+                out.append(
+                    self.lookup(table, ids)?
+                        .as_slice()
+                        .expect("it is in row-major order"),
+                )?;
+            }
+            Ok(())
+        };
+        let tensors = [
+            Streamed {
+                name: "ids",
+                dtype: DType::U64,
+                shape: vec![ids.len()],
+                fill: &|out| Ok(ids.chunks(BATCH).try_for_each(|ids| out.append(ids))?),
+            },
+            Streamed {
+                name: "weights",
+                dtype: DType::F32,
+                shape: vec![ids.len(), table.dim()],
+                fill: &weights,
+            },
+        ];
+        crate::checkpoint::saving::save_streamed(&tensors, path).map_err(|fault| fault.saving(path))
+    }
+
+    /// The [metadata](crate::embedding::StoreFolder::save_with) of the save that a follower is serving, or
+    /// that the store was restored from. It is empty for any other store.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        static NONE: BTreeMap<String, String> = BTreeMap::new();
+        self.0
+            .origin
+            .as_ref()
+            .map_or(&NONE, |origin| &origin.metadata)
+    }
+}

@@ -1,0 +1,26 @@
+//! A store in a folder: saving it by deltas, restoring it, and following it from another process.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `settings` | a table's settings, as the manifest spells them |
+//! | `manifest` | the list of saves and their files |
+//! | `write`, `read` | the files of a table's rows |
+//! | `turn` | how a save takes effect at one instant, whatever crashes or races with it |
+//! | `folder` | when a save is a delta, and what is kept |
+//! | `restore`, `follower` | the two loaders |
+//! | `export` | one table, for other tools |
+//!
+//! `docs/store-format.md` specifies the format, and stored folders depend on that.
+
+mod export;
+mod folder;
+mod follower;
+mod manifest;
+mod read;
+mod restore;
+mod settings;
+mod turn;
+mod write;
+
+pub use folder::{SaveReport, StoreFolder};
+pub use follower::StoreFollower;

@@ -1,0 +1,195 @@
+//! When a save is a delta, what it has, and what is kept.
+
+use std::fs;
+use std::ops::Range;
+
+use tensorhold::embedding::{EmbeddingStore, SaveReport, StoreFolder, TableConfig};
+use tensorhold::ndarray::{Array2, arr0};
+use tensorhold::{Result, Snapshot};
+
+use crate::common::{in_parallel, message};
+use crate::run::{Run, digest};
+use crate::support::Folder;
+
+fn store(dim: usize) -> EmbeddingStore {
+    let store = EmbeddingStore::new(1);
+    store.add_table("items", TableConfig::new(dim)).unwrap();
+    store
+}
+
+fn change(store: &EmbeddingStore, assigned: Range<u64>, removed: Range<u64>) -> Result<()> {
+    let (table, ids, mut writer) = (
+        store.table("items")?,
+        Vec::from_iter(assigned),
+        store.writer(0),
+    );
+    writer.assign(&table, &ids, Array2::ones((ids.len(), table.dim())).view())?;
+    writer.remove(&table, &Vec::from_iter(removed))?;
+    writer.commit().and_then(|()| store.step()).map(drop)
+}
+
+fn save(folder: &mut StoreFolder, store: &EmbeddingStore) -> Result<(bool, usize, usize)> {
+    let SaveReport {
+        is_full,
+        rows,
+        removed,
+        ..
+    } = folder.save(&store.snapshot())?;
+    Ok((is_full, rows, removed))
+}
+
+#[test]
+fn a_delta_has_only_what_changed() -> Result<()> {
+    let (path, store) = (Folder::new(), store(2));
+    let mut folder = StoreFolder::open(path.join("new/folder"))?;
+    change(&store, 0..100, 0..0)?;
+    store.step_with(Snapshot::from_iter([("w", arr0(1.0_f32).into())]))?;
+    assert_eq!(save(&mut folder, &store)?, (true, 100, 0));
+
+    // Of the ids that go, 0 and 1 come back, and 2 goes twice.
+    change(&store, 98..103, 0..5)?;
+    change(&store, 0..3, 0..0)?;
+    change(&store, 0..0, 2..3)?;
+    assert_eq!(save(&mut folder, &store)?, (false, 7, 3));
+    store.step()?;
+    assert_eq!(folder.save(&store.snapshot())?.bytes, 0);
+    assert_eq!(
+        digest(&EmbeddingStore::restore(path.join("new/folder"))?.snapshot()),
+        digest(&store.snapshot())
+    );
+    Ok(())
+}
+
+#[test]
+fn retention_keeps_whole_chains_and_only_their_files() -> Result<()> {
+    for (keep_older, kept) in [(0, 7..9), (1, 4..9), (5, 1..9)] {
+        let (path, store) = (Folder::new(), store(1));
+        path.write("notes-0123456789abcdef-dense.safetensors", "someone else's");
+        let mut folder = StoreFolder::open(path.path())?
+            .max_deltas(2)
+            .keep_older(keep_older);
+        for step in 1..9 {
+            change(&store, step..step + 1, 0..0)?;
+            assert_eq!(save(&mut folder, &store)?.0, step % 3 == 1);
+        }
+        assert_eq!(folder.steps()?, Vec::from_iter(kept.clone()));
+        assert_eq!(
+            path.names().len(),
+            kept.clone().count() + 2,
+            "{:?}",
+            path.names()
+        );
+        for step in kept {
+            let restored = EmbeddingStore::restore_step(path.path(), step)?;
+            assert_eq!(
+                restored.snapshot().ids(&restored.table("items")?)?,
+                Vec::from_iter(1..=step)
+            );
+        }
+        assert!(
+            message(EmbeddingStore::restore_step(path.path(), 9))
+                .contains("no save of step 9, only of [")
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn deltas_that_add_up_to_the_table_call_for_a_full_save() -> Result<()> {
+    let (path, store) = (Folder::new(), store(1000));
+    let mut folder = StoreFolder::open(path.path())?;
+    change(&store, 0..500, 0..0)?;
+    for is_full in [true, false, false, false, true] {
+        change(&store, 0..200, 0..0)?;
+        assert_eq!(save(&mut folder, &store)?.0, is_full);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_log_of_removals_is_bounded_and_its_overflow_calls_for_a_full_save() -> Result<()> {
+    let (path, store) = (Folder::new(), store(1));
+    let (mut folder, size) = (StoreFolder::open(path.path())?, 17_000);
+    change(&store, 0..4 * size, 0..0)?;
+    save(&mut folder, &store)?;
+    let remove = |part: u64| change(&store, 0..0, part * size..(part + 1) * size);
+    remove(0)?;
+    let mut other = StoreFolder::open(path.join("other"))?;
+    save(&mut other, &store)?;
+    (1..3).try_for_each(remove)?;
+
+    assert_eq!(save(&mut other, &store)?, (false, 0, 2 * size as usize));
+    assert_eq!(save(&mut folder, &store)?, (true, size as usize, 0));
+    Ok(())
+}
+
+#[test]
+fn a_delta_needs_a_base_that_the_store_went_on_from() -> Result<()> {
+    let (path, run) = (Folder::new(), Run(16));
+    let (first, mut folder, _) = run.save_steps(path.path(), [1, 2])?;
+    let mut is_full = |snapshot| {
+        let is_full = folder.save(&snapshot).unwrap().is_full;
+        assert_eq!(
+            digest(&EmbeddingStore::restore(path.path()).unwrap().snapshot()),
+            digest(&snapshot)
+        );
+        is_full
+    };
+    let [resumed, twin] = [(); 2].map(|()| EmbeddingStore::restore(path.path()).unwrap());
+    let (old, earlier) = (
+        resumed.snapshot(),
+        EmbeddingStore::restore_step(path.path(), 1)?,
+    );
+    run.step(&resumed)?;
+    assert!(!is_full(resumed.snapshot()));
+    assert!(is_full(old), "an older step");
+    for store in [&twin, &earlier, &first, &resumed] {
+        (0..2).try_for_each(|_| store.step().map(drop))?;
+        assert!(is_full(store.snapshot()));
+    }
+
+    let fewer_tables = resumed.snapshot();
+    resumed.add_table("more", TableConfig::new(1))?;
+    assert!(!is_full(resumed.snapshot()));
+    assert!(is_full(fewer_tables));
+    path.names()
+        .iter()
+        .filter(|name| name.contains("-1-00"))
+        .for_each(|name| fs::remove_file(path.join(name)).unwrap());
+    assert!(is_full(resumed.snapshot()), "the base has lost a file");
+    Ok(())
+}
+
+#[test]
+fn a_save_removes_what_a_killed_one_left() -> Result<()> {
+    let path = Folder::new();
+    let (store, mut folder, _) = Run(16).save_steps(path.path(), [1])?;
+    let before = path.names();
+    let key = twox_hash::XxHash3_64::oneshot(b"store.json");
+    path.write(
+        "000000000002-0123456789abcdef-0-00.safetensors",
+        "listed by no manifest",
+    );
+    path.write(
+        &format!(".tensorhold-{key:016x}-{:016x}-{:016x}.draft", 1, 2),
+        "from another machine",
+    );
+    folder.save(&store.snapshot())?;
+    assert_eq!(path.names(), before);
+    Ok(())
+}
+
+#[test]
+fn two_savers_take_turns() -> Result<()> {
+    let path = Folder::new();
+    let digests = in_parallel(2, |saver| {
+        Ok(Run(16 + saver).save_steps(path.path(), 1..8)?.2)
+    });
+    let digests = digests.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    for step in StoreFolder::open(path.path())?.steps()? {
+        assert!(digests.contains(&digest(
+            &EmbeddingStore::restore_step(path.path(), step)?.snapshot()
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,232 @@
+//! A restored store is the saved one, in all that later steps depend on.
+
+use std::path::Path;
+
+use proptest::prelude::*;
+use tensorhold::embedding::{EmbeddingStore, Optimizer, StoreFolder, StoreFollower, TableConfig};
+use tensorhold::ndarray::Array2;
+use tensorhold::{Result, checkpoint};
+
+use crate::common::{message, while_repeating};
+use crate::run::{Run, digest};
+use crate::support::{Folder, assert_same};
+
+#[derive(Clone, Copy, Debug)]
+enum Op {
+    Steps(u64),
+    Save,
+    /// Goes back to the newest save, or to an earlier one.
+    Crash(usize),
+    Poll,
+}
+
+fn op() -> impl Strategy<Value = Op> {
+    prop_oneof![
+        3 => (1..5_u64).prop_map(Op::Steps),
+        3 => Just(Op::Save),
+        1 => prop_oneof![Just(0), 0..4_usize].prop_map(Op::Crash),
+        1 => Just(Op::Poll),
+    ]
+}
+
+fn counts(store: &EmbeddingStore) -> Vec<(usize, usize, f64)> {
+    let snapshot = store.snapshot();
+    let count = |table| {
+        (
+            snapshot.len(table),
+            snapshot.stats(table).waiting,
+            store.learning_rate(table).unwrap(),
+        )
+    };
+    snapshot.tables().map(count).collect()
+}
+
+fn check_crashes(run: Run, max_deltas: usize, ops: &[Op]) -> Result<()> {
+    let (path, unbroken) = (Folder::new(), run.start()?);
+    let open = || StoreFolder::open(path.path()).map(|folder| folder.max_deltas(max_deltas));
+    let (mut store, mut folder, mut expected) = (run.start()?, open()?, Vec::new());
+    let follower = StoreFollower::open(path.path())?;
+    run.go_to(5, &store)?; // A follower refuses a save that has lost a table.
+    for &op in [Op::Save]
+        .iter()
+        .chain(ops)
+        .chain(&[Op::Save, Op::Poll, Op::Crash(0), Op::Steps(8)])
+    {
+        match op {
+            Op::Steps(count) => run.go_to(store.snapshot().step() + count, &store)?,
+            Op::Save => drop(folder.save(&store.snapshot())?),
+            Op::Crash(back) => {
+                let steps = folder.steps()?;
+                store = EmbeddingStore::restore_step(
+                    path.path(),
+                    steps[steps.len().saturating_sub(1 + back)],
+                )?;
+                folder = open()?;
+            }
+            Op::Poll => {
+                follower.poll()?;
+                assert_eq!(folder.steps()?.last(), Some(&follower.snapshot().step()));
+            }
+        }
+        while expected.len() as u64 <= store.snapshot().step() {
+            expected.push((digest(&unbroken.snapshot()), counts(&unbroken)));
+            run.step(&unbroken)?;
+        }
+        let (trained, served) = (store.snapshot(), follower.snapshot());
+        assert_eq!(
+            (digest(&trained), counts(&store)),
+            expected[trained.step() as usize],
+            "{op:?}"
+        );
+        assert!(
+            served.step() == 0 || digest(&served) == expected[served.step() as usize].0,
+            "{op:?}"
+        );
+    }
+    Ok(())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(24))]
+    #[test]
+    fn any_saves_and_crashes_give_the_unbroken_runs_bits(
+        ids in prop_oneof![Just(16), Just(150)],
+        max_deltas in 0..6_usize,
+        ops in prop::collection::vec(op(), 0..16),
+    ) {
+        check_crashes(Run(ids), max_deltas, &ops).unwrap();
+    }
+}
+
+#[test]
+fn a_save_beside_steps_has_its_snapshots_step() -> Result<()> {
+    let (path, run) = (Folder::new(), Run(100));
+    let (store, mut folder, _) = run.save_steps(path.path(), [0])?;
+    while_repeating(
+        1,
+        |_| || run.step(&store),
+        || {
+            (0..10).try_for_each(|_| {
+                let snapshot = store.snapshot();
+                while store.snapshot().step() < snapshot.step() + 2 {
+                    std::thread::yield_now();
+                }
+                folder.save(&snapshot)?;
+                assert_eq!(
+                    digest(&EmbeddingStore::restore(path.path())?.snapshot()),
+                    digest(&snapshot)
+                );
+                Ok(())
+            })
+        },
+    )
+}
+
+#[test]
+fn a_large_table_takes_several_files_whose_rows_straddle_blocks() -> Result<()> {
+    let (path, store) = (Folder::new(), EmbeddingStore::new(1));
+    let table = store.add_table(
+        "items",
+        TableConfig::new(5).optimizer(Optimizer::rowwise_adagrad(0.1)),
+    )?;
+    let train = |store: &EmbeddingStore, ids: std::ops::Range<u64>| {
+        let (table, ids, mut writer) =
+            (store.table("items")?, Vec::from_iter(ids), store.writer(0));
+        writer.push(&table, &ids, writer.lookup(&table, &ids)?.view())?;
+        writer.commit().and_then(|()| store.step())
+    };
+    train(&store, 0..70_000)?;
+    let mut folder = StoreFolder::open(path.path())?;
+    folder.save(&store.snapshot())?;
+    assert_eq!(path.names().len(), 3, "{:?}", path.names());
+    train(&store, 69_000..71_000)?;
+    assert_eq!(folder.save(&store.snapshot())?.rows, 2000);
+
+    let restored = EmbeddingStore::restore(path.path())?;
+    assert_eq!(
+        digest(&StoreFollower::open(path.path())?.snapshot()),
+        digest(&store.snapshot())
+    );
+    for store in [&store, &restored] {
+        train(store, 60_000..72_000)?;
+    }
+    assert_eq!(digest(&restored.snapshot()), digest(&store.snapshot()));
+
+    store
+        .snapshot()
+        .export_to(&table, path.join("items.safetensors"))?;
+    let (exported, (ids, rows)) = (
+        checkpoint::load(path.join("items.safetensors"))?,
+        store.snapshot().export(&table)?,
+    );
+    assert_eq!(
+        exported.get("ids")?.view::<u64>()?.as_slice(),
+        Some(&ids[..])
+    );
+    assert_eq!(exported.get("weights")?.view::<f32>()?, rows.into_dyn());
+    Ok(())
+}
+
+#[test]
+fn an_export_is_plain_safetensors_even_of_no_rows() -> Result<()> {
+    let (path, store) = (Folder::new(), EmbeddingStore::new(1));
+    let table = store.add_table("items", TableConfig::new(2))?;
+    for ids in [&[][..], &[u64::MAX, 0]] {
+        let mut writer = store.writer(0);
+        writer.assign(&table, ids, Array2::ones((ids.len(), 2)).view())?;
+        writer.commit().and_then(|()| store.step())?;
+        store.snapshot().export_to(&table, path.join("t"))?;
+        let bytes = std::fs::read(path.join("t")).unwrap();
+        let theirs = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+        assert_eq!(theirs.tensor("weights").unwrap().shape(), [ids.len(), 2]);
+        assert_eq!(
+            theirs.tensor("ids").unwrap().data(),
+            Vec::from_iter(ids.iter().rev().flat_map(|id| id.to_le_bytes()))
+        );
+    }
+    assert!(
+        message(store.snapshot().export_to(&table, path.join("t.npz")))
+            .contains("use `.safetensors`")
+    );
+    assert_eq!(path.names(), ["t"]);
+    Ok(())
+}
+
+/// The folder in `fixtures/` is never rewritten. A change to what we write adds another beside it.
+#[test]
+fn a_folder_of_version_1_opens_whole() -> Result<()> {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/store_folder/fixtures/1");
+    let digests = [0x7812af82715772dc, 0xdb6b8de1fecbb94c, 0x0e8b21875be518b4];
+    for (step, expected) in [3, 6, 9].into_iter().zip(digests) {
+        let restored = EmbeddingStore::restore_step(&fixture, step)?.snapshot();
+        assert_eq!(digest(&restored), expected);
+        assert_eq!(restored.metadata()["saved at"], step.to_string());
+    }
+    assert_eq!(
+        digest(&StoreFollower::open(&fixture)?.snapshot()),
+        digests[2]
+    );
+
+    // Saving it again shows what no reader sees: settings, the optimisers' state, and the waiting ids.
+    let again = Folder::new();
+    let restored = EmbeddingStore::restore_step(&fixture, 3)?.snapshot();
+    StoreFolder::open(again.path())?.save(&restored)?;
+    let [old, new] =
+        [&*fixture, again.path()].map(|folder| crate::forging::chains(folder)[0].take());
+    assert_eq!(new["seed"], old["seed"]);
+    for table in 0..2 {
+        assert_eq!(new["tables"][table], old["tables"][table]);
+        let [old, new] = [(&*fixture, &old), (again.path(), &new)].map(|(folder, chain)| {
+            let saved = &chain["saves"][0]["tables"][table];
+            let tensors =
+                checkpoint::load(folder.join(saved["parts"][0]["file"]["name"].as_str().unwrap()));
+            (
+                tensors.unwrap(),
+                [&saved["learning_rate"], &saved["updates"]],
+            )
+        });
+        assert_same(&new.0, &old.0);
+        assert_eq!(new.1, old.1);
+    }
+    Ok(())
+}
