@@ -1,6 +1,7 @@
 //! Each operation, on one thread.
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use tensorhold::{DependencyMap, Group, TensorId};
 
@@ -175,4 +176,16 @@ fn elements_whose_hashes_collide_stay_apart() {
             .is_empty()
     );
     assert_eq!(map.remove_group_if(&group, |_| true).freed, group.members());
+}
+
+#[test]
+fn a_map_that_is_dropped_drops_its_elements() {
+    // The second is too many for a list.
+    for count in [3, 100] {
+        let (map, census) = (DependencyMap::new(), Arc::new(()));
+        let group = Group::from_ids(ids::<1>());
+        (0..count).for_each(|number| assert!(map.add(&group, (number, census.clone()))));
+        drop(map);
+        assert_eq!(Arc::strong_count(&census), 1);
+    }
 }
