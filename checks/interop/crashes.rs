@@ -46,6 +46,7 @@ fn train(path: &Path, last: u64) -> Result<()> {
         true => RUN.start()?,
         false => EmbeddingStore::restore(path)?,
     };
+    println!(); // Tells the checker that it has started.
     let save = |snapshot| {
         _ = folder
             .save(&snapshot)
@@ -131,6 +132,7 @@ fn trainer(path: &Path, last: u64) -> io::Result<Child> {
         .arg("train")
         .arg(path)
         .arg(last.to_string())
+        .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
 }
@@ -182,7 +184,15 @@ fn kill_repeatedly(path: &Path, unbroken: &mut Unbroken) -> Result<u64> {
             .map(|file| file.file_name())
             .collect::<Vec<_>>();
         let mut trainer = trainer(path, u64::MAX)?;
-        thread::sleep(Duration::from_micros(fastrand::u64(..150_000)));
+        // Most kills are timed from the end of the restore, however slow the machine is.
+        if fastrand::u8(..10) > 0 {
+            trainer
+                .stdout
+                .as_mut()
+                .expect("it is piped")
+                .read_exact(&mut [0])?;
+        }
+        thread::sleep(Duration::from_micros(fastrand::u64(..100_000)));
         trainer.kill()?;
         let said = trainer.wait_with_output()?.stderr;
         ensure!(said.is_empty(), "{}", String::from_utf8_lossy(&said));

@@ -84,7 +84,7 @@ pub(super) fn save(tensors: &[(&str, &Tensor)], path: &Path, options: &Options) 
 pub(crate) fn save_streamed(tensors: &[Streamed<'_>], path: &Path) -> Fallible<()> {
     let (file_name, options) = (file_name(path)?, &Options::new());
     let name = file_name.to_string_lossy();
-    if choose(&name.to_ascii_lowercase(), options)? != Format::Safetensors {
+    if choose(&name.to_ascii_lowercase(), options).ok() != Some(Format::Safetensors) {
         refuse!("this writes one safetensors file; use `.safetensors`");
     }
     folder::check_no_rival(path, &name, options)?;

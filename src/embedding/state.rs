@@ -62,27 +62,37 @@ impl TableState {
     }
 }
 
-/// Tells whether dense weights have changed, and does not keep them alive.
-pub(super) type DenseIds = Vec<(String, TensorId)>;
+/// A save that a store is known to have gone on from.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
+pub(super) struct Base {
+    pub(super) id: u64,
+    /// Tells whether the dense weights have changed, and does not keep them alive.
+    pub(super) dense: Option<Vec<(String, TensorId)>>,
+}
 
 #[cfg(feature = "checkpoint")]
-pub(super) fn dense_ids(dense: &Snapshot) -> DenseIds {
-    dense
-        .iter()
-        .map(|(name, tensor)| (name.into(), tensor.id()))
-        .collect()
+impl Base {
+    pub(super) fn new(id: u64, dense: Option<&Snapshot>) -> Self {
+        let ids = |dense: &Snapshot| {
+            dense
+                .iter()
+                .map(|(name, tensor)| (name.into(), tensor.id()))
+                .collect()
+        };
+        Self {
+            id,
+            dense: dense.map(ids),
+        }
+    }
 }
 
 /// The save that a state was read from, or has been trained on from.
-#[derive(Default)]
 #[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
 pub(super) struct Origin {
-    pub(super) id: u64,
+    pub(super) base: Base,
     pub(super) step: u64,
     pub(super) metadata: BTreeMap<String, String>,
-    pub(super) dense: Option<DenseIds>,
-    /// A follower's state has no optimiser's state, and its leases count saves rather than steps.
-    pub(super) is_followed: bool,
 }
 
 #[derive(Clone)]
@@ -93,6 +103,8 @@ pub(super) struct State {
     pub(super) dense: Option<Snapshot>,
     pub(super) seed: u64,
     pub(super) origin: Option<Arc<Origin>>,
+    /// A follower's has no optimiser's state, and its leases count saves rather than steps.
+    pub(super) is_followed: bool,
 }
 
 impl State {
@@ -103,11 +115,12 @@ impl State {
             dense: None,
             seed,
             origin: None,
+            is_followed: false,
         }
     }
 
     pub(super) fn step(&self) -> u64 {
-        let followed = self.origin.as_ref().filter(|origin| origin.is_followed);
+        let followed = self.origin.as_ref().filter(|_| self.is_followed);
         followed.map_or(self.lease.step(), |origin| origin.step)
     }
 

@@ -119,11 +119,44 @@ fn it_goes_on_serving_through_damage_and_recovers() -> Result<()> {
     let other = EmbeddingStore::new(1);
     other.add_table("users", TableConfig::new(3))?;
     StoreFolder::open(path.path())?.save(&other.snapshot())?;
-    assert!(message(follower.poll()).contains("another model: table `users`"));
+    assert!(
+        message(follower.poll())
+            .contains("table 0 was `users`, with 3 of f16, and is now `users`, with 3 of f32")
+    );
     assert_eq!(digest(&follower.snapshot()), digest(&store.snapshot()));
 
     run.step(&store)?;
     assert!(folder.save(&store.snapshot())?.is_full && follower.poll()?);
+    assert_eq!(digest(&follower.snapshot()), digest(&store.snapshot()));
+    Ok(())
+}
+
+#[test]
+fn it_follows_a_trainer_that_begins_again_once_that_has_all_its_tables() -> Result<()> {
+    let path = Folder::new();
+    let (_, _, first) = Run(16).save_steps(path.path(), [9])?;
+    let follower = StoreFollower::open(path.path())?;
+    let (store, mut folder, _) = Run(20).save_steps(path.path(), [2, 3])?;
+    assert!(
+        message(follower.poll()).contains("table 2 was `late`, with 8 of f32, and is now missing")
+    );
+    assert_eq!(digest(&follower.snapshot()), first[0]);
+
+    Run(20).go_to(7, &store)?;
+    assert!(!folder.save(&store.snapshot())?.is_full);
+    // The saves before the one that it cannot read lack a table, so it serves none of them.
+    let (name, whole) = path
+        .contents()
+        .into_iter()
+        .find(|(name, _)| name.starts_with("000000000007"))
+        .unwrap();
+    path.write(&name, "");
+    assert!(follower.poll().is_err() && digest(&follower.snapshot()) == first[0]);
+    path.write(&name, whole);
+    // Nor does it read their dense weights.
+    let dense = path.names().into_iter().find(|name| name.contains("dense"));
+    fs::remove_file(path.join(&dense.unwrap())).unwrap();
+    assert!(follower.poll()?);
     assert_eq!(digest(&follower.snapshot()), digest(&store.snapshot()));
     Ok(())
 }

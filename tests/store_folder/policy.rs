@@ -107,6 +107,38 @@ fn deltas_that_add_up_to_the_table_call_for_a_full_save() -> Result<()> {
 }
 
 #[test]
+fn dense_weights_count_towards_a_full_save() -> Result<()> {
+    let (path, store) = (Folder::new(), store(1));
+    let mut folder = StoreFolder::open(path.path())?;
+    for is_full in [true, false, true] {
+        store.step_with(Snapshot::from_iter([(
+            "w",
+            Array2::<f32>::zeros((600, 600)).into(),
+        )]))?;
+        assert_eq!(save(&mut folder, &store)?.0, is_full);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_broken_chain_displaces_no_whole_one_and_a_deleted_folder_is_made_again() -> Result<()> {
+    let (path, store) = (Folder::new(), store(1));
+    let mut folder = StoreFolder::open(path.path())?.max_deltas(0);
+    for step in 1..=3 {
+        change(&store, step..step + 1, 0..0)?;
+        save(&mut folder, &store)?;
+        if step == 2 {
+            path.write(&path.names()[1], "cut short");
+        }
+    }
+    assert_eq!(folder.steps()?, [1, 2, 3]);
+    fs::remove_dir_all(path.path()).unwrap();
+    save(&mut folder, &store)?;
+    assert_eq!(folder.steps()?, [3]);
+    Ok(())
+}
+
+#[test]
 fn the_log_of_removals_is_bounded_and_its_overflow_calls_for_a_full_save() -> Result<()> {
     let (path, store) = (Folder::new(), store(1));
     let (mut folder, size) = (StoreFolder::open(path.path())?, 17_000);

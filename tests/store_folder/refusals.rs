@@ -88,7 +88,10 @@ fn a_save_changes_nothing_in_a_folder_whose_manifest_it_cannot_read() -> Result<
             "its format is \"other\"",
         ),
         (Some("{}"), "no store's manifest"),
-        (None, "store.json"),
+        (
+            None,
+            "store.json`: it is missing, and its folder has saves' files",
+        ),
     ];
     for (text, cause) in manifests {
         fs::remove_file(path.join("store.json")).unwrap();
@@ -106,6 +109,16 @@ fn a_save_changes_nothing_in_a_folder_whose_manifest_it_cannot_read() -> Result<
         .set_len(1 << 30)
         .unwrap();
     assert!(message(restored(&path)).contains("a manifest may have 268435456 bytes"));
+    let file = &path.join("store.json");
+    for said in [
+        message(EmbeddingStore::restore(file)),
+        message(StoreFolder::open(file)),
+    ] {
+        assert!(
+            said.contains("it is a file, and a store is saved as a folder"),
+            "{said}"
+        );
+    }
     assert!(message(restored(&Folder::new())).contains("it has no save"));
     Ok(())
 }
@@ -215,6 +228,16 @@ fn a_manifest_with_a_right_checksum_is_still_checked() {
             assert!(said.contains(cause), "{at}: {said}");
         }
     }
+}
+
+#[test]
+fn one_file_cannot_stand_for_many() {
+    let (path, _) = saved();
+    edit_manifest(path.path(), |chains| {
+        let saves = &mut chains[0]["saves"];
+        saves[1]["tables"][0]["parts"] = saves[0]["tables"][0]["parts"].clone();
+    });
+    assert!(message(restored(&path)).contains("twice"));
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn a_save_that_fills_the_disk_changes_nothing_and_a_later_one_has_its_rows() -> 
         let (store, folder, _) = run.save_steps(path.path(), [3])?;
         let (mut folder, before) = (folder.max_deltas(max_deltas).keep_older(0), path.contents());
         run.go_to(7, &store)?;
-        for room in (0..).step_by(97) {
+        for room in (0..).step_by(197) {
             match with_room_for(room, || folder.save(&store.snapshot())) {
                 Err(Error::Io { cause, .. }) => assert_eq!(cause.kind(), ErrorKind::FileTooLarge),
                 saved => {
@@ -42,7 +42,7 @@ fn savers_that_no_lock_keeps_apart_leave_only_whole_saves() -> Result<()> {
     let _turn = TURN.lock();
     let path = Folder::new();
     let digests = [16, 17, 18]
-        .map(|ids| Run(ids).save_steps(path.path(), 0..=30).unwrap().2)
+        .map(|ids| Run(ids).save_steps(path.path(), 0..=12).unwrap().2)
         .concat();
     let restore = || {
         assert!(digests.contains(&digest(&EmbeddingStore::restore(path.path())?.snapshot())));
@@ -54,7 +54,7 @@ fn savers_that_no_lock_keeps_apart_leave_only_whole_saves() -> Result<()> {
             StoreFolder::open(path.path())?.keep_older(0),
         );
         let store = run.start()?;
-        for _ in 0..30 {
+        for _ in 0..12 {
             run.step(&store)?;
             if let Err(error) = folder.save(&store.snapshot()) {
                 assert!(

@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::{AtomicUsize, Ordering};
-use tensorhold::embedding::{Bags, EmbeddingStore, Init, Optimizer, TableConfig};
+use tensorhold::embedding::{
+    Bags, EmbeddingStore, Init, Optimizer, StoreFolder, StoreFollower, TableConfig,
+};
 use tensorhold::ndarray::{Array2, arr0};
 use tensorhold::*;
 
@@ -352,4 +354,25 @@ fn everything_works_outside_a_model_too() {
         (number(&holder.get("a").unwrap()), store.snapshot().step()),
         (200, 1)
     );
+}
+
+#[test]
+fn a_store_is_restored_and_followed() {
+    let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("followed");
+    check([(false, true), (true, false)], 10, move || {
+        let _ = std::fs::remove_dir_all(&path);
+        let (mut folder, store) = (StoreFolder::open(&path).unwrap(), EmbeddingStore::new(1));
+        let follower = Arc::new(StoreFollower::open(&path).unwrap());
+        store.add_table("items", TableConfig::new(64)).unwrap();
+        train(&store, 0, 2).unwrap();
+        folder.save(&store.snapshot()).unwrap();
+        assert_eq!(
+            EmbeddingStore::restore(&path).unwrap().step().unwrap().step,
+            2
+        );
+
+        let theirs = follower.clone();
+        let rival = loom::thread::spawn(move || theirs.poll().unwrap());
+        (follower.poll().unwrap(), rival.join().unwrap())
+    });
 }

@@ -3,9 +3,11 @@
 //! Each operation takes effect at one instant, on a number for which zero is final. Whoever takes it to
 //! zero sees what every other owner did before letting go.
 
+use std::sync::Arc;
+
 use loom::sync::atomic::{AtomicBool, Ordering};
 use tensorhold::model::RefCount;
-use tensorhold_loom_tests::{Model, Scene};
+use tensorhold_loom_tests::{Model, Scene, Threads};
 use tensorhold_reference::{Answer, Pick, Reference, Subject, ToAnswer};
 
 #[derive(Clone, Copy)]
@@ -113,7 +115,31 @@ impl Subject for Counted {
     }
 }
 
+/// Gives whether the first thread failed to unwrap, and whether the second then saw what it had done.
+fn failed_unwrap(threads: &Threads) -> (bool, bool) {
+    let shared = Arc::new((RefCount::new(), AtomicBool::new(false)));
+    shared.0.retain();
+    let unwrap = |(count, done): &(RefCount, AtomicBool)| {
+        done.store(true, Ordering::Relaxed);
+        !count.release_if_last()
+    };
+    threads.race(&shared, unwrap, |(count, done)| {
+        count.release();
+        done.load(Ordering::Relaxed)
+    })
+}
+
 pub fn models() -> Vec<Model> {
+    // Every outcome must be seen, so neither count may order what the contract does not.
+    let either = [(false, false), (false, true), (true, false), (true, true)];
+    let failed_unwrap = Model::new(
+        "ref_count::failed_unwrap_orders_nothing",
+        2,
+        either,
+        failed_unwrap,
+    )
+    .of_two_writes()
+    .always_unbounded();
     // `is_unique` is never first: loom would let its load hide the other thread's.
     let pairs = (0..OWNERS - 1).flat_map(|first| (first..6).map(move |second| (first, second)));
     let model = |(first, second): (u8, u8)| {
@@ -127,6 +153,7 @@ pub fn models() -> Vec<Model> {
     };
     pairs
         .map(model)
+        .chain([failed_unwrap])
         .flat_map(|model| [model.on_stand_ins(), model])
         .collect()
 }

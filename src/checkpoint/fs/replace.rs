@@ -106,15 +106,7 @@ impl Replacement {
 
     /// Puts the renames so far on the disk, where the system has a way to.
     pub(crate) fn sync_folder(&self) -> io::Result<()> {
-        if !cfg!(unix) {
-            return Ok(());
-        }
-        let synced =
-            File::open(&self.folder).and_then(|folder| or_fsync(&folder, folder.sync_all()));
-        synced.or_else(|cause| match cause.kind() {
-            ErrorKind::InvalidInput | ErrorKind::Unsupported => Ok(()),
-            _ => Err(cause),
-        })
+        sync_folder(&self.folder)
     }
 
     /// Like [`sync_folder`](Self::sync_folder), once the target itself has been replaced.
@@ -124,4 +116,16 @@ impl Replacement {
             io::Error::new(cause.kind(), format!("{state}: {cause}"))
         })
     }
+}
+
+/// Puts the changes to a folder's names on the disk, where the system has a way to.
+pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
+    if !cfg!(unix) {
+        return Ok(());
+    }
+    let synced = File::open(path).and_then(|folder| or_fsync(&folder, folder.sync_all()));
+    synced.or_else(|cause| match cause.kind() {
+        ErrorKind::InvalidInput | ErrorKind::Unsupported => Ok(()),
+        _ => Err(cause),
+    })
 }

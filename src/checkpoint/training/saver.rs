@@ -37,7 +37,7 @@ pub struct Saver<T> {
 
 impl<T: Send> Saver<T> {
     /// Runs `work` while another thread calls `save` on what it [offers](Self::offer), at most once in
-    /// `interval`. It **waits** for the last save to end.
+    /// `interval`, and first when that has passed. It **waits** for the last save to end.
     ///
     /// # Panics
     ///

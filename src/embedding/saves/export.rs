@@ -53,7 +53,7 @@ impl StoreSnapshot {
     }
 
     /// The [metadata](crate::embedding::StoreFolder::save_with) of the save that a follower is serving, or
-    /// that the store was restored from. It is empty for any other store.
+    /// that the store was restored from. It is empty for any other store, and no save repeats it by itself.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         static NONE: BTreeMap<String, String> = BTreeMap::new();
         self.0

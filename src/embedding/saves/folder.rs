@@ -1,23 +1,21 @@
 //! Saving: when a delta will do, and which saves are kept.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs};
 
-use super::manifest::{Chain, File, Hex, MAX_TABLES, Manifest, Part, Save, SavedTable};
+use super::manifest::{Chain, File, Hex, MAX_STEP, MAX_TABLES, Manifest, Part, Save, SavedTable};
+use super::policy::{self, Policy};
 use super::settings::Settings;
-use super::turn::Turn;
+use super::turn::{self, Turn};
 use super::write;
-use crate::checkpoint::fault::{Fallible, Fault, refuse};
+use crate::checkpoint::fault::{Fallible, refuse};
 use crate::checkpoint::format::streamed;
 use crate::embedding::read::StoreSnapshot;
-use crate::embedding::state::{DenseIds, State, TableState, dense_ids};
+use crate::embedding::state::{Base, State, TableState};
 use crate::error::Result;
 
 const MAX_METADATA_BYTES: usize = 1 << 20;
-
-/// Deltas of fewer bytes than this in all never call for a full save.
-const SMALL_BYTES: u64 = 1 << 20;
 
 /// A folder that a store is saved to while it trains, mostly by deltas.
 ///
@@ -40,17 +38,9 @@ const SMALL_BYTES: u64 = 1 << 20;
 /// ```
 pub struct StoreFolder {
     path: PathBuf,
-    max_deltas: usize,
-    keep_older: usize,
+    policy: Policy,
     /// The timeline of the store that this last saved, and that save.
     last: Option<(u64, Base)>,
-}
-
-/// A save that a store is known to have gone on from.
-#[derive(Clone)]
-struct Base {
-    id: u64,
-    dense: Option<DenseIds>,
 }
 
 /// What one [save](StoreFolder::save) wrote.
@@ -78,14 +68,18 @@ impl StoreFolder {
     /// [`Error::Io`](crate::Error::Io) if it cannot be created or read, or has a save's files and no
     /// manifest. [`Error::Checkpoint`](crate::Error::Checkpoint) if its `store.json` is damaged or foreign.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let create =
-            || std::path::absolute(&path).and_then(|path| fs::create_dir_all(&path).map(|()| path));
-        let path = create().map_err(|cause| Fault::Io(cause).saving(path.as_ref()))?;
+        let create = || {
+            let path = std::path::absolute(&path)?;
+            turn::create_folder(&path).map(|()| path)
+        };
+        let path = create().map_err(|fault| fault.saving(path.as_ref()))?;
         Manifest::read(&path)?;
         Ok(Self {
             path,
-            max_deltas: 100,
-            keep_older: 1,
+            policy: Policy {
+                max_deltas: 100,
+                keep_older: 1,
+            },
             last: None,
         })
     }
@@ -93,28 +87,25 @@ impl StoreFolder {
     /// Sets the most deltas that may follow a full save. The default is 100, and 0 makes every save full.
     #[must_use]
     pub fn max_deltas(mut self, deltas: usize) -> Self {
-        self.max_deltas = deltas;
+        self.policy.max_deltas = deltas;
         self
     }
 
     /// Sets how many full saves are kept beside the newest, each with its deltas. The default is 1.
     #[must_use]
     pub fn keep_older(mut self, full_saves: usize) -> Self {
-        self.keep_older = full_saves;
+        self.policy.keep_older = full_saves;
         self
     }
 
-    /// The steps that can be [restored](crate::embedding::EmbeddingStore::restore_step), in the order that
-    /// they were saved.
+    /// The steps that are kept, for [`restore_step`](crate::embedding::EmbeddingStore::restore_step), in the
+    /// order that they were saved. It reads only the manifest, so it does not show that their files are whole.
     ///
     /// # Errors
     ///
     /// Those of [`open`](Self::open).
     pub fn steps(&self) -> Result<Vec<u64>> {
-        let manifest = Manifest::read(&self.path)?.unwrap_or_default();
-        let mut steps = Vec::from_iter(manifest.saves().map(|save| save.step));
-        steps.dedup();
-        Ok(steps)
+        Ok(Manifest::read(&self.path)?.unwrap_or_default().steps())
     }
 
     /// Saves `snapshot`, from any thread, while steps go on. It then **deletes** the saves that
@@ -124,13 +115,13 @@ impl StoreFolder {
     ///
     /// - the folder's newest save is not one that this store went on from, or has lost a file;
     /// - [`max_deltas`](Self::max_deltas) have followed the last full save, or they add up to 1 MiB and to
-    ///   what a full save would now take;
+    ///   what a full save would now take, or the manifest has half of its 256 MiB;
     /// - or a table's log of removed ids has overflowed since. It holds at least a quarter of the table's ids.
     ///
     /// If the save fails, or the process or the machine dies, the folder has the earlier saves or also the new one, whole.
     ///
     /// **Not lock-free:** it waits for the disk, and for other saves to the folder. Where locks do not work,
-    /// the earlier of two such saves fails. It holds up no step and no reader.
+    /// one or both of two such saves fail. It holds up no step and no reader.
     ///
     /// # Errors
     ///
@@ -167,21 +158,19 @@ impl StoreFolder {
         check(state, &metadata)?;
         let (mut turn, mut manifest) = Turn::begin(&self.path)?;
         let (id, step) = (turn.id(), state.step());
-        let base = manifest
+        let is_whole = manifest
             .chains
             .last()
-            .and_then(|chain| self.base_in(chain, state));
+            .is_none_or(|chain| policy::is_whole(&self.path, chain));
+        let base = self.base_in(&manifest, state).filter(|_| is_whole);
         let mut report = SaveReport {
             step,
             is_full: base.is_none(),
             ..Default::default()
         };
 
-        let saved = Base {
-            id,
-            dense: state.dense.as_ref().map(dense_ids),
-        };
-        let dense = match (&base, &state.dense) {
+        let saved = Base::new(id, state.dense.as_ref());
+        let dense = match (base, &state.dense) {
             (Some((save, base)), _) if base.dense == saved.dense => save.dense.clone(),
             (_, None) => None,
             (_, Some(dense)) => {
@@ -208,9 +197,7 @@ impl StoreFolder {
             tables,
             dense,
         });
-        manifest
-            .chains
-            .drain(..manifest.chains.len().saturating_sub(self.keep_older));
+        self.policy.retain(&mut manifest.chains, is_whole);
         let tables = state
             .tables
             .iter()
@@ -226,40 +213,25 @@ impl StoreFolder {
         Ok(report)
     }
 
-    /// The newest save of `chain`, if a delta on it will do for `state`.
-    fn base_in<'a>(&self, chain: &'a Chain, state: &State) -> Option<(&'a Save, Base)> {
-        let (newest, deltas) = (chain.saves.last()?, &chain.saves[1..]);
-        let saved = (self.last.clone()).filter(|(timeline, _)| *timeline == state.lease.timeline());
-        let restored = (state.origin.as_ref()).map(|origin| Base {
-            id: origin.id,
-            dense: origin.dense.clone(),
-        });
-        let base = saved
+    /// The newest save in `manifest`, if `state` can be a delta on it.
+    fn base_in<'a>(
+        &'a self,
+        manifest: &'a Manifest,
+        state: &'a State,
+    ) -> Option<(&'a Save, &'a Base)> {
+        let chain = manifest.chains.last()?;
+        let saved = self
+            .last
+            .iter()
+            .filter(|(timeline, _)| *timeline == state.lease.timeline());
+        let mut bases = saved
             .map(|(_, base)| base)
-            .into_iter()
-            .chain(restored)
-            .find(|base| base.id == newest.id.0)?;
-
-        let is_later = newest.step <= state.step() && newest.tables.len() <= state.tables.len();
-        let is_logged = state
-            .tables
-            .iter()
-            .all(|table| table.removals.since(newest.step).is_some());
-        let bytes = deltas
-            .iter()
-            .flat_map(Save::parts)
-            .fold(0, |sum, file| file.bytes.saturating_add(sum));
-        let is_due = deltas.len() >= self.max_deltas
-            || bytes >= SMALL_BYTES.max(state.tables.iter().map(write::full_bytes).sum());
-        let is_there = |file: &File| {
-            fs::metadata(self.path.join(&file.name)).is_ok_and(|found| found.len() == file.bytes)
-        };
-        let mut needed = chain
-            .saves
-            .iter()
-            .flat_map(Save::parts)
-            .chain(&newest.dense);
-        (is_later && is_logged && !is_due && needed.all(is_there)).then_some((newest, base))
+            .chain(state.origin.iter().map(|origin| &origin.base));
+        let newest = chain.saves.last()?;
+        let base = bases.find(|base| base.id == newest.id.0)?;
+        self.policy
+            .allows_a_delta(manifest, chain, state)
+            .then_some((newest, base))
     }
 }
 
@@ -269,11 +241,7 @@ fn check(state: &State, metadata: &BTreeMap<String, String>) -> Fallible<()> {
         .iter()
         .map(|(key, value)| key.len() + value.len())
         .sum();
-    if state
-        .origin
-        .as_ref()
-        .is_some_and(|origin| origin.is_followed)
-    {
+    if state.is_followed {
         refuse!(
             "a follower's snapshot lacks the optimisers' state; restore the store, or export its tables"
         );
@@ -282,6 +250,8 @@ fn check(state: &State, metadata: &BTreeMap<String, String>) -> Fallible<()> {
             "a folder holds {MAX_TABLES} tables, and the store has {}",
             state.tables.len()
         );
+    } else if state.step() > MAX_STEP {
+        refuse!("a folder holds steps up to {MAX_STEP}");
     } else if bytes > MAX_METADATA_BYTES {
         refuse!("a save may have {MAX_METADATA_BYTES} bytes of metadata, and this one has {bytes}");
     }
@@ -325,8 +295,7 @@ impl fmt::Debug for StoreFolder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("StoreFolder")
             .field("path", &self.path)
-            .field("max_deltas", &self.max_deltas)
-            .field("keep_older", &self.keep_older)
+            .field("policy", &self.policy)
             .finish_non_exhaustive()
     }
 }

@@ -1,25 +1,18 @@
 //! Serves a folder that another process saves to.
-//!
-//! A follower is a store whose only writer is `poll`, and it applies each save as one step, by the protocol
-//! of [`versions`](crate::embedding::versions). So a file that turns out to be damaged is a step that failed:
-//! no reader has seen it, and the next attempt undoes it.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
-use bytemuck::{cast_slice, cast_slice_mut};
-
-use super::manifest::{Chain, File, Manifest, Part, Save};
-use super::read::{self, Ids};
-use crate::checkpoint::fault::{Fallible, Fault, refuse};
-use crate::checkpoint::format::streamed::Listed;
+use super::apply::Applier;
+use super::manifest::{File, Manifest};
+use super::read;
+use crate::checkpoint::fault::Fault;
 use crate::embedding::read::StoreSnapshot;
-use crate::embedding::state::{Origin, State, TableState};
-use crate::embedding::table::{Table, TableShard};
-use crate::embedding::versions::{Editor, Lease, Timeline};
+use crate::embedding::state::State;
+use crate::embedding::table::Table;
 use crate::error::{Error, Result};
-use crate::sync::{ArcCell, SchedulingPoint};
+use crate::sync::{ArcCell, SchedulingPoint, with_enough_stack};
 
 /// Serves the newest save in a [folder](crate::embedding::StoreFolder), and keeps up with a trainer that saves there.
 ///
@@ -44,17 +37,9 @@ use crate::sync::{ArcCell, SchedulingPoint};
 pub struct StoreFollower {
     path: PathBuf,
     state: ArcCell<State>,
-    writer: Mutex<Writer>,
+    /// With the file of the dense weights that are being served.
+    applier: Mutex<(Applier, Option<File>)>,
     point: SchedulingPoint,
-}
-
-/// What the one running poll owns.
-struct Writer {
-    timeline: Timeline,
-    /// By the table's number.
-    shards: Vec<Vec<TableShard>>,
-    /// The file of the dense weights that are being served.
-    dense: Option<File>,
 }
 
 impl StoreFollower {
@@ -67,28 +52,17 @@ impl StoreFollower {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path =
             std::path::absolute(&path).map_err(|cause| Fault::Io(cause).loading(path.as_ref()))?;
-        let (timeline, lease) = Timeline::new(0);
-        let origin = Some(Arc::new(Origin {
-            is_followed: true,
-            ..Origin::default()
-        }));
+        let applier = Applier::new();
         let follower = Self {
             path,
-            state: ArcCell::new(State {
-                origin,
-                ..State::empty(lease, 0)
-            }),
-            writer: Mutex::new(Writer {
-                timeline,
-                shards: Vec::new(),
-                dense: None,
-            }),
+            state: ArcCell::new(applier.state.clone()),
+            applier: Mutex::new((applier, None)),
             point: SchedulingPoint::new(),
         };
         follower.poll().map(|_| follower)
     }
 
-    /// Applies the saves that are new, each as one step, and says whether there were any.
+    /// Applies the saves that are new, each as one step, and then serves the last. It says whether it moved on.
     ///
     /// It starts from the newest full save unless it has that already, and takes memory only for the rows that
     /// differ. Its [`Table`]s stay valid. If the trainer goes back to an earlier step, so does the follower.
@@ -98,38 +72,44 @@ impl StoreFollower {
     /// # Errors
     ///
     /// [`Error::Io`] for a file that is missing or cannot be read, and [`Error::Checkpoint`] for one that is
-    /// damaged or foreign, or for a save that lacks a table that is being served. Both name the file. Also
+    /// damaged or foreign, and both name it. `Checkpoint` too if the newest save lacks a table that is being served. Also
     /// [`Error::Exhausted`]. The follower goes on serving the last save that it could apply, and the next
     /// `poll` tries again.
     pub fn poll(&self) -> Result<bool> {
+        self.point.reach(); // Not under the lock, which a user's model cannot see.
         // A panic leaves what an error does.
-        let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
-        let before = self.snapshot().0.lease.step();
-        Manifest::load_with(&self.path, |manifest| {
-            let (served, has_tables) = self.state.read(|state| {
-                (
-                    state.origin.as_ref().map(|origin| origin.id),
-                    !state.tables.is_empty(),
-                )
-            });
-            let Some(chain) = manifest.chains.last() else {
-                let gone = || Fault::Refused("its saves have gone".into()).loading(&self.path);
-                return if has_tables { Err(gone()) } else { Ok(()) };
+        let mut applier = self.applier.lock().unwrap_or_else(PoisonError::into_inner);
+        let (applier, dense) = &mut *applier;
+        let mut has_moved = false;
+        let poll = |manifest: &Manifest| {
+            let applied = match manifest.chains.last() {
+                Some(chain) => applier.catch_up(&self.path, chain),
+                None if applier.state.origin.is_none() => Ok(()),
+                None => Err(Fault::Refused("its saves have gone".into()).loading(&self.path)),
             };
-            let served = chain
-                .saves
-                .iter()
-                .rposition(|save| Some(save.id.0) == served);
-            (served.map_or(0, |position| position + 1)..chain.saves.len()).try_for_each(
-                |position| {
-                    let next = writer.apply(&self.path, &self.state.load(), chain, position)?;
-                    self.point.reach();
-                    self.state.swap(next);
-                    Ok(())
-                },
-            )
-        })?;
-        Ok(self.snapshot().0.lease.step() != before)
+            let served = self.serve(applier, dense).map(|is_new| has_moved |= is_new);
+            applied.and(served)
+        };
+        with_enough_stack(|| Manifest::load_with(&self.path, poll))?;
+        Ok(has_moved)
+    }
+
+    /// Publishes the last save that was applied, and says whether that is new.
+    fn serve(&self, applier: &Applier, dense_file: &mut Option<File>) -> Result<bool> {
+        let served = self.state.load();
+        if served.lease.step() == applier.state.lease.step() || !applier.has_all_tables {
+            return Ok(false);
+        }
+        let dense = match applier.dense == *dense_file {
+            true => served.dense.clone(),
+            false => read::dense(&self.path, applier.dense.as_ref())?,
+        };
+        dense_file.clone_from(&applier.dense);
+        self.state.swap(State {
+            dense,
+            ..applier.state.clone()
+        });
+        Ok(true)
     }
 
     /// The newest save that has been applied.
@@ -152,131 +132,6 @@ impl StoreFollower {
             .cloned()
             .ok_or_else(|| Error::NoSuchTable { name: name.into() })
     }
-}
-
-impl Writer {
-    /// The state after the save at `position`, which is a full one or the next after `old`.
-    fn apply(
-        &mut self,
-        folder: &Path,
-        old: &State,
-        chain: &Chain,
-        position: usize,
-    ) -> Result<State> {
-        let save = &chain.saves[position];
-        check_tables(old, chain, save).map_err(|fault| fault.loading(folder))?;
-        let mut tables = old.tables.clone();
-        self.shards.truncate(tables.len()); // Any others are a failed attempt's.
-        for (number, settings) in chain.tables[..save.tables.len()]
-            .iter()
-            .enumerate()
-            .skip(tables.len())
-        {
-            let table = Table::new(
-                &old.lease,
-                chain.seed,
-                number,
-                &settings.name,
-                settings.config_for_serving(),
-            )?;
-            self.shards
-                .push(table.0.shards.take().expect("the table is new"));
-            tables.push(TableState::new(table));
-        }
-        let dense = match save.dense == self.dense {
-            true => old.dense.clone(),
-            false => read::dense(folder, save)?,
-        };
-
-        let attempt = self.timeline.attempt();
-        for ((state, shards), saved) in tables.iter_mut().zip(&mut self.shards).zip(&save.tables) {
-            let editors = shards.iter_mut().map(|shard| shard.rows.begin(&attempt));
-            let mut editors = editors.collect::<Result<Vec<_>>>()?;
-            let replaced = (position == 0).then_some(&old.lease);
-            for part in &saved.parts {
-                part.file.read(folder, |file| {
-                    apply_part(file, part, &state.table, replaced, &mut editors)
-                })?;
-            }
-            state.count(shards);
-            read::check_count(folder, state.table.name(), saved.rows, state.stats.rows)?;
-        }
-        self.dense.clone_from(&save.dense);
-        let (seed, origin) = (chain.seed, Some(Arc::new(read::origin(save, None, true))));
-        Ok(State {
-            lease: attempt.publish(),
-            tables,
-            dense,
-            seed,
-            origin,
-        })
-    }
-}
-
-/// Refuses a save that the handles on `old`'s tables could not read.
-fn check_tables(old: &State, chain: &Chain, save: &Save) -> Fallible<()> {
-    let mut saved = chain.tables[..save.tables.len()].iter();
-    for TableState { table, .. } in &old.tables {
-        if saved.next().is_none_or(|saved| {
-            saved.name != table.name() || saved.config_for_serving() != table.0.config
-        }) {
-            let (step, name) = (save.step, table.name());
-            refuse!(
-                "its save of step {step} is of another model: table `{name}` is missing, or has another \
-                 position, width or type; open a new follower for it"
-            );
-        }
-    }
-    Ok(())
-}
-
-/// A full save has a lease on the step that it `replaces`, whose other rows go.
-fn apply_part(
-    file: &Listed,
-    part: &Part,
-    table: &Table,
-    replaces: Option<&Lease>,
-    editors: &mut [Editor<'_>],
-) -> Fallible<()> {
-    let (ids, removed) = (
-        Ids::read(file, "ids", &part.shards)?,
-        Ids::read(file, "removed", &part.shards)?,
-    );
-    let (mut weights, range) = (
-        ids.weights(file, &table.0.config)?,
-        table.0.format.weight_bytes(),
-    );
-    let mut row = vec![0_u8; range.len()];
-    for shard in part.shards.clone() {
-        let (ids, editor) = (ids.of(shard), &mut editors[shard]);
-        let (mut absent, mut kept) = (Vec::new(), 0);
-        if let Some(lease) = replaces {
-            let sort = |id| match ids.binary_search(&id) {
-                Ok(_) => kept += 1,
-                Err(_) => absent.push(id),
-            };
-            table
-                .0
-                .rows
-                .read(lease, |view| view.for_each_id(shard, sort));
-        }
-        editor.reserve(ids.len() - kept)?;
-        editor.for_each(ids, table.0.format.words, |_, cursor| {
-            weights.read(&mut row)?;
-            if cursor
-                .get()
-                .is_none_or(|old| cast_slice::<_, u8>(old)[range.clone()] != row)
-            {
-                cast_slice_mut(cursor.put()?.1)[range.clone()].copy_from_slice(&row);
-            }
-            Fallible::Ok(())
-        })?;
-        absent
-            .iter()
-            .chain(removed.of(shard))
-            .try_for_each(|&id| editor.cursor(id).remove())?;
-    }
-    Ok(())
 }
 
 impl fmt::Debug for StoreFollower {

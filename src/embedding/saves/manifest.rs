@@ -22,14 +22,21 @@ pub(super) const MANIFEST: &str = "store.json";
 const FORMAT: &str = "tensorhold-store";
 const VERSION: u64 = 1;
 
-const MAX_BYTES: u64 = 256 << 20;
+pub(super) const MAX_BYTES: u64 = 256 << 20;
 pub(super) const MAX_TABLES: usize = 4096;
-const MAX_STEP: u64 = i64::MAX as u64;
+pub(super) const MAX_STEP: u64 = i64::MAX as u64;
+
+/// A load that is slower than retention would otherwise never end.
+const MAX_LOADS: usize = 100;
+
+pub(super) const NOT_A_FOLDER: &str = "it is a file, and a store is saved as a folder";
 
 /// Oldest first, here and in a chain.
 #[derive(Default)]
 pub(super) struct Manifest {
     pub(super) chains: Vec<Chain>,
+    /// Its length when it was read.
+    pub(super) bytes: u64,
 }
 
 /// A full save, and the deltas that follow it.
@@ -190,19 +197,25 @@ impl Manifest {
     /// Nothing if no save has been begun in `folder`, which must exist.
     pub(super) fn read(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(MANIFEST);
-        let source = match Source::open(&path) {
-            Err(Fault::Io(cause)) if cause.kind() == ErrorKind::NotFound => {
-                // The first save writes a manifest before any other file, and may just have done so.
-                match saved_files(folder)
-                    .map_err(|cause| Fault::Io(cause).loading(folder))?
-                    .is_empty()
-                {
-                    true => return Ok(None),
-                    false => Source::open(&path),
-                }
+        let is_missing = |opened: &Fallible<_>| matches!(opened, Err(Fault::Io(cause)) if cause.kind() == ErrorKind::NotFound);
+        let mut source = Source::open(&path);
+        if folder.is_file() {
+            return Err(Fault::Refused(NOT_A_FOLDER.into()).loading(folder));
+        } else if is_missing(&source) {
+            let files = saved_files(folder).map_err(|cause| Fault::Io(cause).loading(folder))?;
+            let Some(file) = files.first() else {
+                return Ok(None);
+            };
+            // The first save writes a manifest before any other file, and may just have done so.
+            source = Source::open(&path);
+            if is_missing(&source) {
+                let advice = "put it back, or use an empty folder";
+                let cause = format!(
+                    "it is missing, and its folder has saves' files such as `{file}`; {advice}"
+                );
+                source = Err(io::Error::new(ErrorKind::NotFound, cause).into());
             }
-            opened => opened,
-        };
+        }
         source
             .and_then(Self::parse)
             .map(Some)
@@ -228,11 +241,14 @@ impl Manifest {
             refuse!("its format has version {version}, and this release reads version {VERSION}");
         }
         let Some(chains) = chains.filter(|&chains| recorded == Some(checksum(chains))) else {
-            refuse!("it does not match its checksum, so it is damaged, edited or reformatted");
+            refuse!(
+                "it does not match its checksum, so it is damaged, edited or reformatted; put the original back"
+            );
         };
         let chains: Vec<Chain> = serde_json::from_str(chains.get()).map_err(damaged)?;
         chains.iter().try_for_each(Chain::check)?;
-        Ok(Self { chains })
+        let bytes = text.len() as u64;
+        Ok(Self { chains, bytes })
     }
 
     pub(super) fn text(&self) -> Fallible<String> {
@@ -253,6 +269,12 @@ impl Manifest {
         self.chains.iter().flat_map(|chain| &chain.saves)
     }
 
+    pub(super) fn steps(&self) -> Vec<u64> {
+        let mut steps = Vec::from_iter(self.saves().map(|save| save.step));
+        steps.dedup();
+        steps
+    }
+
     pub(super) fn file_names(&self) -> BTreeSet<String> {
         self.saves()
             .flat_map(Save::files)
@@ -267,20 +289,21 @@ impl Manifest {
     ) -> Result<R> {
         let read = || Self::read(folder).map(Option::unwrap_or_default);
         let mut manifest = read()?;
-        loop {
+        for _ in 1..MAX_LOADS {
             let outcome = load(&manifest);
             let Err(Error::Io { path, .. }) = &outcome else {
                 return outcome;
             };
             manifest = read()?;
             if manifest
-                .saves()
-                .flat_map(Save::files)
-                .any(|file| path.ends_with(&file.name))
+                .file_names()
+                .iter()
+                .any(|name| path.ends_with(name))
             {
                 return outcome;
             }
         }
+        load(&manifest)
     }
 }
 
@@ -305,6 +328,15 @@ impl Chain {
                 .is_none_or(|last| last.step > MAX_STEP || last.tables.len() != self.tables.len())
         {
             refuse!("the steps or the tables of its saves do not follow one another");
+        }
+        let mut parts = BTreeSet::new();
+        if let Some(file) = self
+            .saves
+            .iter()
+            .flat_map(Save::parts)
+            .find(|file| !parts.insert(&file.name))
+        {
+            refuse!("it lists {:?} twice", file.name);
         }
         let in_table =
             |name: &str, error: Error| Fault::Refused(error.about_table(name).to_string());

@@ -6,16 +6,18 @@
 //! | `manifest` | the list of saves and their files |
 //! | `write`, `read` | the files of a table's rows |
 //! | `turn` | how a save takes effect at one instant, whatever crashes or races with it |
-//! | `folder` | when a save is a delta, and what is kept |
-//! | `restore`, `follower` | the two loaders |
-//! | `export` | one table, for other tools |
+//! | `policy`, `folder` | when a save is a delta and what is kept; saving |
+//! | `restore` | building a store from saves |
+//! | `apply`, `follower` | applying saves to tables that have readers; serving them |
 //!
 //! `docs/store-format.md` specifies the format, and stored folders depend on that.
 
+mod apply;
 mod export;
 mod folder;
 mod follower;
 mod manifest;
+mod policy;
 mod read;
 mod restore;
 mod settings;

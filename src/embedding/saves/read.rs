@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::manifest::{MANIFEST, Save};
+use super::manifest::{File, MANIFEST, Save};
 use crate::checkpoint::Options;
 use crate::checkpoint::fault::{Fallible, Fault, refuse};
 use crate::checkpoint::format::streamed::{Elements, Listed};
 use crate::embedding::config::TableConfig;
-use crate::embedding::state::{Origin, dense_ids};
+use crate::embedding::state::{Base, Origin};
 use crate::embedding::versions::shard_of;
 use crate::error::Result;
 use crate::holder::Snapshot;
@@ -60,27 +60,18 @@ impl Ids {
     }
 }
 
-pub(super) fn dense(folder: &Path, save: &Save) -> Result<Option<Snapshot>> {
-    let files = save.dense.iter().map(|file| {
-        // The file's length bounds them.
-        let load = |_: &_| {
-            Options::new()
-                .max_bytes(u64::MAX)
-                .load(folder.join(&file.name))
-                .map_err(Fault::Complete)
-        };
-        file.read(folder, load)
-    });
-    files.last().transpose()
+pub(super) fn dense(folder: &Path, file: Option<&File>) -> Result<Option<Snapshot>> {
+    let options = Options::new().max_bytes(u64::MAX); // The file's length bounds them.
+    let load = |file: &File| file.read(folder, |_| Ok(options.load(folder.join(&file.name))?));
+    file.map(load).transpose()
 }
 
-pub(super) fn origin(save: &Save, dense: Option<&Snapshot>, is_followed: bool) -> Origin {
+pub(super) fn origin(save: &Save, dense: Option<&Snapshot>) -> Origin {
+    let (step, metadata) = (save.step, save.metadata.clone());
     Origin {
-        id: save.id.0,
-        step: save.step,
-        metadata: save.metadata.clone(),
-        dense: dense.map(dense_ids),
-        is_followed,
+        base: Base::new(save.id.0, dense),
+        step,
+        metadata,
     }
 }
 

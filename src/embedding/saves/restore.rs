@@ -17,6 +17,7 @@ use crate::embedding::store::EmbeddingStore;
 use crate::embedding::table::Table;
 use crate::embedding::versions::{Lease, Loading, LoadingShard, Timeline};
 use crate::error::Result;
+use crate::sync::with_enough_stack;
 use crate::tensor::DType;
 
 /// How many ids ahead of the one that is being put are prefetched.
@@ -51,28 +52,21 @@ impl EmbeddingStore {
 }
 
 fn restore(folder: &Path, step: Option<u64>) -> Result<EmbeddingStore> {
-    Manifest::load_with(folder, |manifest| {
+    let load = |manifest: &Manifest| {
         let (chain, saves) = find(manifest, step).map_err(|fault| fault.loading(folder))?;
         let save = &saves[saves.len() - 1];
         let (timeline, lease) = Timeline::new(save.step);
-        let tables =
-            (0..save.tables.len()).map(|number| load_table(folder, chain, saves, number, &lease));
-        let (tables, dense) = (tables.collect::<Result<_>>()?, read::dense(folder, save)?);
-        let (seed, origin) = (
-            chain.seed,
-            Some(Arc::new(read::origin(save, dense.as_ref(), false))),
-        );
-        Ok(EmbeddingStore::starting_from(
-            timeline,
-            State {
-                lease,
-                tables,
-                dense,
-                seed,
-                origin,
-            },
-        ))
-    })
+        let mut state = State::empty(lease, chain.seed);
+        for number in 0..save.tables.len() {
+            state
+                .tables
+                .push(load_table(folder, chain, saves, number, &state.lease)?);
+        }
+        state.dense = read::dense(folder, save.dense.as_ref())?;
+        state.origin = Some(Arc::new(read::origin(save, state.dense.as_ref())));
+        Ok(EmbeddingStore::starting_from(timeline, state))
+    };
+    with_enough_stack(|| Manifest::load_with(folder, load))
 }
 
 /// The saves from a full one up to the one that is wanted.
@@ -86,7 +80,7 @@ fn find(manifest: &Manifest, step: Option<u64>) -> Fallible<(&Chain, &[Save])> {
             return Ok((chain, &chain.saves[..=position]));
         }
     }
-    match (step, Vec::from_iter(manifest.saves().map(|save| save.step))) {
+    match (step, manifest.steps()) {
         (Some(step), steps) if !steps.is_empty() => {
             refuse!("it has no save of step {step}, only of {steps:?}")
         }

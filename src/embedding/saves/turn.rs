@@ -7,7 +7,7 @@
 //! Saves take turns by a lock, but a lock may not hold between machines. So a save also makes the draft
 //! of its manifest, removes every other draft, and only then reads the manifest. Of two that overlap, the
 //! later finds the earlier's draft unless that has been installed. So either the earlier fails, or the
-//! later reads its result: each manifest is made from the one that it replaces.
+//! later reads its result, if it is not fenced off itself: each manifest is made from the one that it replaces.
 //!
 //! A file that was there before our draft belongs to a save that has taken effect or now never can. If the
 //! manifest does not list it, no later one will, and it can go.
@@ -17,11 +17,28 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use super::manifest::{File, MANIFEST, Manifest, saved_files};
-use crate::checkpoint::fault::Fallible;
+use super::manifest::{File, MANIFEST, Manifest, NOT_A_FOLDER, saved_files};
+use crate::checkpoint::fault::{Fallible, refuse};
 use crate::checkpoint::format::streamed::Fingerprint;
 use crate::checkpoint::fs::draft::Draft;
-use crate::checkpoint::fs::replace::Replacement;
+use crate::checkpoint::fs::replace::{Replacement, sync_folder};
+
+/// Creates the folder at an absolute `path` unless it is there, so that a power cut does not undo that.
+pub(super) fn create_folder(path: &Path) -> Fallible<()> {
+    if path.exists() && !path.is_dir() {
+        refuse!("{NOT_A_FOLDER}");
+    }
+    let new = path
+        .ancestors()
+        .take_while(|folder| !folder.exists())
+        .count();
+    fs::create_dir_all(path)?;
+    Ok(path
+        .ancestors()
+        .skip(1)
+        .take(new)
+        .try_for_each(sync_folder)?)
+}
 
 pub(super) struct Turn {
     manifest: Draft,
@@ -38,6 +55,7 @@ pub(super) struct Turn {
 impl Turn {
     /// Waits for other saves, and removes what dead ones left.
     pub(super) fn begin(folder: &Path) -> Fallible<(Self, Manifest)> {
+        create_folder(folder)?;
         let replacement = Replacement::begin(&folder.join(MANIFEST), MANIFEST)?;
         let found = saved_files(folder)?;
         let draft = replacement.draft()?;

@@ -14,7 +14,7 @@ use crate::rows::kernel::prefetch;
 use crate::tensor::DType;
 
 /// A file ends with the shard that brings it to this part of the table's ids, or to `LEAST_IDS` if that is
-/// more. Its list of rows is all the memory that a save needs.
+/// more. Its list of rows is most of the memory that a save needs.
 const SHARE: usize = 16;
 const LEAST_IDS: usize = if cfg!(fuzzing) { 4 } else { 1 << 16 };
 

@@ -1,15 +1,20 @@
 //! Loom's atomics, with three ways to load and a check that their memory has not been freed.
 
 use std::marker::PhantomData;
-use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
+use std::{mem, ptr};
 
-use super::execution::{Loads, current, step, thread, unless_unwinding};
+use super::execution::{
+    Loads, current, only_writers_turn, step, thread, unless_unwinding, without_preemption,
+};
 use super::memory::assert_not_freed;
 
 /// No reference count, no pointer and no id in a model has this value.
 const NEVER: usize = usize::MAX - 1;
+
+/// The values of an atomic that loom lets a load choose from.
+const STORES_KEPT: usize = 7;
 
 type Modelled = loom::sync::atomic::AtomicUsize;
 
@@ -18,6 +23,8 @@ pub(crate) struct AtomicUsize {
     copies: [Option<Modelled>; 2],
     /// The last value written, for destructors that run while a failed model unwinds.
     newest: Mutex<usize>,
+    /// An only writer's turn, and how many of its stores were made with no preemption.
+    joined: Mutex<(u64, usize)>,
 }
 
 impl AtomicUsize {
@@ -27,6 +34,7 @@ impl AtomicUsize {
         Self {
             copies: [copy(), has_second.then(copy).flatten()],
             newest: Mutex::new(value),
+            joined: Mutex::default(),
         }
     }
 
@@ -40,7 +48,11 @@ impl AtomicUsize {
         let on_all = || {
             let found = operation(self.copies[0].as_ref()?);
             if let Some(other) = &self.copies[1] {
-                without_preemption(|| operation(other));
+                assert_eq!(
+                    without_preemption(|| operation(other)),
+                    found,
+                    "the copies differ"
+                );
             }
             Some(found)
         };
@@ -64,7 +76,9 @@ impl AtomicUsize {
 
     pub(crate) fn load(&self, order: Ordering) -> usize {
         match current().loads {
-            _ if is_only_writer() => *self.newest.lock().expect("nothing panics under the lock"),
+            _ if only_writers_turn().is_some() => {
+                *self.newest.lock().expect("nothing panics under the lock")
+            }
             Loads::Plain => self.access(|atomic| atomic.load(order), |_| None),
             Loads::Exchange => (self.compare_exchange(NEVER, NEVER, order, order))
                 .expect_err("no atomic holds `NEVER`"),
@@ -78,10 +92,22 @@ impl AtomicUsize {
 
     pub(crate) fn store(&self, new: usize, order: Ordering) {
         // A rival that only loads gains nothing by running just before this store. Afterwards it can read the
-        // same values, as stale ones: loom keeps an atomic's last seven, and a step stores fewer to each.
-        let is_covered = current().loads == Loads::Plain && is_only_writer();
+        // same values, as stale ones.
+        let turn = only_writers_turn().filter(|_| current().loads == Loads::Plain);
+        if let Some(turn) = turn {
+            let (last, stores) = &mut *self.joined.lock().expect("the model has not failed");
+            *stores = if mem::replace(last, turn) == turn {
+                *stores + 1
+            } else {
+                1
+            };
+            assert!(
+                *stores < STORES_KEPT,
+                "loom would forget a value that a reader can see"
+            );
+        }
         let store = |atomic: &Modelled| {
-            match is_covered {
+            match turn.is_some() {
                 true => without_preemption(|| atomic.store(new, order)),
                 false => atomic.store(new, order),
             }
@@ -134,19 +160,6 @@ impl AtomicUsize {
             }
         }
     }
-}
-
-fn is_only_writer() -> bool {
-    let only_writer = current().only_writer.get();
-    only_writer.is_some_and(|only| unless_unwinding(thread) == Some(only))
-}
-
-/// Joins `operation` to this thread's last one. For a conflict with it, loom preempts before that one.
-fn without_preemption<R>(operation: impl FnOnce() -> R) -> R {
-    loom::stop_exploring();
-    let outcome = operation();
-    loom::explore();
-    outcome
 }
 
 /// Defines atomic integers that are only loaded and stored.

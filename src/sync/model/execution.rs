@@ -43,8 +43,9 @@ pub(super) struct Execution {
     /// What the `Never` reclaimer frees when the execution ends.
     pub(super) unfreed: RefCell<Vec<Garbage>>,
     pub(super) threads: usize,
-    /// The thread that is inside [`as_only_writer`].
-    pub(super) only_writer: Cell<Option<usize>>,
+    /// The thread that is inside [`as_only_writer`], and the number of calls of that so far.
+    only_writer: Cell<Option<usize>>,
+    turns: Cell<u64>,
     last_id: Cell<u64>,
     hook: RefCell<Option<StepHook>>,
     unwound: Cell<bool>,
@@ -73,6 +74,7 @@ pub fn execute<R>(mode: Mode, threads: usize, body: impl FnOnce() -> R) -> R {
         unfreed: RefCell::default(),
         threads,
         only_writer: Cell::new(None),
+        turns: Cell::new(0),
         last_id: Cell::new(0),
         hook: RefCell::new(None),
         unwound: Cell::new(false),
@@ -144,8 +146,25 @@ pub(super) fn step() {
 pub(crate) fn as_only_writer<R>(work: impl FnOnce() -> R) -> R {
     let rival = current().only_writer.replace(Some(thread()));
     assert_eq!(rival, None, "two threads are the only writer");
+    current().turns.update(|turns| turns + 1);
     let outcome = work();
     current().only_writer.set(None);
+    outcome
+}
+
+/// Which call of [`as_only_writer`] this thread is inside, if any.
+pub(super) fn only_writers_turn() -> Option<u64> {
+    let execution = current();
+    let is_ours =
+        (execution.only_writer.get()).is_some_and(|only| unless_unwinding(thread) == Some(only));
+    is_ours.then(|| execution.turns.get())
+}
+
+/// Joins `operation` to this thread's last one. For a conflict with it, loom preempts before that one.
+pub(super) fn without_preemption<R>(operation: impl FnOnce() -> R) -> R {
+    loom::stop_exploring();
+    let outcome = operation();
+    loom::explore();
     outcome
 }
 

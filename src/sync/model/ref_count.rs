@@ -7,14 +7,15 @@
 //! With two threads the count is `1 + a + b`, where `a` and `b` are their net changes so far, so it is
 //! zero only where `a = -1 - b`. The stand-in counts in plain cells, and has a loom atomic for each such
 //! `a`. An operation modifies the one at which it would make, or find, a zero. Two operations then
-//! conflict just when they do not commute.
+//! conflict whenever they do not commute. `retain` is no step: its caller has a reference, and nobody asks
+//! whether a reference is the last while another thread clones that same one.
 //!
 //! The `ref_count::` models hold both to the same outcomes, with no bound.
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
-use super::execution::{current, step, thread, unless_unwinding};
+use super::execution::{current, step, thread, unless_unwinding, unwinding, without_preemption};
 use super::reclaim::Reclamation;
 use crate::sync::ref_count::AtomicCount;
 
@@ -85,50 +86,60 @@ impl StandIn {
         })
     }
 
-    /// Adds the `change` that follows from the count, and returns the count as it was.
-    fn update(&self, change: impl FnOnce(isize) -> isize) -> isize {
+    /// Returns the count as it was.
+    fn add(&self, change: isize) -> isize {
         let mut changes = self.changes.lock().expect("nothing panics under the lock");
         let count = 1 + changes[0] + changes[1];
-        changes[unless_unwinding(thread).unwrap_or(0)] += change(count);
+        changes[unless_unwinding(thread).unwrap_or(0)] += change;
         count
     }
 
-    /// The step of an operation whose answer is whether the count is `count`.
-    fn ask(&self, count: isize, order: Ordering) {
+    /// The step of an operation whose answer is whether the count is `count`, and that answer. If it is yes, the
+    /// step also has the ordering `if_so`.
+    fn ask(&self, count: isize, always: Ordering, if_so: Ordering) -> bool {
         step();
-        unless_unwinding(|| {
+        let zero = unless_unwinding(|| {
             let own = self.changes.lock().expect("nothing panics under the lock")[thread()] - count;
             let zero = if thread() == 0 { own } else { -1 - own };
-            let zeros = self.zeros.as_ref()?;
-            Some(zeros[zero.rem_euclid(ZEROS as isize) as usize].fetch_add(0, order))
+            let zero = &self.zeros.as_ref()?[zero.rem_euclid(ZEROS as isize) as usize];
+            zero.fetch_add(0, always);
+            Some(zero)
         });
+        let is_so = self.add(0) == count;
+        if let Some(zero) = zero
+            .flatten()
+            .filter(|_| is_so && if_so != Ordering::Relaxed)
+        {
+            without_preemption(|| zero.fetch_add(0, if_so));
+        }
+        is_so
     }
 
     pub(super) fn retain(&self) {
-        self.update(|_| 1);
+        assert!(
+            self.add(1) > 0 || unwinding(),
+            "a reference was added to none"
+        );
     }
 
     fn try_retain(&self) -> bool {
-        // ORDERING: Acquire, which the shipped count promises on finding zero. Only a release that
-        // would have made it zero has modified this atomic.
-        self.ask(0, Ordering::Acquire);
-        self.update(|count| (count > 0).into()) > 0
+        // ORDERING: as the shipped count promises, here and below. The last release shares its atomic with
+        // the other thread's last, and with whatever finds the zero.
+        let is_zero = self.ask(0, Ordering::Relaxed, Ordering::Acquire);
+        self.add((!is_zero).into()) > 0
     }
 
     pub(super) fn release(&self) -> bool {
-        // ORDERING: AcqRel. The last release shares its atomic with the other thread's last.
-        self.ask(1, Ordering::AcqRel);
-        self.update(|_| -1) == 1
+        self.ask(1, Ordering::Release, Ordering::Acquire);
+        self.add(-1) == 1
     }
 
     pub(super) fn release_if_last(&self) -> bool {
-        // ORDERING: AcqRel, as for `release`.
-        self.ask(1, Ordering::AcqRel);
-        self.update(|count| -isize::from(count == 1)) == 1
+        let is_last = self.ask(1, Ordering::Relaxed, Ordering::AcqRel);
+        self.add(-isize::from(is_last)) == 1
     }
 
     fn is_unique(&self) -> bool {
-        self.ask(1, Ordering::Relaxed);
-        self.update(|_| 0) == 1
+        self.ask(1, Ordering::Relaxed, Ordering::Relaxed)
     }
 }
