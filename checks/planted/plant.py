@@ -123,8 +123,8 @@ def build() -> Path:
 
 def first_failure(binary: Path, arguments: list[str]) -> str | None:
     """The name of the first model that fails, by its own checks or by crashing."""
-    models = subprocess.check_output([str(binary), "--list", *arguments], text=True).split()
     command = [str(binary), "--fail-fast", "--jobs", "1", *arguments]
+    models = subprocess.check_output([*command, "--list"], text=True).split()
     ran = subprocess.run(command, capture_output=True, text=True, check=False)
     passed = re.findall(r"^ok (\S+):", ran.stdout, re.MULTILINE)
     return next((model for model in models if model not in passed), None)

@@ -102,7 +102,8 @@ impl Change {
                 numbers,
             } => {
                 let files = Vec::from_iter(places().into_iter().filter(|at| at.ends_with("/file")));
-                forging::edit_tensor(folder, pick(&files, *file), pick(&VECTORS, *name), |old| {
+                let (file, name) = (pick(&files, *file), pick(&VECTORS, *name));
+                forging::edit_tensor(folder, file, name, |old| {
                     let old = old.view::<u64>().unwrap();
                     let mut new = Array1::from_iter(
                         old.axis_iter(Axis(0))

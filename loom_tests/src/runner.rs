@@ -81,7 +81,15 @@ impl Options {
             .filter(|model| !self.fast || model.is_fast(record.rows.get(&model.name)))
             .filter(|model| !self.unbounded || record.is_unbounded(&model.name))
             .collect();
-        selected.sort_by_key(|model| first_of(&self.filters, model));
+        // A search for a failure tries the cheapest first.
+        let cost = |model: &Model| {
+            record
+                .rows
+                .get(&model.name)
+                .filter(|_| self.fail_fast)
+                .map(|row| row.executions)
+        };
+        selected.sort_by_key(|model| (first_of(&self.filters, model), cost(model)));
         Ok(selected)
     }
 }
