@@ -102,7 +102,7 @@ impl Change {
                 numbers,
             } => {
                 let files = Vec::from_iter(places().into_iter().filter(|at| at.ends_with("/file")));
-                let (file, name) = (pick(&files, *file), pick(&VECTORS, *name));
+                let (file, name): (&String, &&str) = (pick(&files, *file), pick(&VECTORS, *name));
                 forging::edit_tensor(folder, file, name, |old| {
                     let old = old.view::<u64>().unwrap();
                     let mut new = Array1::from_iter(
@@ -123,7 +123,7 @@ impl Change {
                 forging::edit_manifest(folder, |chains| {
                     let (whole, value) = (
                         chains.clone(),
-                        chains.pointer_mut(pick(&places, *at)).unwrap(),
+                        chains.pointer_mut(pick(&places, *at).as_str()).unwrap(),
                     );
                     match replacement {
                         Replacement::Small(number) => *value = (*number).into(),
@@ -131,7 +131,10 @@ impl Change {
                         Replacement::Float(number) => *value = (*number).into(),
                         Replacement::Text(text) => *value = text.clone().into(),
                         Replacement::Copy(from) => {
-                            *value = whole.pointer(pick(&places, *from)).unwrap().clone()
+                            *value = whole
+                                .pointer(pick(&places, *from).as_str())
+                                .unwrap()
+                                .clone()
                         }
                         Replacement::Shorter => drop(value.as_array_mut().map(Vec::pop)),
                     }
