@@ -23,6 +23,8 @@ fn a_tensor_keeps_its_triples_as_its_bucket_spills_and_empties() {
         for (element, group) in groups.iter().enumerate() {
             let removed = map.remove_group(group);
             assert_eq!(removed.elements, [element]);
+            assert!(!map.contains_group(group));
+            assert_eq!(map.contains_members(group), element + 1 < MANY);
             assert_eq!(removed.freed.is_empty(), element + 1 < MANY);
         }
         assert!(map.is_empty());
