@@ -187,7 +187,7 @@ pub enum Error {
         key: Option<u64>,
     },
 
-    /// Another rank failed or has left. That rank has the error itself, if there is one.
+    /// A rank failed or has left. In a round, that rank gets the error itself, and not this.
     #[error("rank {rank} failed: {reason}")]
     #[non_exhaustive]
     Rank {

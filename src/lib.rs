@@ -24,7 +24,7 @@
 //! | `checkpoint` (default) | `checkpoint` | files, and the saves of a store |
 //! | `candle-0_11` | `candle_0_11` | running candle's models from a holder |
 //! | `cuda` | `cuda` | replicas on NVIDIA GPUs |
-//! | `mpi` | `mpi` | rounds that span machines |
+//! | `mpi` | `mpi` | rounds and stores that span machines |
 //!
 //! # Train while serving
 //!
@@ -138,6 +138,7 @@ mod manual {
         EmbeddingStore: "../docs/embedding-store.md",
         Holders: "../docs/holders.md",
         #[cfg(feature = "mpi")] Mpi: "../docs/mpi.md",
+        #[cfg(all(feature = "mpi", feature = "checkpoint"))] StoreRanks: "../docs/store-ranks.md",
         #[cfg(feature = "checkpoint")] StoreSaves: "../docs/store-saves.md",
         Variables: "../docs/variables.md",
         MustNotCompile: "../tests/must_not_compile.md",

@@ -2,10 +2,15 @@
 
 #![allow(unsafe_code)]
 
+#[path = "store_ranks/job.rs"]
+#[allow(dead_code)]
+mod job;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rsmpi::traits::{AsRaw, Communicator as _};
 use rsmpi::{Threading, ffi, topology::Color};
+use tensorhold::embedding::EmbeddingStore;
 use tensorhold::mpi::Communicator;
 use tensorhold::ndarray::Array2;
 use tensorhold::{AveragingProxy, Combine, Error, Result, Round, Writer};
@@ -76,6 +81,14 @@ fn other_starting_values_are_refused(ranks: &mut Communicator, round: &Round) {
     );
 }
 
+fn a_store_has_its_share_of_one_process(ranks: &mut Communicator) -> Result<EmbeddingStore> {
+    let (store, (reports, mut rows)) = (job::JOB.on_a_rank(ranks)?, job::JOB.alone(8)?);
+    assert_eq!(job::JOB.go_to(8, &store, ranks)?, reports);
+    rows.retain(|(_, id), _| store.snapshot().rank_of(*id) == ranks.rank());
+    assert!(!rows.is_empty() && job::rows(&store.snapshot()) == rows);
+    Ok(store)
+}
+
 /// The message travels in three pieces.
 fn a_long_message_arrives_whole(ranks: &mut Communicator) -> Result<()> {
     let pattern = Vec::from_iter(0..251);
@@ -103,6 +116,7 @@ fn main() -> Result<()> {
     other_starting_values_are_refused(&mut all, &round);
     rounds_give_the_bits_of_one_process(&mut all, &round)?;
     a_long_message_arrives_whole(&mut all)?;
+    let store = a_store_has_its_share_of_one_process(&mut all)?;
 
     // Two groups train at once, in different ways.
     let half = world
@@ -112,11 +126,16 @@ fn main() -> Result<()> {
     rounds_give_the_bits_of_one_process(&mut ours(half.as_raw())?, &other_round)?;
 
     if all.rank() != 1 {
-        let error = round.run_across(&mut all, [&table()], train).unwrap_err();
-        assert_eq!(
-            error.to_string(),
-            "rank 1 failed: it has dropped its communicator"
-        );
+        let stepped = store.step_across(&mut all, None).map(drop);
+        for outcome in [
+            stepped,
+            round.run_across(&mut all, [&table()], train).map(drop),
+        ] {
+            assert_eq!(
+                outcome.unwrap_err().to_string(),
+                "rank 1 failed: it has dropped its communicator"
+            );
+        }
     }
     println!("rank {} passed", all.rank());
     Ok(())

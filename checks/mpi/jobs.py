@@ -1,6 +1,6 @@
-"""Run the MPI tests and the word2vec example under mpirun.
+"""Run the MPI tests and the examples under mpirun.
 
-Usage, through `isolated`: jobs.py (sample | tests | word2vec | measure) PROGRAM [CORPUS]
+Usage, through `isolated`: jobs.py (sample | tests | word2vec | recommend | measure) PROGRAM [CORPUS]
 """
 
 import json
@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
@@ -20,6 +20,7 @@ PATIENCE = 300
 PROGRAM = sys.argv[2]
 WORD2VEC = [PROGRAM, "--workers", "8", "--threads", "1"]
 CHECKPOINT = Path("run.safetensors")
+FOLDER = Path("store")
 
 
 def mpirun(ranks: int, transport: str = "vader") -> list[str]:
@@ -73,11 +74,20 @@ def rounds_saved() -> int:
     return int(header["__metadata__"]["rounds_done"])
 
 
-def stop_a_rank(command: list[str], rank: int, how: signal.Signals) -> str:
-    """Start a job, signal one of its ranks once it has saved more rounds, and await its end."""
-    goal, deadline = rounds_saved() + 5, time.monotonic() + PATIENCE
+def steps_saved() -> int:
+    """How far the store's folder has come."""
+    manifest = FOLDER / "store.json"
+    chains = json.loads(manifest.read_text())["chains"] if manifest.exists() else []
+    return int(chains[-1]["saves"][-1]["step"]) if chains else 0
+
+
+def stop_a_rank(
+    command: list[str], rank: int, how: signal.Signals, saved: Callable[[], int] = rounds_saved
+) -> str:
+    """Start a job, signal one of its ranks once it has saved more, and await its end."""
+    goal, deadline = saved() + 5, time.monotonic() + PATIENCE
     with started(command) as job:
-        while rounds_saved() < goal:
+        while saved() < goal:
             require(job.poll() is None and time.monotonic() < deadline, "the job saved too little")
             time.sleep(0.01)
         lists = Path(f"/proc/{job.pid}/task").glob("*/children")
@@ -87,7 +97,7 @@ def stop_a_rank(command: list[str], rank: int, how: signal.Signals) -> str:
         os.kill(int(victim), how)
         printed = job.communicate(timeout=PATIENCE)[0]
     require(job.returncode != 0, f"the job went on without rank {rank}: {printed}")
-    print(f"{how.name} to rank {rank} ended the job, with {rounds_saved()} rounds saved")
+    print(f"{how.name} to rank {rank} ended the job, with {saved()} saved")
     return printed
 
 
@@ -128,6 +138,30 @@ def check_resuming() -> None:
     print("resumed on 2 ranks to the digest of an unbroken process")
 
 
+def check_recommend() -> None:
+    """A sharded store gives the digest of one process, also after losing ranks."""
+    command = [PROGRAM, "--threads", "1", "--epochs", "100"]
+    expected = field(run(command), "digest")
+    for ranks, transport in [(1, "vader"), (2, "vader"), (3, "tcp"), (4, "vader")]:
+        report = run(mpirun(ranks, transport) + command)
+        require(field(report, "digest") == expected, f"{ranks} ranks did not give {expected}")
+        require((f"ranks: {ranks}" in report) == (ranks > 1), f"the ranks trained apart: {report}")
+        print(f"recommend on {ranks} ranks over {transport}: {expected}")
+    printed = run([*mpirun(2), *command, ":", "-np", "1", *command, "--seed", "2"], succeeds=False)
+    require("rank 2 has --seed 2" in printed, f"no cause in: {printed}")
+
+    saving = [*command, "--checkpoint", str(FOLDER), "--checkpoint-every", "0"]
+    stop_a_rank(mpirun(2) + saving, 1, signal.SIGKILL, steps_saved)
+    stop_a_rank(mpirun(4) + saving, 0, signal.SIGKILL, steps_saved)
+    printed = stop_a_rank(mpirun(3) + saving, 2, signal.SIGTERM, steps_saved)
+    saved, report = steps_saved(), run(mpirun(2) + saving[:-2])
+    require(f"stopped and saved at step {saved}\n" in printed, f"no last save: {printed}")
+    require(f"resuming at step {saved}\n" in report, f"it did not resume: {report}")
+    for printed in [report, run([*command, "--follow", str(FOLDER)])]:
+        require(field(printed, "digest") == expected, f"another digest in: {printed}")
+    print("stopped on 3 ranks and resumed on 2 to that digest, which a follower also has")
+
+
 def measure() -> None:
     """Print medians of three turns."""
     command = [*WORD2VEC, "--corpus", sys.argv[3], "--epochs", "1", "--round-words", "36000"]
@@ -163,6 +197,8 @@ def main() -> None:
             check_digests()
             check_failures()
             check_resuming()
+        case "recommend":
+            check_recommend()
         case "measure":
             measure()
         case other:

@@ -15,7 +15,7 @@ use crate::settings::Settings;
 
 /// All that a run's result depends on, which is saved as metadata and compared.
 pub struct Identity {
-    entries: [(&'static str, String); 8],
+    pub entries: [(&'static str, String); 8],
     /// Those of the whole run.
     pub steps: u64,
 }

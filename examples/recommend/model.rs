@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 use tensorhold::embedding::{
-    EmbeddingStore, Init, Optimizer, StoreSnapshot, StoreWriter, Table, TableConfig,
+    EmbeddingStore, Init, Optimizer, StoreSnapshot, StoreWriter, Table, TableConfig, Transport,
 };
 use tensorhold::ndarray::{Array2, ArrayView1, Zip};
 
@@ -28,17 +28,17 @@ fn score(user: ArrayView1<'_, f32>, item: ArrayView1<'_, f32>) -> f32 {
     factors.fold(user[0] + item[0], |sum, (user, item)| sum + user * item)
 }
 
-fn ids(ratings: &[Rating]) -> (Vec<u64>, Vec<u64>) {
+/// The users, and the items.
+pub fn ids<'a>(ratings: impl IntoIterator<Item = &'a Rating>) -> (Vec<u64>, Vec<u64>) {
     ratings
-        .iter()
+        .into_iter()
         .map(|rating| (rating.user, rating.item))
         .unzip()
 }
 
 const TABLES: [&str; 2] = ["users", "items"];
 
-pub fn new_store(settings: &Settings) -> Result<EmbeddingStore> {
-    let store = EmbeddingStore::new(settings.seed);
+pub fn add_tables(store: EmbeddingStore, settings: &Settings) -> Result<EmbeddingStore> {
     let config = TableConfig::new(settings.dim.into())
         .init(Init::Normal(0.0, 0.03))
         .optimizer(Optimizer::adagrad(settings.lr).initial_accumulator(1.0));
@@ -76,6 +76,17 @@ impl Model {
                 [low.min(value), high.max(value)]
             }),
         })
+    }
+
+    /// Gets these rows from the ranks that hold them.
+    pub fn fetch(
+        &self,
+        store: &EmbeddingStore,
+        world: &mut dyn Transport,
+        users: &[u64],
+        items: &[u64],
+    ) -> Result<()> {
+        Ok(store.fetch_across(world, [(&self.users, users), (&self.items, items)])?)
     }
 
     /// Commits the gradients of one worker's `ratings`.
@@ -144,12 +155,12 @@ impl Model {
     }
 }
 
-/// Of every table's ids and rows.
-pub fn digest(snapshot: &StoreSnapshot) -> Result<Digest> {
-    let tables: Result<Vec<(Vec<u64>, Array2<f32>)>, _> = snapshot
-        .tables()
-        .map(|table| snapshot.export(table))
-        .collect();
+/// Of every table's ids and rows, which `export` gives.
+pub fn digest(
+    snapshot: &StoreSnapshot,
+    export: impl FnMut(&Table) -> tensorhold::Result<(Vec<u64>, Array2<f32>)>,
+) -> Result<Digest> {
+    let tables: Result<Vec<_>, _> = snapshot.tables().map(export).collect();
     Ok(Digest::of_bytes(tables?.into_iter().flat_map(
         |(ids, rows)| {
             (ids.into_iter().flat_map(u64::to_le_bytes))

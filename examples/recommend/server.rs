@@ -16,10 +16,10 @@ const SHOWN: usize = 5;
 const BETWEEN_REQUESTS: Duration = Duration::from_millis(10);
 
 pub struct Server<'a> {
-    user: u64,
+    pub user: u64,
     name: &'a str,
     /// The items that the user has not rated, in ascending order.
-    candidates: Vec<u64>,
+    pub candidates: Vec<u64>,
     items: &'a HashMap<u64, String>,
 }
 

@@ -8,7 +8,8 @@ use clap::{Parser, value_parser};
 
 /// Learns to predict ratings by matrix factorisation, and recommends items while it trains.
 ///
-/// The same ratings and settings give the same model, bit for bit, on any number of threads.
+/// The same ratings and settings give the same model, bit for bit, on any number of threads, and
+/// under mpirun on any number of ranks.
 #[derive(Debug, Parser)]
 #[command(name = "recommend", allow_negative_numbers = true)]
 pub struct Settings {

@@ -2,18 +2,31 @@ use std::cell::Cell;
 use std::thread;
 
 use super::*;
+use crate::channels::{Channels, on_ranks};
 use crate::ratings::{Rating, id_of};
 
-/// The report of a run that a signal stops after so many `steps`.
-fn report_of(arguments: &str, steps: usize) -> Result<String> {
+/// The report of a run, or of one rank of it, that a signal stops after so many `steps`.
+fn report_on(world: Option<&mut Channels>, arguments: &str, steps: usize) -> Result<String> {
     let settings =
         Settings::parse_from(format!("recommend --dim 4 {arguments}").split_whitespace());
-    let (mut report, left) = (Vec::new(), Cell::new(steps));
-    let caught = || (left.replace(left.get() - 1) == 1).then_some(2);
-    run(&settings, &ProgressBar::hidden(), &mut report, || {
-        Ok(caught)
-    })?;
-    Ok(String::from_utf8(report)?)
+    let pool = ThreadPoolBuilder::new().num_threads(settings.threads.map_or(0, usize::from));
+    pool.build()?.install(|| {
+        let (mut report, left) = (Vec::new(), Cell::new(steps));
+        let caught = || (left.replace(left.get() - 1) == 1).then_some(2);
+        let world = world.map(|world| world as &mut dyn Transport);
+        run(
+            &settings,
+            world,
+            &ProgressBar::hidden(),
+            &mut report,
+            || Ok(caught),
+        )?;
+        Ok(String::from_utf8(report)?)
+    })
+}
+
+fn report_of(arguments: &str, steps: usize) -> Result<String> {
+    report_on(None, arguments, steps)
 }
 
 /// What follows `label` in the report of a run with these arguments.
@@ -93,6 +106,38 @@ fn a_stopped_run_resumes_to_the_same_digest_and_a_follower_ends_on_it() {
         let said = format!("{:#}", other.unwrap_err());
         assert!(said.contains("--lr: 0.1 in the folder, 0.2 now"), "{said}");
     }
+}
+
+#[test]
+fn a_run_that_one_of_three_ranks_stops_ends_on_two_as_one_process_does() {
+    let (folder, run) = (tempfile::tempdir().unwrap(), "--epochs 2 --batch 6000");
+    let saving = format!("{run} --checkpoint {}", folder.path().display());
+    let stopped = on_ranks(3, |world| {
+        let steps = if world.rank() == 2 { 3 } else { usize::MAX };
+        report_on(Some(world), &saving, steps).unwrap()
+    });
+    assert!(
+        stopped[0].ends_with("stopped and saved at step 3\n"),
+        "{stopped:?}"
+    );
+    let resumed = on_ranks(2, |world| {
+        report_on(Some(world), &saving, usize::MAX).unwrap()
+    });
+    let ending = |report: &str| Vec::from_iter(report.lines().rev().take(3).map(String::from));
+    assert!(resumed[0].contains("resuming at step 3\n"));
+    assert_eq!(
+        ending(&resumed[0]),
+        ending(&report_of(run, usize::MAX).unwrap())
+    );
+
+    on_ranks(2, |world| {
+        let flags = format!("--batch {}", 5 + world.rank());
+        let said = report_on(Some(world), &flags, 1).unwrap_err().to_string();
+        assert!(
+            said.contains("rank 1 has --batch 6, and rank 0 has 5"),
+            "{said}"
+        );
+    });
 }
 
 fn rating(user: u64, item: u64, value: f32) -> Rating {

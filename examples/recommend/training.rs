@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 use tensorhold::embedding::EmbeddingStore;
 
@@ -10,62 +9,58 @@ use crate::model::Model;
 use crate::ratings::Rating;
 use crate::settings::Settings;
 
-pub struct Trainer<'a> {
-    pub store: &'a EmbeddingStore,
-    pub model: &'a Model,
-    pub settings: &'a Settings,
-    pub bar: &'a ProgressBar,
-}
-
 /// The steps of a whole run.
 pub fn steps(settings: &Settings, ratings: &[Rating]) -> u64 {
     u64::from(settings.epochs) * ratings.len().div_ceil(settings.batch.get()) as u64
 }
 
-impl Trainer<'_> {
-    /// Goes on from the store's step, to the end or until `after_step` returns a signal.
-    pub fn train(
-        &self,
-        mut ratings: Vec<Rating>,
-        mut after_step: impl FnMut() -> Option<i32>,
-        mut after_epoch: impl FnMut(u16) -> Result<()>,
-    ) -> Result<Option<i32>> {
-        let Self {
-            store,
-            settings,
-            bar,
-            ..
-        } = *self;
-        let pool = ThreadPoolBuilder::new()
-            .num_threads(settings.threads.map_or(0, usize::from))
-            .build()?;
-        let mut random = fastrand::Rng::with_seed(settings.seed);
-        let (first, mut steps) = (store.snapshot().step(), 0..);
-        bar.set_length(self::steps(settings, &ratings));
-        bar.set_position(first);
-        bar.reset_eta();
-        for epoch in 1..=settings.epochs {
-            random.shuffle(&mut ratings);
-            let batches = ratings.chunks(settings.batch.get()).zip(&mut steps);
-            for (batch, _) in batches.filter(|&(_, step)| step >= first) {
-                pool.install(|| self.step(batch))?;
-                bar.inc(1);
-                if let Some(signal) = after_step() {
-                    return Ok(Some(signal));
-                }
+/// Goes on from the store's step, to the end or until `step` returns a signal. It gives `step` each batch, and
+/// the epoch that ends with it if one does.
+pub fn for_each_batch(
+    settings: &Settings,
+    mut ratings: Vec<Rating>,
+    store: &EmbeddingStore,
+    bar: &ProgressBar,
+    mut step: impl FnMut(&[Rating], Option<u16>) -> Result<Option<i32>>,
+) -> Result<Option<i32>> {
+    let mut random = fastrand::Rng::with_seed(settings.seed);
+    let (first, mut numbers) = (store.snapshot().step(), 0..);
+    bar.set_length(steps(settings, &ratings));
+    bar.set_position(first);
+    bar.reset_eta();
+    for epoch in 1..=settings.epochs {
+        random.shuffle(&mut ratings);
+        let batches = ratings.chunks(settings.batch.get()).zip(&mut numbers);
+        let mut batches = batches.filter(|&(_, number)| number >= first).peekable();
+        while let Some((batch, _)) = batches.next() {
+            if let Some(signal) = step(batch, batches.peek().is_none().then_some(epoch))? {
+                return Ok(Some(signal));
             }
-            if steps.start > first {
-                after_epoch(epoch)?;
-            }
+            bar.inc(1);
         }
-        Ok(None)
     }
+    Ok(None)
+}
 
-    fn step(&self, batch: &[Rating]) -> Result<()> {
-        let shares = batch.par_chunks(batch.len().div_ceil(self.settings.workers.into()));
-        let learn = |(worker, share)| self.model.learn(self.store.writer(worker as u64), share);
-        shares.enumerate().try_for_each(learn)?;
-        self.store.step()?;
-        Ok(())
-    }
+/// Each worker's key, and its ratings.
+pub fn shares<'a>(
+    settings: &Settings,
+    batch: &'a [Rating],
+) -> impl Iterator<Item = (u64, &'a [Rating])> + use<'a> {
+    (0..).zip(batch.chunks(batch.len().div_ceil(settings.workers.into())))
+}
+
+/// A step in one process.
+pub fn step(
+    settings: &Settings,
+    store: &EmbeddingStore,
+    model: &Model,
+    batch: &[Rating],
+) -> Result<()> {
+    let shares = Vec::from_iter(shares(settings, batch));
+    shares
+        .into_par_iter()
+        .try_for_each(|(key, share)| model.learn(store.writer(key), share))?;
+    store.step()?;
+    Ok(())
 }

@@ -10,6 +10,7 @@ mod corpus;
 mod digest;
 mod format;
 mod kernel;
+mod launcher;
 mod leg;
 mod neighbours;
 mod output;

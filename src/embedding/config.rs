@@ -132,6 +132,30 @@ impl TableConfig {
         ))
     }
 
+    /// Each setting, to follow "has".
+    pub(super) fn describe(&self) -> [String; 8] {
+        let Self {
+            dim,
+            init,
+            optimizer,
+            dtype,
+            admit_after,
+            evict_idle,
+            max_rows,
+            max_waiting,
+        } = self;
+        [
+            format!("rows of {dim}"),
+            format!("weights of {dtype}"),
+            format!("the initial rows {init:?}"),
+            format!("{optimizer:?}"),
+            format!("`admit_after` {admit_after}"),
+            format!("`evict_idle` {evict_idle:?}"),
+            format!("`max_rows` {max_rows:?}"),
+            format!("`max_waiting` {max_waiting:?}"),
+        ]
+    }
+
     pub(super) fn row_limits(&self) -> Limits {
         self.limits(self.max_rows)
     }

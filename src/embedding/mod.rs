@@ -3,7 +3,8 @@
 //! [Writers](StoreWriter) read rows and commit gradients. A [step](EmbeddingStore::step) sums them, runs
 //! each table's [`Optimizer`] and publishes. A [snapshot](StoreSnapshot) reads one whole step of all
 //! tables, and costs only the rows that change while it is held. The same seed and the same commits give
-//! the same bits, on any number of threads and any instruction set.
+//! the same bits, on any number of threads and any instruction set. A [sharded](EmbeddingStore::sharded)
+//! store gives them on any number of machines.
 //!
 //! ```
 //! use tensorhold::embedding::{EmbeddingStore, Optimizer, TableConfig};
@@ -28,6 +29,9 @@
 mod bags;
 mod commit;
 mod config;
+mod fetched;
+mod placement;
+mod ranks;
 mod read;
 mod removals;
 mod row;
@@ -42,6 +46,7 @@ mod versions;
 pub use bags::Bags;
 pub use commit::StoreWriter;
 pub use config::TableConfig;
+pub use ranks::{Transport, fail_across};
 pub use read::StoreSnapshot;
 pub use row::{Init, Optimizer};
 #[cfg(feature = "checkpoint")]

@@ -72,6 +72,12 @@ impl Removals {
         (self.forgotten <= step).then(|| recent.flat_map(|entry| entry.ids.iter().copied()))
     }
 
+    /// The earliest step that [`since`](Self::since) takes.
+    #[cfg(feature = "checkpoint")]
+    pub(super) fn reach(&self) -> u64 {
+        self.forgotten
+    }
+
     pub(super) fn bytes(&self) -> usize {
         size_of::<u64>() * (self.newer.words + self.older.words)
     }

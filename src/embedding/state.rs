@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::fetched::Fetched;
+use super::placement::Placement;
 use super::removals::Removals;
 use super::table::{Table, TableShard};
 use super::versions::Lease;
+use crate::error::{Error, Result};
 use crate::holder::Snapshot;
 use crate::tensor::TensorId;
 
-/// A table's counts, as one step left them.
+/// A table's counts, as one step left them. In a sharded store they are of one rank's shards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TableStats {
@@ -105,6 +108,9 @@ pub(super) struct State {
     pub(super) origin: Option<Arc<Origin>>,
     /// A follower's has no optimiser's state, and its leases count saves rather than steps.
     pub(super) is_followed: bool,
+    pub(super) placement: Placement,
+    /// By the table's number, the other ranks' rows of this step that were last fetched.
+    pub(super) fetched: Vec<Arc<Fetched>>,
 }
 
 impl State {
@@ -116,6 +122,8 @@ impl State {
             seed,
             origin: None,
             is_followed: false,
+            placement: Placement::WHOLE,
+            fetched: Vec::new(),
         }
     }
 
@@ -130,6 +138,19 @@ impl State {
             .check(&self.lease)
             .ok()
             .and(self.tables.get(table.0.number))
+    }
+
+    /// The row of an `id` of another rank, if it has one.
+    pub(super) fn fetched(&self, table: &Table, id: u64) -> Result<Option<&[u32]>> {
+        let fetched = self
+            .fetched
+            .get(table.0.number)
+            .and_then(|fetched| fetched.get(id));
+        fetched.ok_or_else(|| {
+            let (owner, rank) = (self.placement.rank_of(id), self.placement.rank);
+            let reason = format!("id {id} is on rank {owner}, and rank {rank} had not fetched it when this was opened");
+            Error::invalid("id", reason).about_table(table.name())
+        })
     }
 
     pub(super) fn table(&self, name: &str) -> Option<&Table> {

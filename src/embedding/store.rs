@@ -2,7 +2,7 @@
 //!
 //! A step takes the stepper out of its slot, which makes it the only one. It takes the commits before
 //! it loads the state, so the state has every table that they name. It publishes with a
-//! compare-and-swap on the cell, as `add_table` and `set_learning_rate` do, and each of the three
+//! compare-and-swap on the cell, as `add_table`, `set_learning_rate` and a fetch do, and each
 //! changes only its own part of whichever state it replaces.
 
 use std::fmt;
@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use super::commit::{Commit, Pending, StoreWriter};
 use super::config::TableConfig;
+use super::placement::Placement;
 use super::read::StoreSnapshot;
 use super::row::check_rate;
 use super::state::{State, TableState};
@@ -29,6 +30,7 @@ pub struct EmbeddingStore {
     pending: Arc<Pending>,
     /// Empty while a step runs.
     stepper: Slot<Stepper>,
+    placement: Placement,
     point: SchedulingPoint,
 }
 
@@ -42,6 +44,7 @@ impl EmbeddingStore {
     /// `state` is the newest on `timeline`.
     pub(super) fn starting_from(timeline: Timeline, state: State) -> Self {
         Self {
+            placement: state.placement,
             state: ArcCell::new(state),
             pending: Pending::new().into(),
             stepper: Slot::new(Some(Stepper::new(timeline))),
@@ -143,6 +146,7 @@ impl EmbeddingStore {
     /// [`Error::Busy`] at once if another step is running, [`Error::NotFiniteEmbedding`] if a row or its
     /// optimiser's state would overflow, or [`Error::Exhausted`]. Nothing is published, and the commits
     /// stay pending: [discard](Self::discard_pending) them, or lower the rate and step again.
+    /// [`Error::Invalid`] for a store that spans ranks, which needs [`step_across`](Self::step_across).
     ///
     /// # Panics
     ///
@@ -170,23 +174,11 @@ impl EmbeddingStore {
     }
 
     fn step_attaching(&self, dense: Option<Snapshot>) -> Result<StepReport> {
+        self.placement.check(Placement::WHOLE)?;
         let mut running = Running::begin(self)?;
-        let mut tables = self.cell().read(|state| state.tables.clone());
-        let stepper = running
-            .stepper
-            .as_mut()
-            .expect("it is taken only by the drop");
-        let (lease, report) = stepper.step(&mut tables, &running.commits)?;
-        let _applied = std::mem::take(&mut running.commits);
-        self.transition(|state| {
-            state.lease = lease.clone();
-            state.dense = dense.clone().or(state.dense.take());
-            for (table, stepped) in state.tables.iter_mut().zip(&tables) {
-                (table.stats, table.updates) = (stepped.stats, stepped.updates);
-                table.removals.clone_from(&stepped.removals);
-            }
-            Ok(report)
-        })
+        let tables = self.cell().read(|state| state.tables.clone());
+        let commits = running.commits.clone();
+        running.finish(tables, &commits, dense, |report| report)
     }
 
     /// The cell, to load the state from.
@@ -196,7 +188,7 @@ impl EmbeddingStore {
     }
 
     /// Publishes what `change` makes of the current state. It runs again if another change came first.
-    fn transition<R>(&self, change: impl Fn(&mut State) -> Result<R>) -> Result<R> {
+    pub(super) fn transition<R>(&self, change: impl Fn(&mut State) -> Result<R>) -> Result<R> {
         loop {
             let current = self.cell().load();
             let mut next = State::clone(&current);
@@ -209,7 +201,7 @@ impl EmbeddingStore {
 }
 
 /// What a step has taken from the store. It goes back however the step ends, even by a panic of rayon's.
-struct Running<'a> {
+pub(super) struct Running<'a> {
     store: &'a EmbeddingStore,
     stepper: Option<Stepper>,
     /// Until they have been applied.
@@ -217,7 +209,7 @@ struct Running<'a> {
 }
 
 impl<'a> Running<'a> {
-    fn begin(store: &'a EmbeddingStore) -> Result<Self> {
+    pub(super) fn begin(store: &'a EmbeddingStore) -> Result<Self> {
         store.point.reach();
         let (what, reason, table) = ("store", "another step is running", None);
         let stepper = store.stepper.take().ok_or(Error::Busy {
@@ -230,6 +222,35 @@ impl<'a> Running<'a> {
             store,
             stepper,
             commits,
+        })
+    }
+
+    pub(super) fn commits(&self) -> &[Arc<Commit>] {
+        &self.commits
+    }
+
+    /// Applies `commits`, which include those that were taken, and publishes if `confirm` agrees. `tables`
+    /// were loaded after the step began.
+    pub(super) fn finish(
+        &mut self,
+        mut tables: Vec<TableState>,
+        commits: &[Arc<Commit>],
+        dense: Option<Snapshot>,
+        confirm: impl FnOnce(Result<StepReport>) -> Result<StepReport>,
+    ) -> Result<StepReport> {
+        let stepper = self.stepper.as_mut().expect("it is taken only by the drop");
+        let (lease, report) =
+            stepper.step(&mut tables, commits, self.store.placement.shards(), confirm)?;
+        let _applied = std::mem::take(&mut self.commits);
+        self.store.transition(|state| {
+            state.lease = lease.clone();
+            state.dense = dense.clone().or(state.dense.take());
+            state.fetched.clear();
+            for (table, stepped) in state.tables.iter_mut().zip(&tables) {
+                (table.stats, table.updates) = (stepped.stats, stepped.updates);
+                table.removals.clone_from(&stepped.removals);
+            }
+            Ok(report)
         })
     }
 }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
 use super::step::{Exchange, Recipients};
-use super::transport::Transport;
+use super::wire::Wire;
 use crate::averaging::round::Claim;
 use crate::averaging::{AveragingProxy, Round};
 use crate::error::{Error, Result};
@@ -32,7 +32,7 @@ impl Agreed {
     /// Claims `tables`, if every rank can and all have the same.
     pub(super) fn claim<'table, T: Float>(
         &mut self,
-        exchange: &mut Exchange<impl Transport>,
+        exchange: &mut Exchange<impl Wire>,
         round: &Round,
         tables: &[&'table AveragingProxy<T>],
     ) -> Result<Vec<Claim<'table, T>>> {
@@ -117,7 +117,7 @@ fn describe_values<T: Float>((position, claim): (usize, &Claim<'_, T>)) -> Strin
 }
 
 /// Refuses the round unless every message starts with the same text as rank 0's.
-fn compare(exchange: &Exchange<impl Transport>) -> Result<()> {
+fn compare(exchange: &Exchange<impl Wire>) -> Result<()> {
     let texts = Vec::from_iter(exchange.received().map(|mut from| from.text()));
     for (rank, text) in texts.iter().enumerate() {
         if let Some((theirs, first)) = text.lines().zip(texts[0].lines()).find(|(a, b)| a != b) {

@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::transport::Word;
+use super::wire::Word;
 use crate::rows::Slab;
 
 /// A message that is being written. Its memory is kept from one exchange to the next.

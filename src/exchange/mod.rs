@@ -1,8 +1,8 @@
-//! What the processes of a job, called ranks, say to each other, over any [`Transport`].
+//! What the processes of a job, called ranks, say to each other, over any [`Wire`].
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`transport`], [`message`] | how words travel, and what they mean |
+//! | [`wire`], [`message`] | how words travel, and what they mean |
 //! | [`step`] | one exchange, which succeeds on all ranks or on none |
 //! | [`agreement`], [`round`] | a round that spans ranks |
 
@@ -12,10 +12,10 @@ mod round;
 mod step;
 #[cfg(test)]
 mod tests;
-mod transport;
+mod wire;
 
 #[cfg(feature = "mpi")]
 pub(crate) use {
     round::{Ranks, share},
-    transport::{Transport, Word},
+    wire::{Wire, Word},
 };

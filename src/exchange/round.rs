@@ -25,15 +25,15 @@ use rayon::prelude::*;
 use super::agreement::Agreed;
 use super::message::Message;
 use super::step::{Exchange, Failure, Recipients};
-use super::transport::Transport;
+use super::wire::Wire;
 use crate::averaging::collapse::runs;
 use crate::averaging::round::{Claim, publish, recycle};
 use crate::averaging::{AveragingProxy, Round, RoundOutcome, RoundStats, Writer};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::rows::{Copies, Float, Slab};
 
 /// One rank's end of a group of ranks.
-pub(crate) struct Ranks<W: Transport> {
+pub(crate) struct Ranks<W: Wire> {
     exchange: Exchange<W>,
     agreed: Agreed,
 }
@@ -51,16 +51,27 @@ pub(super) fn owner(row: usize, size: usize) -> usize {
     ((u128::from(hash) * size as u128) >> 64) as usize
 }
 
-impl<W: Transport> Ranks<W> {
-    pub(crate) fn new(transport: W) -> Self {
+impl<W: Wire> Ranks<W> {
+    pub(crate) fn new(wire: W) -> Self {
         Self {
-            exchange: Exchange::new(transport),
+            exchange: Exchange::new(wire),
             agreed: Agreed::default(),
         }
     }
 
     pub(crate) fn all_gather(&mut self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.exchange.all_gather(bytes)
+        self.exchange.swap_bytes(Recipients::All, &[bytes])
+    }
+
+    pub(crate) fn all_to_all(&mut self, messages: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
+        let (given, size) = (messages.len(), self.exchange.place().1);
+        if given != size {
+            return Err(Error::invalid(
+                "messages",
+                format!("there are {given}, for {size} ranks"),
+            ));
+        }
+        self.exchange.swap_bytes(Recipients::Each, messages)
     }
 
     pub(crate) fn run<T: Float, R: Send, const N: usize>(

@@ -8,7 +8,7 @@ use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 
 use super::message::{Message, MessageReader};
-use super::transport::{Transport, Word};
+use super::wire::{Wire, Word};
 use crate::error::{Error, Result};
 
 /// A message's length in words, above a byte of flags.
@@ -46,8 +46,8 @@ pub(super) enum Recipients {
     All,
 }
 
-pub(super) struct Exchange<W: Transport> {
-    transport: W,
+pub(super) struct Exchange<W: Wire> {
+    wire: W,
     outgoing: Vec<Message>,
     incoming: Vec<Message>,
     /// A rank that has left. After that there are no exchanges.
@@ -55,20 +55,20 @@ pub(super) struct Exchange<W: Transport> {
     bytes_sent: u64,
 }
 
-impl<W: Transport> Exchange<W> {
-    pub(super) fn new(transport: W) -> Self {
-        let messages = || Vec::from_iter((0..transport.place().1).map(|_| Message::default()));
+impl<W: Wire> Exchange<W> {
+    pub(super) fn new(wire: W) -> Self {
+        let messages = || Vec::from_iter((0..wire.place().1).map(|_| Message::default()));
         Self {
             outgoing: messages(),
             incoming: messages(),
-            transport,
+            wire,
             left: None,
             bytes_sent: 0,
         }
     }
 
     pub(super) fn place(&self) -> (usize, usize) {
-        self.transport.place()
+        self.wire.place()
     }
 
     pub(super) fn bytes_sent(&self) -> u64 {
@@ -80,12 +80,18 @@ impl<W: Transport> Exchange<W> {
         self.incoming.iter().map(|from| MessageReader(from.words()))
     }
 
-    /// Every rank's `bytes`, in rank order.
-    pub(super) fn all_gather(&mut self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+    /// Swaps a caller's own `messages`: one for all ranks, or one for each.
+    pub(super) fn swap_bytes(
+        &mut self,
+        recipients: Recipients,
+        messages: &[impl AsRef<[u8]>],
+    ) -> Result<Vec<Vec<u8>>> {
         self.check_all_present()?;
-        self.outgoing[0].clear();
-        self.outgoing[0].push_bytes(bytes);
-        self.swap(FOREIGN, Recipients::All)?;
+        for (to, bytes) in self.outgoing.iter_mut().zip(messages) {
+            to.clear();
+            to.push_bytes(bytes.as_ref());
+        }
+        self.swap(FOREIGN, recipients)?;
         Ok(self
             .received()
             .map(|mut from| from.bytes().to_vec())
@@ -158,12 +164,12 @@ impl<W: Transport> Exchange<W> {
                 .iter()
                 .map(|to| (to.len() as Word) << FLAG_BITS | flags),
         );
-        let headers = self.transport.all_to_all(&headers);
+        let headers = self.wire.all_to_all(&headers);
         self.left = headers.iter().position(|&header| header == LEAVING);
         self.check_all_present()?;
         let first = |flag| headers.iter().position(|header| header & FOREIGN == flag);
         if let (Some(gathers), Some(trains)) = (first(FOREIGN), first(0)) {
-            let reason = format!("rank {gathers} called `all_gather`, and rank {trains} a round");
+            let reason = format!("rank {trains} began a round, and rank {gathers} another call");
             return Err(Error::invalid("order of calls", reason));
         }
 
@@ -174,7 +180,7 @@ impl<W: Transport> Exchange<W> {
             },
         ));
         mem::take(&mut incoming[rank]).copy_from_slice(mem::take(&mut outgoing[rank]));
-        self.transport.swap(&outgoing, &mut incoming);
+        self.wire.swap(&outgoing, &mut incoming);
         let words = outgoing.iter().map(|to| to.len()).sum::<usize>() + size - 1;
         self.bytes_sent += (words * size_of::<Word>()) as u64;
 
@@ -196,10 +202,10 @@ impl<W: Transport> Exchange<W> {
     }
 }
 
-impl<W: Transport> Drop for Exchange<W> {
+impl<W: Wire> Drop for Exchange<W> {
     fn drop(&mut self) {
         if self.left.is_none() {
-            self.transport.all_to_all(&vec![LEAVING; self.place().1]);
+            self.wire.all_to_all(&vec![LEAVING; self.place().1]);
         }
     }
 }

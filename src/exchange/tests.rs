@@ -7,7 +7,7 @@ use std::thread;
 use ndarray::{Array2, array};
 
 use super::round::{Ranks, owner, share};
-use super::transport::{Transport, Word};
+use super::wire::{Wire, Word};
 use crate::{AveragingProxy, Combine, Error, Float, Result, Round, RoundStats, Writer};
 
 struct Channels {
@@ -16,7 +16,7 @@ struct Channels {
     from: Vec<Receiver<Vec<Word>>>,
 }
 
-impl Transport for Channels {
+impl Wire for Channels {
     fn place(&self) -> (usize, usize) {
         (self.rank, self.to.len())
     }
@@ -278,6 +278,9 @@ fn a_rank_that_leaves_is_an_error_and_not_a_wait() {
     on_ranks(3, |rank, ranks| {
         let gathered = ranks.all_gather(&b"text"[..rank]).unwrap();
         assert_eq!(gathered, [&b""[..], b"t", b"te"]);
+        let pair = |from: usize, to: usize| vec![from as u8, to as u8];
+        let swapped = ranks.all_to_all(&[0, 1, 2].map(|to| pair(rank, to)));
+        assert_eq!(swapped.unwrap(), [0, 1, 2].map(|from| pair(from, rank)));
         let (round, table) = (Round::new(4).unwrap(), table(2, Combine::<f32>::Sum));
         for _ in 0..if rank == 1 { 0 } else { 2 } {
             let error = ranks.run(&round, [&table], train).unwrap_err();
@@ -300,7 +303,7 @@ fn ranks_that_make_different_calls_are_all_refused() {
         assert!(
             refusal
                 .to_string()
-                .ends_with("rank 1 called `all_gather`, and rank 0 a round")
+                .ends_with("rank 0 began a round, and rank 1 another call")
         );
         ranks.run(&round, [&table], train).unwrap();
     });

@@ -10,7 +10,7 @@ use rsmpi::traits::{Communicator, CommunicatorCollectives, Destination, FromRaw,
 use rsmpi::{Threading, ffi, request};
 
 use crate::error::{Error, Result};
-use crate::exchange::{Transport, Word};
+use crate::exchange::{Wire, Word};
 
 /// MPI counts in 32 bits, so a message travels in pieces of 64 MiB. Pieces between two ranks
 /// arrive in the order they were sent.
@@ -82,7 +82,7 @@ impl Link {
     }
 }
 
-impl Transport for Link {
+impl Wire for Link {
     fn place(&self) -> (usize, usize) {
         (
             self.communicator.rank() as usize,

@@ -1,6 +1,8 @@
-//! Rounds that span machines. Needs the feature `mpi`.
+//! Rounds and stores that span machines. Needs the feature `mpi`.
 //!
-//! Every rank makes the same tables and calls [`Round::run_across`] in place of [`Round::run`]. The
+//! A [`Communicator`] is the [`Transport`] of a [sharded](crate::embedding::EmbeddingStore::sharded) store.
+//!
+//! For rounds, every rank makes the same tables and calls [`Round::run_across`] in place of [`Round::run`]. The
 //! result has the bits that one process would give.
 //!
 //! ```standalone_crate
@@ -25,10 +27,11 @@ use std::ops::Range;
 
 use self::link::Link;
 use crate::averaging::{AveragingProxy, Round, RoundOutcome, Writer};
+use crate::embedding::Transport;
 #[cfg(doc)]
 use crate::error::Error;
 use crate::error::Result;
-use crate::exchange::{Ranks, Transport, share};
+use crate::exchange::{Ranks, Wire, share};
 use crate::rows::Float;
 
 /// A group of ranks that train together.
@@ -108,6 +111,22 @@ impl Communicator {
     /// begun a round instead.
     pub fn all_gather(&mut self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         self.ranks.all_gather(bytes)
+    }
+}
+
+/// For a [sharded](crate::embedding::EmbeddingStore::sharded) store. Its errors are those of
+/// [`all_gather`](Communicator::all_gather).
+impl Transport for Communicator {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn all_to_all(&mut self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+        self.ranks.all_to_all(&outgoing)
     }
 }
 

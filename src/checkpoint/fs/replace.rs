@@ -25,12 +25,26 @@ pub(crate) struct Replacement {
     key: u64,
     /// Those of the file being replaced, which the new files inherit.
     permissions: Option<Permissions>,
-    _lock: Lock,
+    _lock: Option<Lock>,
 }
 
 impl Replacement {
     /// Waits for other saves to `target`'s folder that gave the same `key`.
     pub(crate) fn begin(target: &Path, key: &str) -> Fallible<Self> {
+        let joined = Self::join(target, key)?;
+        let lock = Lock::wait_for(
+            joined
+                .folder
+                .join(format!("{PREFIX}{:016x}.lock", joined.key)),
+        )?;
+        Ok(Self {
+            _lock: Some(lock),
+            ..joined
+        })
+    }
+
+    /// For drafts that belong to another process's turn.
+    pub(crate) fn join(target: &Path, key: &str) -> Fallible<Self> {
         let permissions = match fs::metadata(target) {
             Ok(old) if old.is_file() => Some(old.permissions()),
             Ok(old) if old.is_dir() => refuse!("it is a folder; name a file inside it"),
@@ -42,12 +56,11 @@ impl Replacement {
         // A hash fits beside a name of any length. Some file systems ignore case. Releases that
         // share a folder take turns only while they agree on this name.
         let key = XxHash3_64::oneshot(key.to_lowercase().as_bytes());
-        let lock = Lock::wait_for(folder.join(format!("{PREFIX}{key:016x}.lock")))?;
         Ok(Self {
             folder,
             key,
             permissions,
-            _lock: lock,
+            _lock: None,
         })
     }
 

@@ -23,7 +23,7 @@ use std::{fmt, thread};
 ///         store.step()?;
 ///         saver.offer(store.snapshot());
 ///     }
-///     tensorhold::Result::Ok(())
+///     Ok::<_, tensorhold::Error>(())
 /// })?;
 /// folder.save(&store.snapshot())?; // The last offer may not have been taken.
 /// # Ok::<(), tensorhold::Error>(())

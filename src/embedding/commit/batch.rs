@@ -29,9 +29,38 @@ pub(crate) struct List {
     len: usize,
     values: Vec<f32>,
     rows: u32,
+    /// By row, the occurrences that another rank has summed in it, if a table's admission needs them.
+    counts: Vec<u32>,
 }
 
 impl List {
+    /// A row of `values` for each of the distinct `ids`, which number fewer than a writer's limit.
+    pub(crate) fn of_sums(
+        ids: &[u64],
+        values: Vec<f32>,
+        counts: Vec<u32>,
+    ) -> Result<Self, TryReserveError> {
+        let (rows, weight) = (ids.len() as u32, 1.0);
+        let mut list = Self {
+            values,
+            rows,
+            counts,
+            ..Self::default()
+        };
+        list.add(
+            ids.len(),
+            ids.iter()
+                .zip(0..)
+                .map(|(&id, row)| Occurrence { id, row, weight }),
+        )?;
+        Ok(list)
+    }
+
+    /// How many pushes an occurrence with this `row` stands for.
+    pub(crate) fn count_of(&self, row: u32) -> u32 {
+        self.counts.get(row as usize).copied().unwrap_or(1)
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.len
     }
@@ -53,7 +82,7 @@ impl List {
         most < Occurrence::REMOVAL as usize
     }
 
-    pub(super) fn add_each(
+    pub(crate) fn add_each(
         &mut self,
         ids: &[u64],
         rows: ArrayView2<'_, f32>,
@@ -89,7 +118,7 @@ impl List {
         self.add(bags.ids.len(), occurrences)
     }
 
-    pub(super) fn add_removals(&mut self, ids: &[u64]) -> Result<(), TryReserveError> {
+    pub(crate) fn add_removals(&mut self, ids: &[u64]) -> Result<(), TryReserveError> {
         let (row, weight) = (Occurrence::REMOVAL, 1.0);
         self.add(
             ids.len(),
@@ -149,10 +178,30 @@ pub(crate) struct Batch {
     /// Assignments and removals.
     pub(crate) edits: List,
     pub(crate) gradients: List,
+    /// Whether it is part of another rank's batch, and that has a gradient for any shard.
+    pub(crate) has_gradient_elsewhere: bool,
+}
+
+impl Batch {
+    pub(crate) fn has_gradient(&self) -> bool {
+        self.gradients.len() > 0 || self.has_gradient_elsewhere
+    }
 }
 
 pub(crate) struct Commit {
     pub(crate) key: u64,
     /// By the table's number, up to the last that was written.
     pub(crate) batches: Vec<Batch>,
+    /// Why a writer of a sharded store had a call refused. The other ranks learn of it from the step.
+    pub(crate) refusal: Option<String>,
+}
+
+impl Commit {
+    pub(crate) fn new(key: u64, batches: Vec<Batch>) -> Self {
+        Self {
+            key,
+            batches,
+            refusal: None,
+        }
+    }
 }

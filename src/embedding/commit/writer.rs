@@ -8,6 +8,7 @@ use pulp::Arch;
 use super::batch::{Batch, Commit, List};
 use super::pending::Pending;
 use crate::embedding::bags::Bags;
+use crate::embedding::placement::Placement;
 use crate::embedding::read::{Lookup, StoreSnapshot, Unknown};
 use crate::embedding::row::Precision;
 use crate::embedding::table::Table;
@@ -20,6 +21,9 @@ use crate::rows::kernel::dispatch;
 /// It reads the step that it was opened on, and not its own calls. An id with no row reads as the row
 /// that it will start with. A call that is refused leaves the earlier ones as they were. For each table
 /// it takes fewer than 2³² pushed ids, and as many assigned or removed.
+///
+/// In a [sharded](crate::embedding::EmbeddingStore::sharded) store, reading another rank's id is an
+/// [`Error::Invalid`] unless it was fetched first, and any refused call fails the next step on all ranks.
 ///
 /// **Progress:** every method is lock-free.
 /// **Memory:** until it is committed or dropped, it keeps what a snapshot of its step would.
@@ -64,7 +68,7 @@ impl StoreWriter {
     ///
     /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
     pub fn lookup(&self, table: &Table, ids: &[u64]) -> Result<Array2<f32>> {
-        self.reading(table)?.rows(ids)
+        self.read(table, |lookup| lookup.rows(ids))
     }
 
     /// Like [`lookup`](Self::lookup), into your array.
@@ -78,7 +82,7 @@ impl StoreWriter {
         ids: &[u64],
         out: ArrayViewMut2<'_, f32>,
     ) -> Result<()> {
-        self.reading(table)?.rows_into(ids, out)
+        self.read(table, |lookup| lookup.rows_into(ids, out))
     }
 
     /// A row for each of `bags`.
@@ -87,7 +91,7 @@ impl StoreWriter {
     ///
     /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
     pub fn pool(&self, table: &Table, bags: &Bags<'_>) -> Result<Array2<f32>> {
-        self.reading(table)?.pooled(bags)
+        self.read(table, |lookup| lookup.pooled(bags))
     }
 
     /// Like [`pool`](Self::pool), into your array.
@@ -101,7 +105,7 @@ impl StoreWriter {
         bags: &Bags<'_>,
         out: ArrayViewMut2<'_, f32>,
     ) -> Result<()> {
-        self.reading(table)?.pooled_into(bags, out)
+        self.read(table, |lookup| lookup.pooled_into(bags, out))
     }
 
     /// Adds a row of `gradients` to the gradient of each of `ids`, which may repeat.
@@ -116,12 +120,14 @@ impl StoreWriter {
         ids: &[u64],
         gradients: ArrayView2<'_, f32>,
     ) -> Result<()> {
-        table.check_shape("gradients", gradients.dim(), ids.len())?;
-        let list = self.list(table, Kind::Gradient, ids.len(), gradients, |row| {
-            Some(ids[row])
-        })?;
-        list.add_each(ids, gradients)
-            .map_err(|_| out_of_memory(table))
+        self.write(|writer| {
+            table.check_shape("gradients", gradients.dim(), ids.len())?;
+            let list = writer.list(table, Kind::Gradient, ids.len(), gradients, |row| {
+                Some(ids[row])
+            })?;
+            list.add_each(ids, gradients)
+                .map_err(|_| out_of_memory(table))
+        })
     }
 
     /// Adds the gradients that follow from those of [`pool`](Self::pool)'s result, a row for each bag.
@@ -135,11 +141,13 @@ impl StoreWriter {
         bags: &Bags<'_>,
         gradients: ArrayView2<'_, f32>,
     ) -> Result<()> {
-        table.check_shape("gradients", gradients.dim(), bags.len())?;
-        let first_id = |bag| bags.ids[bags.positions(bag)].first().copied();
-        let list = self.list(table, Kind::Gradient, bags.ids.len(), gradients, first_id)?;
-        list.add_pooled(bags, gradients)
-            .map_err(|_| out_of_memory(table))
+        self.write(|writer| {
+            table.check_shape("gradients", gradients.dim(), bags.len())?;
+            let first_id = |bag| bags.ids[bags.positions(bag)].first().copied();
+            let list = writer.list(table, Kind::Gradient, bags.ids.len(), gradients, first_id)?;
+            list.add_pooled(bags, gradients)
+                .map_err(|_| out_of_memory(table))
+        })
     }
 
     /// Gives each of `ids` a row of `rows`, such as a pretrained vector, and a fresh optimiser state. The
@@ -152,9 +160,11 @@ impl StoreWriter {
     ///
     /// As for [`push`](Self::push). A number that the table's element type cannot hold counts as infinite.
     pub fn assign(&mut self, table: &Table, ids: &[u64], rows: ArrayView2<'_, f32>) -> Result<()> {
-        table.check_shape("rows", rows.dim(), ids.len())?;
-        let list = self.list(table, Kind::Edit, ids.len(), rows, |row| Some(ids[row]))?;
-        list.add_each(ids, rows).map_err(|_| out_of_memory(table))
+        self.write(|writer| {
+            table.check_shape("rows", rows.dim(), ids.len())?;
+            let list = writer.list(table, Kind::Edit, ids.len(), rows, |row| Some(ids[row]))?;
+            list.add_each(ids, rows).map_err(|_| out_of_memory(table))
+        })
     }
 
     /// Makes the table forget `ids`: their rows, or their counts if they are waiting. An id that it does
@@ -164,14 +174,11 @@ impl StoreWriter {
     ///
     /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
     pub fn remove(&mut self, table: &Table, ids: &[u64]) -> Result<()> {
-        let list = self.list(
-            table,
-            Kind::Edit,
-            ids.len(),
-            Array2::zeros((0, 0)).view(),
-            |_| None,
-        )?;
-        list.add_removals(ids).map_err(|_| out_of_memory(table))
+        self.write(|writer| {
+            let no_rows = Array2::zeros((0, 0));
+            let list = writer.list(table, Kind::Edit, ids.len(), no_rows.view(), |_| None)?;
+            list.add_removals(ids).map_err(|_| out_of_memory(table))
+        })
     }
 
     /// Hands all its calls, for all tables at once, to the next step that begins.
@@ -184,14 +191,32 @@ impl StoreWriter {
     pub fn commit(self) -> Result<()> {
         drop(self.snapshot);
         if !self.batches.is_empty() {
-            let (key, batches) = (self.key, self.batches);
-            self.pending.push(Commit { key, batches });
+            self.pending.push(Commit::new(self.key, self.batches));
         }
         Ok(())
     }
 
-    fn reading<'a>(&'a self, table: &'a Table) -> Result<Lookup<'a>> {
-        Lookup::new(&self.snapshot.0.lease, table, Unknown::InitialRow)
+    fn read<R>(&self, table: &Table, read: impl FnOnce(Lookup<'_>) -> Result<R>) -> Result<R> {
+        let lookup = Lookup::new(&self.snapshot.0, table, Unknown::InitialRow);
+        lookup
+            .and_then(read)
+            .inspect_err(|error| self.tell_other_ranks(error))
+    }
+
+    fn write(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        write(self).inspect_err(|error| self.tell_other_ranks(error))
+    }
+
+    /// Makes the next step fail, whether or not this writer commits.
+    #[cold]
+    fn tell_other_ranks(&self, error: &Error) {
+        if self.snapshot.0.placement != Placement::WHOLE {
+            let refusal = Some(error.to_string());
+            self.pending.push(Commit {
+                refusal,
+                ..Commit::new(self.key, Vec::new())
+            });
+        }
     }
 
     /// The list to which so many `ids` and their `rows` are to be added, once they have been checked.
@@ -207,7 +232,9 @@ impl StoreWriter {
         if self.batches.len() <= table.0.number {
             self.batches.resize_with(table.0.number + 1, Batch::default);
         }
-        let Batch { edits, gradients } = &mut self.batches[table.0.number];
+        let Batch {
+            edits, gradients, ..
+        } = &mut self.batches[table.0.number];
         let (list, what, precision) = match kind {
             Kind::Gradient => (gradients, "gradient", Precision::F32),
             Kind::Edit => (edits, "assigned row", table.0.format.precision),

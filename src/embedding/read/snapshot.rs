@@ -18,6 +18,10 @@ use crate::sync::Arc;
 ///
 /// An id with no row reads as zeros, and a table that was added later is empty.
 ///
+/// That of a [sharded](crate::embedding::EmbeddingStore::sharded) store counts, lists and exports only its
+/// rank's rows. Unless another rank's id was fetched first, reading it is an [`Error::Invalid`], and
+/// [`contains`](Self::contains) is false.
+///
 /// **Progress:** taking, cloning and reading one are lock-free.
 /// **Memory:** it keeps at most one old version of each row that is updated while it lives.
 #[derive(Clone)]
@@ -82,11 +86,22 @@ impl StoreSnapshot {
 
     /// Whether `id` has a row. In a table of another store it has none here.
     pub fn contains(&self, table: &Table, id: u64) -> bool {
-        self.0.of(table).is_some()
-            && table
+        let is_here = || {
+            table
                 .0
                 .rows
                 .read(&self.0.lease, |view| view.get(id).is_some())
+        };
+        self.0.of(table).is_some()
+            && match self.0.placement.holds(id) {
+                true => is_here(),
+                false => matches!(self.0.fetched(table, id), Ok(Some(_))),
+            }
+    }
+
+    /// The rank that holds `id`, in every table. It is 0 unless the store is sharded.
+    pub fn rank_of(&self, id: u64) -> usize {
+        self.0.placement.rank_of(id)
     }
 
     /// The table's counts. Those of a table of another store are zeros.
@@ -137,7 +152,7 @@ impl StoreSnapshot {
     }
 
     fn reading<'a>(&'a self, table: &'a Table) -> Result<Lookup<'a>> {
-        Lookup::new(&self.0.lease, table, Unknown::Zeros)
+        Lookup::new(&self.0, table, Unknown::Zeros)
     }
 }
 

@@ -1,21 +1,14 @@
-//! Saving: when a delta will do, and which saves are kept.
+//! The folder that a store is saved to.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::manifest::{Chain, File, Hex, MAX_STEP, MAX_TABLES, Manifest, Part, Save, SavedTable};
-use super::policy::{self, Policy};
-use super::settings::Settings;
-use super::turn::{self, Turn};
-use super::write;
-use crate::checkpoint::fault::{Fallible, refuse};
-use crate::checkpoint::format::streamed;
+use super::manifest::Manifest;
+use super::write::{Policy, SaveReport, Saving, create_folder};
+use crate::embedding::ranks::{Alone, Group, Transport};
 use crate::embedding::read::StoreSnapshot;
-use crate::embedding::state::{Base, State, TableState};
+use crate::embedding::state::Base;
 use crate::error::Result;
-
-const MAX_METADATA_BYTES: usize = 1 << 20;
 
 /// A folder that a store is saved to while it trains, mostly by deltas.
 ///
@@ -43,22 +36,6 @@ pub struct StoreFolder {
     last: Option<(u64, Base)>,
 }
 
-/// What one [save](StoreFolder::save) wrote.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SaveReport {
-    /// The snapshot's step.
-    pub step: u64,
-    /// False for a delta.
-    pub is_full: bool,
-    /// The rows that it wrote, of all tables.
-    pub rows: usize,
-    /// The ids that it lists as removed or evicted.
-    pub removed: usize,
-    /// The size of its new files, without the manifest.
-    pub bytes: u64,
-}
-
 impl StoreFolder {
     /// Opens the folder at `path`, and creates it if need be. Keep the result for later saves: the first
     /// one is full, unless the store was restored from the folder's newest save.
@@ -70,7 +47,7 @@ impl StoreFolder {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let create = || {
             let path = std::path::absolute(&path)?;
-            turn::create_folder(&path).map(|()| path)
+            create_folder(&path).map(|()| path)
         };
         let path = create().map_err(|fault| fault.saving(path.as_ref()))?;
         Manifest::read(&path)?;
@@ -143,152 +120,51 @@ impl StoreFolder {
         snapshot: &StoreSnapshot,
         metadata: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Result<SaveReport> {
-        let metadata = metadata
-            .into_iter()
-            .map(|(key, value)| (key.into(), value.into()));
-        self.try_save(&snapshot.0, metadata.collect())
-            .map_err(|fault| fault.saving(&self.path))
+        self.save_across(&mut Alone, snapshot, metadata)
     }
 
-    fn try_save(
+    /// Like [`save_with`](Self::save_with), for a [sharded](crate::embedding::EmbeddingStore::sharded) store. Each rank
+    /// writes its own shards into a folder that all share, and one manifest lists them. So the save is like
+    /// that of one process, and any number of ranks can restore it.
+    ///
+    /// Rank 0's metadata, dense weights and retention count. The report counts all ranks.
+    ///
+    /// **Not lock-free:** it is collective, and waits for all ranks. To save beside steps, give another
+    /// thread a transport of its own.
+    ///
+    /// # Errors
+    ///
+    /// All ranks get the same: an error of `save_with` as an [`Error::Rank`](crate::Error::Rank), also if rank 0
+    /// cannot see the others' files, or [`Error::Invalid`](crate::Error::Invalid) if the ranks differ in their call or
+    /// their snapshots' step or settings. An error of the transport's own may reach only some.
+    pub fn save_across(
         &mut self,
-        state: &State,
-        metadata: BTreeMap<String, String>,
-    ) -> Fallible<SaveReport> {
-        check(state, &metadata)?;
-        let (mut turn, mut manifest) = Turn::begin(&self.path)?;
-        let (id, step) = (turn.id(), state.step());
-        let is_whole = manifest
-            .chains
-            .last()
-            .is_none_or(|chain| policy::is_whole(&self.path, chain));
-        let base = self.base_in(&manifest, state).filter(|_| is_whole);
-        let mut report = SaveReport {
-            step,
-            is_full: base.is_none(),
-            ..Default::default()
-        };
-
-        let saved = Base::new(id, state.dense.as_ref());
-        let dense = match (base, &state.dense) {
-            (Some((save, base)), _) if base.dense == saved.dense => save.dense.clone(),
-            (_, None) => None,
-            (_, Some(dense)) => {
-                let file = turn.write(File::name_for(step, id, "dense"), |out| {
-                    streamed::write_snapshot(dense, out)
-                })?;
-                report.bytes += file.bytes;
-                Some(file)
-            }
-        };
-        let since = base.map(|(save, _)| save.step);
-        let tables = (state.tables.iter())
-            .map(|table| save_table(&mut turn, state, table, since, &mut report));
-        let tables = tables.collect::<Fallible<_>>()?;
-
-        let mut saves = manifest
-            .chains
-            .pop_if(|_| since.is_some())
-            .map_or_else(Vec::new, |chain| chain.saves);
-        saves.push(Save {
-            id: Hex(id),
-            step,
-            metadata,
-            tables,
-            dense,
-        });
-        self.policy.retain(&mut manifest.chains, is_whole);
-        let tables = state
-            .tables
-            .iter()
-            .map(|state| Settings::of(&state.table))
-            .collect();
-        manifest.chains.push(Chain {
-            seed: state.seed,
-            tables,
-            saves,
-        });
-        turn.commit(&manifest)?;
-        self.last = Some((state.lease.timeline(), saved));
-        Ok(report)
-    }
-
-    /// The newest save in `manifest`, if `state` can be a delta on it.
-    fn base_in<'a>(
-        &'a self,
-        manifest: &'a Manifest,
-        state: &'a State,
-    ) -> Option<(&'a Save, &'a Base)> {
-        let chain = manifest.chains.last()?;
+        transport: &mut dyn Transport,
+        snapshot: &StoreSnapshot,
+        metadata: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Result<SaveReport> {
+        let (state, timeline) = (&*snapshot.0, snapshot.0.lease.timeline());
         let saved = self
             .last
             .iter()
-            .filter(|(timeline, _)| *timeline == state.lease.timeline());
-        let mut bases = saved
-            .map(|(_, base)| base)
-            .chain(state.origin.iter().map(|origin| &origin.base));
-        let newest = chain.saves.last()?;
-        let base = bases.find(|base| base.id == newest.id.0)?;
-        self.policy
-            .allows_a_delta(manifest, chain, state)
-            .then_some((newest, base))
+            .filter(|(saved, _)| *saved == timeline)
+            .map(|(_, base)| base);
+        let saving = Saving {
+            path: &self.path,
+            policy: self.policy,
+            state,
+            bases: saved
+                .chain(state.origin.iter().map(|origin| &origin.base))
+                .collect(),
+            metadata: metadata
+                .into_iter()
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        };
+        let (report, saved) = saving.run(&mut Group::new(transport)?)?;
+        self.last = Some((timeline, saved));
+        Ok(report)
     }
-}
-
-/// Refuses what no folder can hold.
-fn check(state: &State, metadata: &BTreeMap<String, String>) -> Fallible<()> {
-    let bytes: usize = metadata
-        .iter()
-        .map(|(key, value)| key.len() + value.len())
-        .sum();
-    if state.is_followed {
-        refuse!(
-            "a follower's snapshot lacks the optimisers' state; restore the store, or export its tables"
-        );
-    } else if state.tables.len() > MAX_TABLES {
-        refuse!(
-            "a folder holds {MAX_TABLES} tables, and the store has {}",
-            state.tables.len()
-        );
-    } else if state.step() > MAX_STEP {
-        refuse!("a folder holds steps up to {MAX_STEP}");
-    } else if bytes > MAX_METADATA_BYTES {
-        refuse!("a save may have {MAX_METADATA_BYTES} bytes of metadata, and this one has {bytes}");
-    }
-    Ok(())
-}
-
-fn save_table(
-    turn: &mut Turn,
-    state: &State,
-    table: &TableState,
-    since: Option<u64>,
-    report: &mut SaveReport,
-) -> Fallible<SavedTable> {
-    let mut parts = Vec::new();
-    write::for_each_file(table, &state.lease, since, |contents| {
-        let shards = contents.shards.clone();
-        let name = File::name_for(
-            report.step,
-            turn.id(),
-            &format!("{}-{:02}", table.table.0.number, shards.start),
-        );
-        let file = turn.write(name, |out| {
-            contents.with_tensors(&table.table, |tensors| streamed::write(tensors, out))
-        })?;
-        report.rows += contents.rows.len();
-        report.removed += contents.removed.len();
-        report.bytes += file.bytes;
-        parts.push(Part { shards, file });
-        Ok(())
-    })?;
-    Ok(SavedTable {
-        learning_rate: table.learning_rate,
-        updates: table.updates,
-        rows: table.stats.rows,
-        waiting: table.stats.waiting,
-        parts,
-    })
 }
 
 impl fmt::Debug for StoreFolder {

@@ -67,7 +67,7 @@ pub(super) struct SavedTable {
     /// What the table has at this save, and not what the files do.
     pub(super) rows: usize,
     pub(super) waiting: usize,
-    /// They cover the shards in order. A delta has none if nothing changed.
+    /// They cover the shards in order. A delta may leave out shards in which nothing changed.
     pub(super) parts: Vec<Part>,
 }
 
@@ -137,6 +137,11 @@ impl File {
             && save.len() == 16
             && is_number(save, 16)
             && (is_part || contents == ["dense"])
+    }
+
+    /// Whether it is there, as far as its length shows.
+    pub(super) fn is_in(&self, folder: &Path) -> bool {
+        fs::metadata(folder.join(&self.name)).is_ok_and(|found| found.len() == self.bytes)
     }
 
     /// Opens it and runs `read`. An error names the file.
@@ -360,9 +365,10 @@ impl Chain {
                 check_rate(table.learning_rate).map_err(|error| in_table(name, error))?;
                 let mut ranges = table.parts.iter().map(|part| &part.shards);
                 let end = ranges.try_fold(0, |end, shards| {
-                    (shards.start == end && !shards.is_empty()).then_some(shards.end)
+                    let follows = shards.start == end || shards.start > end && position > 0;
+                    (follows && !shards.is_empty()).then_some(shards.end)
                 });
-                if !(end == Some(SHARDS) || end == Some(0) && position > 0) {
+                if !end.is_some_and(|end| end == SHARDS || end < SHARDS && position > 0) {
                     refuse!(
                         "at step {}, the files of table `{name}` do not cover its shards",
                         save.step

@@ -4,9 +4,8 @@
 //! |---|---|
 //! | `settings` | a table's settings, as the manifest spells them |
 //! | `manifest` | the list of saves and their files |
-//! | `write`, `read` | the files of a table's rows |
-//! | `turn` | how a save takes effect at one instant, whatever crashes or races with it |
-//! | `policy`, `folder` | when a save is a delta and what is kept; saving |
+//! | `write`, `folder` | making a save; the folder that it goes to |
+//! | `read` | checking and reading its files |
 //! | `restore` | building a store from saves |
 //! | `apply`, `follower` | applying saves to tables that have readers; serving them |
 //!
@@ -17,12 +16,11 @@ mod export;
 mod folder;
 mod follower;
 mod manifest;
-mod policy;
 mod read;
 mod restore;
 mod settings;
-mod turn;
 mod write;
 
-pub use folder::{SaveReport, StoreFolder};
+pub use folder::StoreFolder;
 pub use follower::StoreFollower;
+pub use write::SaveReport;

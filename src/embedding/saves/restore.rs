@@ -12,10 +12,11 @@ use super::read::{self, Ids};
 use crate::checkpoint::fault::{Fallible, refuse};
 use crate::checkpoint::format::streamed::Listed;
 use crate::embedding::config::TableConfig;
+use crate::embedding::ranks::{Alone, Group, Transport, describe};
 use crate::embedding::state::{State, TableState};
 use crate::embedding::store::EmbeddingStore;
 use crate::embedding::table::Table;
-use crate::embedding::versions::{Lease, Loading, LoadingShard, Timeline};
+use crate::embedding::versions::{Loading, LoadingShard, Timeline};
 use crate::error::Result;
 use crate::sync::with_enough_stack;
 use crate::tensor::DType;
@@ -37,7 +38,7 @@ impl EmbeddingStore {
     /// [`Error::Checkpoint`](crate::Error::Checkpoint) for one that is damaged or foreign, or if the folder has no save.
     /// Both name the file. [`Error::Exhausted`](crate::Error::Exhausted) if memory runs out.
     pub fn restore(path: impl AsRef<Path>) -> Result<Self> {
-        restore(path.as_ref(), None)
+        Self::restore_across(&mut Alone, path, None)
     }
 
     /// Like [`restore`](Self::restore), for the last save of `step`, which is one of the folder's
@@ -47,26 +48,75 @@ impl EmbeddingStore {
     ///
     /// Also [`Error::Checkpoint`](crate::Error::Checkpoint) if the folder has no such save.
     pub fn restore_step(path: impl AsRef<Path>, step: u64) -> Result<Self> {
-        restore(path.as_ref(), Some(step))
+        Self::restore_across(&mut Alone, path, Some(step))
+    }
+
+    /// Like [`restore`](Self::restore), or [`restore_step`](Self::restore_step) if it is given a `step`, as a
+    /// [`sharded`](Self::sharded) store. Each rank loads only its shards, however many ranks saved them.
+    ///
+    /// **Not lock-free:** it is collective, and waits for all ranks and for the disk.
+    ///
+    /// # Errors
+    ///
+    /// All ranks get the same: an error of `restore` as an [`Error::Rank`](crate::Error::Rank), or
+    /// [`Error::Invalid`](crate::Error::Invalid) if they make different calls or find different saves. An error of
+    /// the transport's own may reach only some.
+    pub fn restore_across(
+        transport: &mut dyn Transport,
+        path: impl AsRef<Path>,
+        step: Option<u64>,
+    ) -> Result<Self> {
+        restore(&mut Group::new(transport)?, path.as_ref(), step)
     }
 }
 
-fn restore(folder: &Path, step: Option<u64>) -> Result<EmbeddingStore> {
+fn restore(group: &mut Group<'_>, folder: &Path, step: Option<u64>) -> Result<EmbeddingStore> {
+    let placement = group.placement;
     let load = |manifest: &Manifest| {
         let (chain, saves) = find(manifest, step).map_err(|fault| fault.loading(folder))?;
         let save = &saves[saves.len() - 1];
         let (timeline, lease) = Timeline::new(save.step);
-        let mut state = State::empty(lease, chain.seed);
+        let mut state = State {
+            placement,
+            ..State::empty(lease, chain.seed)
+        };
         for number in 0..save.tables.len() {
             state
                 .tables
-                .push(load_table(folder, chain, saves, number, &state.lease)?);
+                .push(load_table(folder, chain, saves, number, &state)?);
         }
         state.dense = read::dense(folder, save.dense.as_ref())?;
         state.origin = Some(Arc::new(read::origin(save, state.dense.as_ref())));
-        Ok(EmbeddingStore::starting_from(timeline, state))
+        let listed = Vec::from_iter(save.tables.iter().map(|table| [table.rows, table.waiting]));
+        Ok((save.id.0, timeline, state, listed))
     };
-    with_enough_stack(|| Manifest::load_with(folder, load))
+    let ((timeline, state, listed), mut received) = group.begin(|messages| {
+        let (id, timeline, state, listed) =
+            with_enough_stack(|| Manifest::load_with(folder, load))?;
+        for count in state
+            .tables
+            .iter()
+            .flat_map(|table| [table.stats.rows, table.stats.waiting])
+        {
+            messages.iter_mut().for_each(|to| to.number(count as u64));
+        }
+        let description = format!(
+            "{}\nfound the save {id:016x}",
+            describe("restore_across", &state, true)
+        );
+        Ok((description, (timeline, state, listed)))
+    })?;
+
+    for (TableState { table, .. }, listed) in state.tables.iter().zip(listed) {
+        for listed in listed {
+            let found: u64 = received
+                .iter_mut()
+                .map(|from| from.number())
+                .sum::<Result<_>>()?;
+            read::check_count(folder, table.name(), listed, found as usize)?;
+        }
+    }
+    Ok(EmbeddingStore::starting_from(timeline, state))
 }
 
 /// The saves from a full one up to the one that is wanted.
@@ -93,7 +143,9 @@ fn load_table(
     chain: &Chain,
     saves: &[Save],
     number: usize,
-    lease: &Lease,
+    State {
+        lease, placement, ..
+    }: &State,
 ) -> Result<TableState> {
     let (name, config) = (&chain.tables[number].name, chain.tables[number].config());
     let (mut rows, mut waiting) = (
@@ -101,18 +153,20 @@ fn load_table(
         Loading::new(lease, 1),
     );
     for save in saves {
-        let mut shards = rows.shards().zip(waiting.shards());
+        let ours = |(shard, maps)| placement.shards().contains(&shard).then_some(maps);
+        let mut maps = Vec::from_iter(rows.shards().zip(waiting.shards()).enumerate().map(ours));
         let parts = save
             .tables
             .get(number)
             .into_iter()
             .flat_map(|table| &table.parts);
-        let jobs = Vec::from_iter(parts.map(|part| {
+        let jobs = parts.map(|part| {
             (
                 part,
-                Vec::from_iter(shards.by_ref().take(part.shards.len())),
+                Vec::from_iter(maps[part.shards.clone()].iter_mut().map(Option::take)),
             )
-        }));
+        });
+        let jobs = Vec::from_iter(jobs.filter(|(_, maps)| maps.iter().any(Option::is_some)));
         let outcomes = jobs.into_par_iter().map(|(part, maps)| {
             part.file.read(folder, |file| {
                 load_part(file, &part.shards, maps, &config, save.step)
@@ -122,8 +176,6 @@ fn load_table(
     }
 
     let saved = &saves[saves.len() - 1].tables[number];
-    read::check_count(folder, name, saved.rows, rows.rows())?;
-    read::check_count(folder, name, saved.waiting, waiting.rows())?;
     let maps = [
         rows.finish(config.row_limits())?,
         waiting.finish(config.waiting_limits())?,
@@ -138,11 +190,11 @@ fn load_table(
     Ok(state)
 }
 
-/// `maps` has the rows and the waiting ids of each of `shards`.
+/// `maps` has the rows and the waiting ids of each of `shards` that is this rank's.
 fn load_part(
     file: &Listed,
     shards: &Range<usize>,
-    maps: Vec<(LoadingShard<'_>, LoadingShard<'_>)>,
+    maps: Vec<Option<(LoadingShard<'_>, LoadingShard<'_>)>>,
     config: &TableConfig,
     step: u64,
 ) -> Fallible<()> {
@@ -171,7 +223,16 @@ fn load_part(
         );
     }
 
-    for (shard, (mut rows, mut waiting)) in shards.clone().zip(maps) {
+    for (shard, maps) in shards.clone().zip(maps) {
+        let Some((mut rows, mut waiting)) = maps else {
+            // They are read all the same, since a checksum covers a whole tensor.
+            let mut row = vec![0_u8; size_of::<u32>() * format.words];
+            for _ in ids.positions_of(shard) {
+                weights.read(&mut row[format.weight_bytes()])?;
+                state.read(&mut row[format.state_bytes()])?;
+            }
+            continue;
+        };
         let (put, removed) = (ids.of(shard), removed.of(shard));
         rows.reserve(put.len(), removed.len())?;
         waiting.reserve(waiting_ids.of(shard).len(), put.len() + removed.len())?;

@@ -26,13 +26,13 @@ const END: u32 = 0;
 
 /// What the last assignment or removal of an id asks for.
 #[derive(Clone, Copy)]
-pub(super) enum Edit<'a> {
+pub(crate) enum Edit<'a> {
     Assign(&'a [f32]),
     Remove,
 }
 
 /// One shard's occurrences, by id. Its memory serves one shard after another.
-pub(super) struct Gathered<'a> {
+pub(crate) struct Gathered<'a> {
     batches: &'a [&'a Batch],
     dim: usize,
     hasher: Hasher,
@@ -56,7 +56,7 @@ fn lengthen<T: Clone + Default>(list: &mut Vec<T>, len: usize) -> Result<(), Try
 }
 
 impl<'a> Gathered<'a> {
-    pub(super) fn new(batches: &'a [&'a Batch], dim: usize, hasher: Hasher) -> Self {
+    pub(crate) fn new(batches: &'a [&'a Batch], dim: usize, hasher: Hasher) -> Self {
         let (table, len, ids, first, nodes, edits) = Default::default();
         Self {
             batches,
@@ -71,7 +71,7 @@ impl<'a> Gathered<'a> {
         }
     }
 
-    pub(super) fn gather(&mut self, shard: usize) -> Result<(), TryReserveError> {
+    pub(crate) fn gather(&mut self, shard: usize) -> Result<(), TryReserveError> {
         let count = |list: fn(&Batch) -> &List| -> usize {
             self.batches
                 .iter()
@@ -139,32 +139,38 @@ impl<'a> Gathered<'a> {
         Ok(())
     }
 
-    pub(super) fn ids(&self) -> &[u64] {
+    pub(crate) fn ids(&self) -> &[u64] {
         &self.ids[..self.len]
     }
 
     #[inline(always)]
-    pub(super) fn edit(&self, number: usize) -> Option<Edit<'a>> {
+    pub(crate) fn edit(&self, number: usize) -> Option<Edit<'a>> {
         self.edits.get(number).copied()
     }
 
     #[inline(always)]
-    pub(super) fn has_gradient(&self, number: usize) -> bool {
+    pub(crate) fn has_gradient(&self, number: usize) -> bool {
         self.first[number] != END
     }
 
     /// How many times the id was pushed.
-    pub(super) fn occurrences(&self, number: usize) -> u32 {
+    pub(crate) fn occurrences(&self, number: usize) -> u32 {
         let linked = |node: u32| Some(node).filter(|&node| node != END);
         iter::successors(linked(self.first[number]), |&node| {
             linked(self.nodes[node as usize].next)
         })
-        .count() as u32
+        .map(|node| self.nodes[node as usize])
+        .map(|node| {
+            self.batches[node.batch as usize]
+                .gradients
+                .count_of(node.row)
+        })
+        .fold(0, u32::saturating_add)
     }
 
     /// Sums each commit's gradients of the id from zero, and then those sums.
     #[inline(always)]
-    pub(super) fn sum(&self, simd: impl Simd, number: usize, out: &mut [f32]) {
+    pub(crate) fn sum(&self, simd: impl Simd, number: usize, out: &mut [f32]) {
         let (mut next, mut adding) = (self.first[number], false);
         while next != END {
             let (nodes, batch) = (&*self.nodes, self.nodes[next as usize].batch);

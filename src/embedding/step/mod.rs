@@ -6,5 +6,6 @@ mod rows;
 mod shard;
 mod stepper;
 
+pub(super) use gather::{Edit, Gathered};
 pub use report::StepReport;
 pub(super) use stepper::Stepper;

@@ -21,11 +21,19 @@ pub struct StepReport {
 }
 
 impl StepReport {
-    pub(super) fn add_rows(&mut self, other: &Self) {
-        self.updated += other.updated;
-        self.admitted += other.admitted;
-        self.assigned += other.assigned;
-        self.removed += other.removed;
-        self.evicted += other.evicted;
+    pub(crate) fn row_counts(&mut self) -> [&mut usize; 5] {
+        [
+            &mut self.updated,
+            &mut self.admitted,
+            &mut self.assigned,
+            &mut self.removed,
+            &mut self.evicted,
+        ]
+    }
+
+    pub(super) fn add_rows(&mut self, mut other: Self) {
+        for (total, count) in self.row_counts().into_iter().zip(other.row_counts()) {
+            *total += *count;
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! What the one running step owns, and its way through the tables.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use pulp::Arch;
@@ -45,11 +46,14 @@ impl Stepper {
     }
 
     /// Applies `commits`, brings the counts in `tables` up to date, and returns a lease on the new step.
-    /// After an error nothing has changed that anyone can read.
+    /// It writes only the `owned` shards, and `confirm` has the last word. After an error nothing has
+    /// changed that anyone can read.
     pub(crate) fn step(
         &mut self,
         tables: &mut [TableState],
         commits: &[Arc<Commit>],
+        owned: Range<usize>,
+        confirm: impl FnOnce(Result<StepReport>) -> Result<StepReport>,
     ) -> Result<(Lease, StepReport)> {
         for TableState { table, .. } in &tables[self.shards.len()..] {
             self.shards
@@ -63,46 +67,62 @@ impl Stepper {
             ..Default::default()
         };
 
-        for (state, shards) in tables.iter_mut().zip(&mut self.shards) {
-            let table = &state.table;
-            let batches = commits
-                .iter()
-                .filter_map(|commit| commit.batches.get(table.0.number));
-            let batches = Vec::from_iter(batches);
-            state.updates += u64::from(batches.iter().any(|batch| batch.gradients.len() > 0));
-            let update = Update::new(
-                &table.0.config.optimizer,
-                state.learning_rate,
-                state.updates,
-            );
-            let (hasher, arch) = (self.hasher, self.arch);
-            let task = Task {
-                table,
-                batches,
-                update,
-                hasher,
-                arch,
-            };
-            report.add_rows(&run(&task, &attempt, shards)?);
-            let removed = shards
-                .iter()
-                .flat_map(|shard| shard.rows.removed().chain(shard.waiting.removed()));
-            state
-                .removals
-                .record(step, removed, state.stats.rows + state.stats.waiting)?;
-            state.count(shards);
-        }
+        let applied = tables
+            .iter_mut()
+            .zip(&mut self.shards)
+            .try_for_each(|(state, shards)| {
+                let table = &state.table;
+                let batches = commits
+                    .iter()
+                    .filter_map(|commit| commit.batches.get(table.0.number));
+                let batches = Vec::from_iter(batches);
+                state.updates += u64::from(batches.iter().any(|batch| batch.has_gradient()));
+                let update = Update::new(
+                    &table.0.config.optimizer,
+                    state.learning_rate,
+                    state.updates,
+                );
+                let (hasher, arch) = (self.hasher, self.arch);
+                let task = Task {
+                    table,
+                    batches,
+                    update,
+                    hasher,
+                    arch,
+                };
+                report.add_rows(run(
+                    &task,
+                    &attempt,
+                    owned.start,
+                    &mut shards[owned.clone()],
+                )?);
+                let removed = shards
+                    .iter()
+                    .flat_map(|shard| shard.rows.removed().chain(shard.waiting.removed()));
+                state
+                    .removals
+                    .record(step, removed, state.stats.rows + state.stats.waiting)?;
+                state.count(shards);
+                Ok(())
+            });
+        let report = confirm(applied.map(|()| report))?;
         Ok((attempt.publish(), report))
     }
 }
 
-fn run(task: &Task<'_>, attempt: &Attempt<'_>, shards: &mut [TableShard]) -> Result<StepReport> {
+/// `shards` are numbered from `first`.
+fn run(
+    task: &Task<'_>,
+    attempt: &Attempt<'_>,
+    first: usize,
+    shards: &mut [TableShard],
+) -> Result<StepReport> {
     let occurrences: usize = (task.batches.iter())
         .map(|batch| batch.edits.len() + batch.gradients.len())
         .sum();
     let large = occurrences * (task.table.dim() + OVERHEAD) >= PARALLEL_WORK;
     let worker = || Worker::new(task, attempt);
-    let work = |worker: &mut Worker<'_>, (number, shard)| worker.run(number, shard);
+    let work = |worker: &mut Worker<'_>, (position, shard)| worker.run(first + position, shard);
     let outcomes: Vec<Result<Outcome>> =
         if large && !in_user_model() && rayon::current_num_threads() > 1 {
             shards
@@ -118,7 +138,7 @@ fn run(task: &Task<'_>, attempt: &Attempt<'_>, shards: &mut [TableShard]) -> Res
     let (mut report, mut not_finite) = (StepReport::default(), Vec::new());
     for outcome in outcomes {
         let outcome = outcome?;
-        report.add_rows(&outcome.report);
+        report.add_rows(outcome.report);
         not_finite.extend(outcome.not_finite);
     }
     match not_finite.into_iter().min() {

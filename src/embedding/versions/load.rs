@@ -33,10 +33,6 @@ impl Loading {
         self.shards.iter_mut().map(LoadingShard)
     }
 
-    pub(crate) fn rows(&self) -> usize {
-        self.shards.iter().map(Shard::rows).sum()
-    }
-
     pub(crate) fn finish(self, limits: Limits) -> Result<Map> {
         let shards = self.shards.into_par_iter().map(|shard| {
             let recency = (limits != Limits::NONE)

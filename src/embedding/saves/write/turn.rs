@@ -11,20 +11,22 @@
 //!
 //! A file that was there before our draft belongs to a save that has taken effect or now never can. If the
 //! manifest does not list it, no later one will, and it can go.
+//!
+//! That also holds for the files of other ranks, since those learn the save's id only after its draft was made.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use super::manifest::{File, MANIFEST, Manifest, NOT_A_FOLDER, saved_files};
 use crate::checkpoint::fault::{Fallible, refuse};
 use crate::checkpoint::format::streamed::Fingerprint;
 use crate::checkpoint::fs::draft::Draft;
 use crate::checkpoint::fs::replace::{Replacement, sync_folder};
+use crate::embedding::saves::manifest::{File, MANIFEST, Manifest, NOT_A_FOLDER, saved_files};
 
 /// Creates the folder at an absolute `path` unless it is there, so that a power cut does not undo that.
-pub(super) fn create_folder(path: &Path) -> Fallible<()> {
+pub(crate) fn create_folder(path: &Path) -> Fallible<()> {
     if path.exists() && !path.is_dir() {
         refuse!("{NOT_A_FOLDER}");
     }
@@ -44,12 +46,8 @@ pub(super) struct Turn {
     manifest: Draft,
     /// What the manifest listed at the start.
     listed: BTreeSet<String>,
-    /// Our files that are in place, and that no manifest can list yet.
-    installed: Vec<String>,
-    /// The last file, which goes to the disk while the next is being written.
-    unsynced: Option<(Draft, String)>,
     /// Last, since it has the lock.
-    replacement: Replacement,
+    pub(super) files: Files,
 }
 
 impl Turn {
@@ -68,9 +66,7 @@ impl Turn {
                 .as_ref()
                 .map(Manifest::file_names)
                 .unwrap_or_default(),
-            installed: Vec::new(),
-            unsynced: None,
-            replacement,
+            files: Files::new(replacement),
         };
         let Some(manifest) = manifest else {
             // So files with no manifest are never a killed save's, and are never taken for garbage.
@@ -78,8 +74,8 @@ impl Turn {
             return Self::begin(folder);
         };
         if !found.is_subset(&turn.listed) {
-            turn.replacement.sync_folder()?; // The last save may have died before it did.
-            turn.remove(found.difference(&turn.listed));
+            turn.files.replacement.sync_folder()?; // The last save may have died before it did.
+            turn.files.remove(found.difference(&turn.listed));
         }
         Ok((turn, manifest))
     }
@@ -87,6 +83,47 @@ impl Turn {
     /// Random, and the save's own.
     pub(super) fn id(&self) -> u64 {
         self.manifest.id()
+    }
+
+    /// Installs `manifest`, and removes the files that it no longer lists.
+    pub(super) fn commit(mut self, manifest: &Manifest) -> Fallible<()> {
+        self.manifest.write_all(manifest.text()?.as_bytes())?;
+        // A network's rename can succeed and report failure, so from here the next save decides.
+        self.files.keep()?;
+        self.manifest.install(MANIFEST)?;
+        self.files.replacement.confirm()?;
+        self.files
+            .remove(self.listed.difference(&manifest.file_names()));
+        Ok(())
+    }
+}
+
+/// The files that one rank writes for a save. Dropping this removes them, unless they have been kept.
+pub(super) struct Files {
+    /// Those that are in place, and that no manifest can list yet.
+    installed: Vec<String>,
+    /// The last, which goes to the disk while the next is being written.
+    unsynced: Option<(Draft, String)>,
+    replacement: Replacement,
+}
+
+impl Files {
+    fn new(replacement: Replacement) -> Self {
+        Self {
+            installed: Vec::new(),
+            unsynced: None,
+            replacement,
+        }
+    }
+
+    /// Runs `write` during another rank's turn. This rank may never learn how that ends, so it keeps its files.
+    pub(super) fn beside_a_turn<R>(
+        folder: &Path,
+        write: impl FnOnce(&mut Self) -> Fallible<R>,
+    ) -> Fallible<R> {
+        let mut files = Self::new(Replacement::join(&folder.join(MANIFEST), MANIFEST)?);
+        let written = write(&mut files)?;
+        files.keep().map(|()| written)
     }
 
     pub(super) fn write(
@@ -109,16 +146,11 @@ impl Turn {
         Ok(())
     }
 
-    /// Installs `manifest`, and removes the files that it no longer lists.
-    pub(super) fn commit(mut self, manifest: &Manifest) -> Fallible<()> {
-        self.manifest.write_all(manifest.text()?.as_bytes())?;
+    /// Puts them on the disk, where a manifest may then list them.
+    fn keep(&mut self) -> Fallible<()> {
         self.install_unsynced()?;
         self.replacement.sync_folder()?;
-        // A network's rename can succeed and report failure, so from here the next save decides.
         self.installed.clear();
-        self.manifest.install(MANIFEST)?;
-        self.replacement.confirm()?;
-        self.remove(self.listed.difference(&manifest.file_names()));
         Ok(())
     }
 
@@ -130,7 +162,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for Files {
     fn drop(&mut self) {
         self.remove(&self.installed);
     }

@@ -3,7 +3,7 @@
 pub(crate) type Word = u64;
 
 /// Carries words between ranks. Each method returns when its own data has gone and come.
-pub(crate) trait Transport {
+pub(crate) trait Wire {
     /// This rank, and the number of ranks.
     fn place(&self) -> (usize, usize);
 

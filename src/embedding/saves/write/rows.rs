@@ -6,9 +6,9 @@ use bytemuck::cast_slice;
 
 use crate::checkpoint::fault::{Fallible, Fault};
 use crate::checkpoint::format::streamed::{Appender, Streamed};
-use crate::embedding::state::TableState;
+use crate::embedding::state::{State, TableState};
 use crate::embedding::table::Table;
-use crate::embedding::versions::{Lease, Row, SHARDS, View, shard_of};
+use crate::embedding::versions::{Row, View, shard_of};
 use crate::error::Error;
 use crate::rows::kernel::prefetch;
 use crate::tensor::DType;
@@ -33,7 +33,9 @@ pub(super) struct Contents<'a> {
 /// Calls `write` for each file of a full save, or of a delta on the step `base`, which the table's log reaches.
 pub(super) fn for_each_file(
     state: &TableState,
-    lease: &Lease,
+    State {
+        lease, placement, ..
+    }: &State,
     base: Option<u64>,
     mut write: impl FnMut(&Contents<'_>) -> Fallible<()>,
 ) -> Fallible<()> {
@@ -51,8 +53,12 @@ pub(super) fn for_each_file(
             removed.sort_unstable_by_key(|&id| (shard_of(id), id));
             removed.dedup();
 
-            let mut file = Contents::default();
-            for shard in 0..SHARDS {
+            let owned = placement.shards();
+            let mut file = Contents {
+                shards: owned.start..owned.start,
+                ..Default::default()
+            };
+            for shard in owned.clone() {
                 append(rows, shard, since, &mut file.rows)?;
                 append(waiting, shard, since, &mut file.waiting)?;
                 file.shards.end = shard + 1;
@@ -61,8 +67,8 @@ pub(super) fn for_each_file(
                 file.removed = &removed[start..end];
 
                 let ids = file.rows.len() + file.waiting.len() + file.removed.len();
-                let is_unchanged = base.is_some() && file.shards.start == 0 && ids == 0;
-                if ids >= enough || file.shards.end == SHARDS && !is_unchanged {
+                let is_unchanged = base.is_some() && ids == 0;
+                if ids >= enough || file.shards.end == owned.end && !is_unchanged {
                     write(&file)?;
                     file.shards.start = file.shards.end;
                     file.rows.clear();

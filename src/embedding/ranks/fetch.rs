@@ -1,0 +1,121 @@
+//! Copying other ranks' rows: distinct ids go to their owners, and the weights of those that have rows come back.
+
+use std::sync::Arc;
+
+use bytemuck::cast_slice;
+
+use super::group::{Group, describe};
+use super::message::{Message, Received, well_formed};
+use super::transport::Transport;
+use crate::embedding::fetched::Fetched;
+use crate::embedding::state::State;
+use crate::embedding::store::EmbeddingStore;
+use crate::embedding::table::Table;
+use crate::embedding::versions::Rings;
+use crate::error::{Error, Result};
+
+/// One table's distinct ids that other ranks hold.
+struct Request {
+    fetched: Fetched,
+    /// By rank, its ids and their numbers in `fetched`.
+    asked: Vec<(Vec<u64>, Vec<usize>)>,
+}
+
+impl EmbeddingStore {
+    /// Copies the rows of these ids from the ranks that hold them. Writers and snapshots that are opened
+    /// before the next fetch or step then read them as they read this rank's own.
+    ///
+    /// Make one call for all of a rank's writers, even if it has none. Tables and ids may repeat, and each
+    /// id travels once.
+    ///
+    /// **Not lock-free:** it is collective, and waits for all ranks.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] on all ranks if they differ in their call, seed, step or tables, and
+    /// [`Error::Rank`] on all if one gives a table or a transport of another store. Or the transport's own.
+    pub fn fetch_across<'a>(
+        &self,
+        transport: &mut dyn Transport,
+        ids: impl IntoIterator<Item = (&'a Table, &'a [u64])>,
+    ) -> Result<()> {
+        let (ids, mut group) = (Vec::from_iter(ids), Group::new(transport)?);
+        let (state, placement) = (self.snapshot().0, group.placement);
+        let (mut requests, received) = group.begin(|messages| {
+            state.placement.check(placement)?;
+            Ok((
+                describe("fetch_across", &state, false),
+                ask(&state, &ids, messages)?,
+            ))
+        })?;
+        let ((), received) = group.exchange(|messages| {
+            (received.into_iter().zip(messages)).try_for_each(|(from, to)| answer(&state, from, to))
+        })?;
+
+        for (rank, mut from) in received.into_iter().enumerate() {
+            for Request { fetched, asked } in &mut requests {
+                let (has_rows, numbers) = (from.list::<u8>()?, &asked[rank].1);
+                let numbers = numbers
+                    .iter()
+                    .zip(has_rows)
+                    .filter(|&(_, has_row)| has_row == 1);
+                let weights =
+                    Some(from.bytes()?).filter(|bytes| bytes.len() % size_of::<u32>() == 0);
+                fetched.answer(numbers.map(|(&number, _)| number), well_formed(weights)?);
+            }
+        }
+        let fetched = Vec::from_iter(
+            requests
+                .into_iter()
+                .map(|request| Arc::new(request.fetched)),
+        );
+        self.transition(|newest| {
+            if newest.step() == state.step() {
+                newest.fetched.clone_from(&fetched);
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Writes each table's ids to their owners.
+fn ask(state: &State, ids: &[(&Table, &[u64])], messages: &mut [Message]) -> Result<Vec<Request>> {
+    let placement = state.placement;
+    let mut requests = Vec::from_iter(state.tables.iter().map(|state| Request {
+        fetched: Fetched::new(&state.table.0.format),
+        asked: vec![Default::default(); placement.size],
+    }));
+    for &(table, ids) in ids {
+        table.check(&state.lease)?;
+        let too_new =
+            || Error::invalid("table", format!("`{}` is still being added", table.name()));
+        let Request { fetched, asked } = requests.get_mut(table.0.number).ok_or_else(too_new)?;
+        for &id in ids.iter().filter(|&&id| !placement.holds(id)) {
+            asked[placement.rank_of(id)].extend(fetched.ask(id).map(|number| (id, number)));
+        }
+    }
+    for request in &requests {
+        (messages.iter_mut().zip(&request.asked)).for_each(|(to, (ids, _))| to.list(ids));
+    }
+    Ok(requests)
+}
+
+/// Writes whether each of a rank's ids has a row, and then those rows' weights.
+fn answer(state: &State, mut from: Received, to: &mut Message) -> Result<()> {
+    for table in state.tables.iter().map(|state| &state.table.0) {
+        let (ids, weights) = (from.list::<u64>()?, &table.format.weights);
+        table.rows.read(&state.lease, |view| {
+            let mut rings = Rings::default();
+            let mut found = view.get_all(&ids, weights.end, &mut rings);
+            let rows = Vec::from_iter(ids.iter().map(|_| found.next()));
+            to.list_with(|bytes| bytes.extend(rows.iter().map(|row| u8::from(row.is_some()))));
+            to.list_with(|bytes| {
+                bytes.reserve(ids.len() * weights.len() * size_of::<u32>());
+                for row in rows.iter().flatten() {
+                    bytes.extend_from_slice(cast_slice(&row[weights.clone()]));
+                }
+            });
+        });
+    }
+    Ok(())
+}

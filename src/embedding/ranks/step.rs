@@ -1,0 +1,165 @@
+//! A step of all ranks, in two exchanges.
+//!
+//! 1. Each rank takes its commits, and sends every other rank their keys and that rank's [sums](super::sums).
+//!    Sums are never merged, so an owner adds them in key order, as one process would.
+//! 2. Each makes the new rows of its shards, which no reader sees yet, and says whether it could. Only if
+//!    all could does any publish, and that cannot fail. Otherwise the next attempt undoes them, as it
+//!    does those of any failed step.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::group::{Group, describe};
+use super::message::{Message, Received};
+use super::sums;
+use super::transport::Transport;
+use crate::embedding::commit::Commit;
+use crate::embedding::placement::Placement;
+use crate::embedding::state::{State, TableState};
+use crate::embedding::step::StepReport;
+use crate::embedding::store::{EmbeddingStore, Running};
+use crate::embedding::versions::Timeline;
+use crate::error::{Error, Result};
+use crate::holder::Snapshot;
+
+impl EmbeddingStore {
+    /// One rank's part of a store that spans the ranks of `transport`: it holds only its share of each
+    /// table's shards. Every rank gives the same `seed`, and adds the same tables in the same order.
+    ///
+    /// Writers and snapshots read this rank's ids, and those that it has [fetched](Self::fetch_across). They
+    /// may push to any. The same commits, under the same keys, give the bits that one process would.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for more ranks than [`SHARDS`](crate::embedding::SHARDS).
+    pub fn sharded(seed: u64, transport: &dyn Transport) -> Result<Self> {
+        let placement = Placement::new(transport.rank(), transport.size())?;
+        let (timeline, lease) = Timeline::new(0);
+        Ok(Self::starting_from(
+            timeline,
+            State {
+                placement,
+                ..State::empty(lease, seed)
+            },
+        ))
+    }
+
+    /// A [`step`](Self::step) of a [`sharded`](Self::sharded) store, with the commits of all ranks. It
+    /// takes effect on all or on none, and the report counts all. Any `dense` weights are attached on this
+    /// rank, as by [`step_with`](Self::step_with).
+    ///
+    /// **Not lock-free:** it is collective, and waits for all ranks, and for the current rayon pool.
+    ///
+    /// # Errors
+    ///
+    /// All ranks get the same error, and each keeps its commits until its
+    /// [`discard_pending`](Self::discard_pending).
+    ///
+    /// - [`Error::Rank`], with the lowest rank that has an error of `step`, or a writer that has had a call
+    ///   refused since the last discard. A store of one rank gives its errors as `step` does.
+    /// - [`Error::Invalid`] if the ranks differ in their call, seed, step, tables or learning rates, or if two
+    ///   have a commit with one key.
+    ///
+    /// An error of the transport's own may reach only some ranks.
+    pub fn step_across(
+        &self,
+        transport: &mut dyn Transport,
+        dense: Option<Snapshot>,
+    ) -> Result<StepReport> {
+        let mut group = Group::new(transport)?;
+        let placement = group.placement;
+        let ((mut running, tables), mut received) = group.begin(|messages| {
+            let (running, state) = (Running::begin(self)?, self.snapshot().0);
+            state.placement.check(placement)?;
+            send(running.commits(), &state.tables, placement, messages)?;
+            Ok((
+                describe("step_across", &state, true),
+                (running, state.tables.clone()),
+            ))
+        })?;
+
+        let keys: Vec<_> = received
+            .iter_mut()
+            .map(Received::list)
+            .collect::<Result<_>>()?;
+        check_keys(&keys)?;
+        let mut commits = running.commits().to_vec();
+        let others = keys
+            .iter()
+            .zip(received)
+            .enumerate()
+            .filter(|(rank, _)| *rank != placement.rank);
+        for (_, (keys, mut from)) in others {
+            for &key in keys {
+                let commit =
+                    sums::read(key, &tables, &mut from).map_err(|error| group.fail(error))?;
+                commits.push(commit.into());
+            }
+        }
+        commits.sort_by_key(|commit| commit.key);
+        running.finish(tables, &commits, dense, |report| vote(&mut group, report))
+    }
+}
+
+fn send(
+    commits: &[Arc<Commit>],
+    tables: &[TableState],
+    placement: Placement,
+    messages: &mut [Message],
+) -> Result<()> {
+    if let Some(refusal) = commits.iter().find_map(|commit| commit.refusal.as_deref()) {
+        return Err(Error::other(format!(
+            "{refusal}; call `discard_pending` on every rank to go on"
+        )));
+    }
+    let keys = Vec::from_iter(commits.iter().map(|commit| commit.key));
+    messages
+        .par_iter_mut()
+        .enumerate()
+        .try_for_each(|(rank, to)| {
+            to.list(&keys);
+            let mut commits = commits.iter().filter(|_| rank != placement.rank);
+            commits
+                .try_for_each(|commit| sums::write(commit, tables, placement.shards_of(rank), to))
+        })
+}
+
+/// Every rank has all `keys`, so all find the same fault with no further exchange.
+fn check_keys(keys: &[Vec<u64>]) -> Result<()> {
+    let owned = keys
+        .iter()
+        .enumerate()
+        .flat_map(|(rank, keys)| keys.iter().map(move |&key| (key, rank)));
+    let mut owned = Vec::from_iter(owned);
+    owned.sort_unstable();
+    match owned
+        .windows(2)
+        .find(|pair| pair[0].0 == pair[1].0 && pair[0].1 != pair[1].1)
+    {
+        Some(&[(key, first), (_, second)]) => {
+            let reason =
+                format!("rank {first} and rank {second} both have a commit with key {key}");
+            Err(Error::invalid("key", reason))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The report of all ranks, if each has `ours`.
+fn vote(group: &mut Group<'_>, ours: Result<StepReport>) -> Result<StepReport> {
+    let (mut report, received) = group.exchange(|messages| {
+        let mut report = ours?;
+        let counts = report
+            .row_counts()
+            .map(|count| std::mem::take(count) as u64);
+        messages.iter_mut().for_each(|to| to.list(&counts));
+        Ok(report)
+    })?;
+    for mut from in received {
+        for (total, count) in report.row_counts().into_iter().zip(from.list::<u64>()?) {
+            *total += count as usize;
+        }
+    }
+    Ok(report)
+}

@@ -1,0 +1,200 @@
+use tensorhold::Result;
+use tensorhold::embedding::{DType, EmbeddingStore, SHARDS, TableConfig, Transport, fail_across};
+use tensorhold::ndarray::Array2;
+
+use crate::channels::{Channels, on_ranks};
+use crate::common::message;
+use crate::job::{JOB, rows, together};
+
+/// What all of 3 ranks are told when rank 1 does `wrong` before a step. The run then goes on as if unbroken.
+fn told(wrong: impl Fn(&EmbeddingStore) -> Result<()> + Sync) -> String {
+    let (said, ranks): (Vec<_>, Vec<_>) = on_ranks(3, |transport| {
+        let store = JOB.on_a_rank(transport).unwrap();
+        JOB.go_to(2, &store, transport).unwrap();
+        let before = rows(&store.snapshot());
+        JOB.commit(&store, transport).unwrap();
+        if transport.rank() == 1 {
+            let _ = wrong(&store);
+        }
+        let [said, again] = [(); 2].map(|()| message(store.step_across(transport, None)));
+        assert_eq!(said, again);
+        assert!(store.snapshot().step() == 2 && rows(&store.snapshot()) == before);
+
+        store.discard_pending();
+        store
+            .set_learning_rate(&store.table("wide").unwrap(), 0.1)
+            .unwrap();
+        JOB.go_to(5, &store, transport).unwrap();
+        (said, rows(&store.snapshot()))
+    })
+    .into_iter()
+    .unzip();
+    assert!(together(ranks) == JOB.alone(5).unwrap().1);
+    assert!(said.iter().all(|text| *text == said[0]), "{said:?}");
+    said[0].clone()
+}
+
+/// Commits a gradient for an id of rank 2.
+fn push(store: &EmbeddingStore, key: u64, width: usize, value: f32) -> Result<()> {
+    let id = (0..).find(|&id| store.snapshot().rank_of(id) == 2).unwrap();
+    let mut writer = store.writer(key);
+    writer.push(
+        &store.table("wide")?,
+        &[id],
+        Array2::from_elem((1, width), value).view(),
+    )?;
+    writer.commit()
+}
+
+#[test]
+fn one_ranks_fault_is_every_ranks_error_and_changes_nothing() {
+    let unfetched = |store: &EmbeddingStore| {
+        store
+            .writer(1)
+            .lookup(&store.table("wide")?, &Vec::from_iter(9000..9050))
+            .map(drop)
+    };
+    for (said, expected) in [
+        (
+            told(|store| push(store, 1, 64, f32::NAN)),
+            "rank 1 failed: the gradient of id",
+        ),
+        (
+            told(|store| push(store, 1, 5, 0.0)),
+            "rank 1 failed: invalid gradients",
+        ),
+        (told(unfetched), "rank 1 failed: invalid id"),
+        (
+            told(|store| push(store, 1, 64, f32::MAX)),
+            "rank 2 failed: the updated row of id",
+        ),
+        (
+            told(|store| push(store, 2, 64, 0.0)),
+            "rank 1 and rank 2 both have a commit with key 2",
+        ),
+        (
+            told(|store| store.set_learning_rate(&store.table("wide")?, 0.5)),
+            "rank 1 has the learning rate 0.5 for table \"wide\", and rank 0 has the learning rate 0.1",
+        ),
+    ] {
+        assert!(said.contains(expected), "{said}");
+    }
+}
+
+#[test]
+fn a_failed_step_keeps_every_ranks_commits() {
+    let ranks = on_ranks(2, |transport| {
+        let store = JOB.on_a_rank(transport).unwrap();
+        JOB.commit(&store, transport).unwrap();
+        let error = match transport.rank() {
+            0 => store.step_across(transport, None).unwrap_err(),
+            _ => fail_across(transport, "no data"),
+        };
+        assert_eq!(error.to_string(), "rank 1 failed: no data");
+        store.step_across(transport, None).unwrap();
+        rows(&store.snapshot())
+    });
+    assert!(together(ranks) == JOB.alone(1).unwrap().1);
+}
+
+#[test]
+fn ranks_that_differ_are_refused_by_name() {
+    let usual = TableConfig::new(4);
+    for (seed, name, config, expected) in [
+        (
+            2,
+            "t",
+            usual.clone(),
+            "rank 2 has the seed 2, and rank 0 has the seed 1",
+        ),
+        (1, "t\n", usual.clone(), "for table \"t\\n\", and"),
+        (
+            1,
+            "t",
+            TableConfig::new(5),
+            "rank 2 has rows of 5 for table",
+        ),
+        (
+            1,
+            "t",
+            usual.clone().dtype(DType::F16),
+            "rank 2 has weights of",
+        ),
+        (
+            1,
+            "t",
+            usual.clone().max_rows(99),
+            "rank 2 has `max_rows` Some(99)",
+        ),
+    ] {
+        on_ranks(3, |transport| {
+            let (seed, name, config) = if transport.rank() == 2 {
+                (seed, name, &config)
+            } else {
+                (1, "t", &usual)
+            };
+            let store = EmbeddingStore::sharded(seed, transport).unwrap();
+            store.add_table(name, config.clone()).unwrap();
+            for said in [
+                message(store.fetch_across(transport, [])),
+                message(store.step_across(transport, None)),
+            ] {
+                assert!(said.contains(expected), "{said}");
+            }
+        });
+    }
+}
+
+#[test]
+fn a_wrong_call_is_refused_on_every_rank() {
+    type Call = fn(&EmbeddingStore, &mut Channels) -> Result<()>;
+    let calls: [(Call, &str); 3] = [
+        (
+            |store, transport| store.step_across(transport, None).map(drop),
+            "rank 1 has called `step_across`, and rank 0 has called `fetch_across`",
+        ),
+        (
+            |_, transport| EmbeddingStore::new(1).fetch_across(transport, []),
+            "rank 1 failed: invalid store: it has the shards of rank 0 of 1",
+        ),
+        (
+            |store, transport| {
+                let table = JOB.on_a_rank(transport)?.table("wide")?;
+                store.fetch_across(transport, [(&table, &[1][..])])
+            },
+            "rank 1 failed: invalid table: `wide` belongs to another store",
+        ),
+    ];
+    on_ranks(2, |transport| {
+        let store = JOB.on_a_rank(transport).unwrap();
+        assert!(message(store.step()).contains("needs `step_across`"));
+        for (call, expected) in calls {
+            let said = message(match transport.rank() {
+                0 => store.fetch_across(transport, []),
+                _ => call(&store, transport),
+            });
+            assert!(said.contains(expected), "{said}");
+        }
+    });
+    on_ranks(SHARDS + 1, |transport| {
+        assert!(message(JOB.on_a_rank(transport)).contains("from 1 to 64 ranks"))
+    });
+}
+
+#[test]
+fn a_rank_that_dies_at_any_exchange_is_an_error_on_the_others() {
+    for exchanges in 0..4 {
+        let said = on_ranks(3, |transport| {
+            if transport.rank() == 1 {
+                transport.deaf_after = exchanges;
+            }
+            message(JOB.go_to(2, &JOB.on_a_rank(transport).unwrap(), transport))
+        });
+        assert!(
+            [&said[0], &said[2]]
+                .iter()
+                .all(|said| said.ends_with("has gone")),
+            "{said:?}"
+        );
+    }
+}

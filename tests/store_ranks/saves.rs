@@ -1,0 +1,169 @@
+use std::fs;
+use std::path::Path;
+
+use tensorhold::embedding::{EmbeddingStore, StoreFolder, StoreFollower, Transport};
+use tensorhold::ndarray::{Array2, arr1};
+use tensorhold::{Result, Snapshot};
+
+use crate::channels::{Channels, on_ranks};
+use crate::common::message;
+use crate::job::{JOB, rows, together};
+
+/// Saves each step up to `last`, and says which saves were full.
+fn train(
+    store: &EmbeddingStore,
+    transport: &mut Channels,
+    path: &Path,
+    last: u64,
+) -> Result<Vec<bool>> {
+    let mut folder = StoreFolder::open(path)?;
+    let save = |step| {
+        JOB.go_to(step, store, transport)?;
+        let metadata = [("rank", transport.rank().to_string())];
+        Ok(folder
+            .save_across(transport, &store.snapshot(), metadata)?
+            .is_full)
+    };
+    (store.snapshot().step() + 1..=last).map(save).collect()
+}
+
+#[test]
+fn a_folder_goes_on_with_any_number_of_ranks_and_is_read_by_one_process() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, follower) = (folder.path(), StoreFollower::open(&folder).unwrap());
+    for (size, last) in [(3, 2), (2, 4), (1, 5), (5, 7)] {
+        let ranks = on_ranks(size, |transport| {
+            let store = match last {
+                2 => JOB.on_a_rank(transport).unwrap(),
+                _ => EmbeddingStore::restore_across(transport, path, None).unwrap(),
+            };
+            let were_full = train(&store, transport, path, last).unwrap();
+            assert_eq!(
+                were_full.iter().filter(|&&is_full| is_full).count(),
+                usize::from(last == 2)
+            );
+            rows(&store.snapshot())
+        });
+        let expected = JOB.alone(last).unwrap().1;
+        assert!(together(ranks) == expected && follower.poll().unwrap());
+        for snapshot in [
+            follower.snapshot(),
+            EmbeddingStore::restore(path).unwrap().snapshot(),
+        ] {
+            assert!(rows(&snapshot) == expected && snapshot.metadata()["rank"] == "0");
+        }
+    }
+    let restore = |transport: &mut Channels| {
+        rows(
+            &EmbeddingStore::restore_across(transport, path, Some(3))
+                .unwrap()
+                .snapshot(),
+        )
+    };
+    assert!(together(on_ranks(4, restore)) == JOB.alone(3).unwrap().1);
+}
+
+#[test]
+fn a_delta_has_files_only_from_the_ranks_that_changed() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = || fs::read_dir(&folder).unwrap().count();
+    let ranks = on_ranks(3, |transport| {
+        let (store, mut saves) = (
+            JOB.on_a_rank(transport).unwrap(),
+            StoreFolder::open(&folder).unwrap(),
+        );
+        saves
+            .save_across(transport, &store.snapshot(), [("", ""); 0])
+            .unwrap();
+        let (before, mut writer) = (files(), store.writer(transport.rank() as u64));
+        let id = (0..).find(|&id| store.snapshot().rank_of(id) == 1).unwrap();
+        writer
+            .push(
+                &store.table("wide").unwrap(),
+                &[id],
+                Array2::ones((1, 64)).view(),
+            )
+            .unwrap();
+        let dense = Snapshot::from_iter([("w", arr1(&[transport.rank() as f32]).into())]);
+        writer
+            .commit()
+            .and_then(|()| store.step_across(transport, Some(dense)))
+            .unwrap();
+        let report = saves
+            .save_across(transport, &store.snapshot(), [("", ""); 0])
+            .unwrap();
+        assert_eq!(
+            (report.is_full, report.rows, files()),
+            (false, 1, before + 2)
+        );
+        rows(&store.snapshot())
+    });
+    let expected = together(ranks);
+    for snapshot in [
+        StoreFollower::open(&folder).unwrap().snapshot(),
+        EmbeddingStore::restore(&folder).unwrap().snapshot(),
+    ] {
+        assert_eq!(rows(&snapshot), expected);
+        assert_eq!(
+            snapshot
+                .dense()
+                .unwrap()
+                .get("w")
+                .unwrap()
+                .view::<f32>()
+                .unwrap()[0],
+            0.0
+        );
+    }
+}
+
+#[test]
+fn a_rank_that_dies_in_a_save_leaves_the_old_save_or_the_new() {
+    for (victim, exchanges) in (0..8).map(|case| (case / 4, case % 4)) {
+        let folder = tempfile::tempdir().unwrap();
+        on_ranks(2, |transport| {
+            let store = JOB.on_a_rank(transport).unwrap();
+            train(&store, transport, folder.path(), 1).unwrap();
+            if transport.rank() == victim {
+                transport.deaf_after = 4 + exchanges; // A fetch and a step come first.
+            }
+            train(&store, transport, folder.path(), 2).ok();
+        });
+        // Rank 0 commits once it has received the third exchange.
+        let step = if exchanges + victim >= 3 { 2 } else { 1 };
+        assert!(
+            rows(&EmbeddingStore::restore(&folder).unwrap().snapshot())
+                == JOB.alone(step).unwrap().1
+        );
+    }
+}
+
+#[test]
+fn faults_of_a_folder_are_every_ranks_error() {
+    let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    on_ranks(2, |transport| {
+        let (store, own) = (
+            JOB.on_a_rank(transport).unwrap(),
+            folders[transport.rank()].path(),
+        );
+        let said = message(train(&store, transport, own, 1));
+        assert!(
+            said.contains("which rank 1 wrote; all ranks must share one folder"),
+            "{said}"
+        );
+        let said = message(
+            StoreFolder::open(&folders[0])
+                .unwrap()
+                .save(&store.snapshot()),
+        );
+        assert!(said.contains("`save_across`"), "{said}");
+
+        train(&store, transport, folders[0].path(), 2).unwrap();
+        let said = message(EmbeddingStore::restore_across(transport, own, None));
+        assert!(said.starts_with("rank 1 failed: cannot load"), "{said}");
+        train(&store, transport, folders[0].path(), 3).unwrap();
+        let step = Some(2 + transport.rank() as u64);
+        let said = message(EmbeddingStore::restore_across(transport, &folders[0], step));
+        assert!(said.contains("rank 1 has taken 3 steps"), "{said}");
+    });
+}

@@ -1,0 +1,132 @@
+use std::collections::HashSet;
+
+use proptest::prelude::*;
+use tensorhold::embedding::{EmbeddingStore, SHARDS, TableConfig, Transport};
+use tensorhold::ndarray::Array2;
+
+use crate::channels::on_ranks;
+use crate::common::message;
+use crate::job::{JOB, Job, rows, together};
+
+fn check_bits(job: Job, steps: u64, size: usize) {
+    let (reports, expected) = job.alone(steps).unwrap();
+    let ranks = on_ranks(size, |transport| {
+        let store = job.on_a_rank(transport).unwrap();
+        assert_eq!(job.go_to(steps, &store, transport).unwrap(), reports);
+        let (snapshot, rank) = (store.snapshot(), transport.rank());
+        assert!(
+            rows(&snapshot)
+                .keys()
+                .all(|(_, id)| snapshot.rank_of(*id) == rank)
+        );
+        rows(&snapshot)
+    });
+    assert!(together(ranks) == expected, "{job:?} on {size} ranks");
+}
+
+#[test]
+fn any_number_of_ranks_gives_the_bits_and_the_reports_of_one_process() {
+    let last = JOB.alone(8).unwrap().0[7];
+    assert!(
+        [last.admitted, last.assigned, last.removed, last.evicted]
+            .iter()
+            .all(|&count| count > 0)
+    );
+    (1..=4).for_each(|size| check_bits(JOB, 8, size));
+    check_bits(JOB, 2, SHARDS);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(24))]
+
+    #[test]
+    fn so_does_any_job(seed: u64, workers in 0..7_u64, ids in 1..40_usize, size in 2..10_usize) {
+        check_bits(Job { seed, workers, ids }, 10, size);
+    }
+}
+
+#[test]
+fn another_ranks_id_is_read_only_from_a_fetch_to_the_next_step() {
+    on_ranks(2, |transport| {
+        let store = JOB.on_a_rank(transport).unwrap();
+        JOB.go_to(2, &store, transport).unwrap();
+        let (table, before, other) = (
+            store.table("wide").unwrap(),
+            store.snapshot(),
+            1 - transport.rank(),
+        );
+        let theirs = |first| (first..).find(|&id| before.rank_of(id) == other).unwrap();
+        let (all, unknown) = (JOB.alone(2).unwrap().1, theirs(1 << 40));
+        let mut ids = all
+            .keys()
+            .filter(|(table, id)| table == "wide" && before.rank_of(*id) == other);
+        let known = ids.next().unwrap();
+
+        store
+            .fetch_across(transport, [(&table, &[known.1, unknown][..])])
+            .unwrap();
+        let (fetched, id) = (store.snapshot(), known.1);
+        store.step_across(transport, None).unwrap();
+        assert!(
+            fetched
+                .lookup(&table, &[id])
+                .unwrap()
+                .iter()
+                .map(|value| value.to_bits())
+                .eq(all[known].clone())
+        );
+        assert_eq!(
+            fetched.lookup(&table, &[unknown]).unwrap(),
+            Array2::<f32>::zeros((1, 64))
+        );
+        assert!(fetched.contains(&table, id) && !fetched.contains(&table, unknown));
+        for (snapshot, id) in [
+            (&before, id),
+            (&store.snapshot(), id),
+            (&fetched, theirs(unknown + 1)),
+        ] {
+            let said = message(snapshot.lookup(&table, &[id]));
+            assert!(
+                said.contains(&format!("`wide`, id {id} is on rank {other}")),
+                "{said}"
+            );
+        }
+    });
+}
+
+#[test]
+fn only_distinct_ids_and_their_rows_and_sums_travel() {
+    let counts = on_ranks(4, |transport| {
+        let (store, rank) = (
+            EmbeddingStore::sharded(1, transport).unwrap(),
+            transport.rank(),
+        );
+        let table = store.add_table("items", TableConfig::new(64)).unwrap();
+        let ids = Vec::from_iter((0..8000).map(|position| position % 1000));
+        for _ in 0..2 {
+            transport.sent = 0;
+            store
+                .fetch_across(transport, [(&table, &ids[..]); 2])
+                .unwrap();
+            let mut writer = store.writer(rank as u64);
+            writer
+                .push(&table, &ids, writer.lookup(&table, &ids).unwrap().view())
+                .unwrap();
+            writer
+                .commit()
+                .and_then(|()| store.step_across(transport, None))
+                .unwrap();
+        }
+        let snapshot = store.snapshot();
+        let remote =
+            HashSet::<&u64>::from_iter(ids.iter().filter(|&&id| snapshot.rank_of(id) != rank));
+        (transport.sent, remote.len() * (8 + 256 + 256))
+    });
+    let (sent, least) = counts
+        .iter()
+        .fold((0, 0), |all, rank| (all.0 + rank.0, all.1 + rank.1));
+    assert!(
+        (least..least * 103 / 100).contains(&sent),
+        "{sent} for {least}"
+    );
+}
