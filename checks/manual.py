@@ -3,16 +3,18 @@
 
 With no argument it takes every page but those whose feature has a script of its own, which names
 its page. A command that is also a step of .ci/run is not run again. --links runs no block.
+--python PYTHON runs the Python blocks instead, each page's as one program, in an empty folder.
 """
 
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 OF_FEATURES = {"docs/candle.md", "docs/cuda.md"}
-KINDS = {"rust", "compile_fail", "sh", "text"}
+KINDS = {"rust", "compile_fail", "python", "sh", "text"}
 # The files that make pages into doctests.
 INCLUDERS = ("src/lib.rs", "examples/hot_swap/src/lib.rs", "checks/user_loom/src/lib.rs")
 
@@ -38,6 +40,15 @@ def problems(name: str) -> list[str]:
     return found
 
 
+def run_python(python: str, pages: list[str]) -> None:
+    """A page's later blocks may use the names of its earlier ones."""
+    for name in pages:
+        if blocks := re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / name).read_text()):
+            print(f"-- {name}", flush=True)
+            with tempfile.TemporaryDirectory() as folder:
+                subprocess.run([python, "-c", "".join(blocks)], cwd=folder, check=True)
+
+
 def main() -> None:
     """Check all pages, and run the blocks of those asked for."""
     listed = subprocess.check_output(["git", "ls-files", "*.md"], cwd=ROOT, text=True).split()
@@ -45,6 +56,8 @@ def main() -> None:
         sys.exit("\n".join(found))
     if sys.argv[1:] == ["--links"]:
         return print(f"{len(listed)} pages, and no broken link")
+    if sys.argv[1:2] == ["--python"]:
+        return run_python(sys.argv[2], listed)
     steps = re.findall(r"^step (.*)", (ROOT / ".ci/run").read_text(), re.MULTILINE)
     for name in sys.argv[1:] or sorted(set(listed) - OF_FEATURES):
         for block in re.findall(r"(?ms)^```sh\n(.*?)^```", (ROOT / name).read_text()):

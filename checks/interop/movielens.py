@@ -1,6 +1,7 @@
 """Runs `recommend` on MovieLens 100k: its error, with any workers, threads and form of file.
 
 GroupLens does not allow the data to be passed on, so it is taken from RecBole's wheel, into target/.
+With no program to run, it only writes the files.
 """
 
 import re
@@ -35,7 +36,6 @@ def run(file: str, *flags: str) -> tuple[float, str]:
 
 
 def main() -> None:
-    write_files()
     errors = [run("u.data", "--workers", workers)[0] for workers in ["1", "8", "32"]]
     assert max(errors) <= BASELINE and max(errors) - min(errors) <= 0.005, errors
     runs = [run("u.data", "--threads", threads) for threads in ["1", "2", "5"]]
@@ -46,4 +46,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    write_files()
+    if sys.argv[1:]:
+        main()

@@ -1,0 +1,217 @@
+"""Trains two towers on MovieLens, recommends while it trains, and resumes from its folder.
+
+python two_towers.py ml-100k/u.data --checkpoint model
+torchrun --nproc-per-node 2 two_towers.py ml-100k/u.data --checkpoint model
+
+It needs PyTorch, pandas and tqdm. Each tower is an embedding under a small dense network.
+"""
+
+import argparse
+import json
+import math
+import os
+import sys
+import threading
+import zlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.distributed as dist
+from tqdm import tqdm
+
+import tensorhold as th
+from tensorhold.torch import Embedding, Ranks, StoreOptimizer
+
+DIM = 32
+OPTIMIZERS = {"adagrad": th.Adagrad(0.1, initial_accumulator_value=1), "sgd": th.SGD(0.01)}
+DENSE_RATE = 0.05
+REGULARISATION = 0.1
+
+
+class Ratings(NamedTuple):
+    users: torch.Tensor
+    movies: torch.Tensor
+    stars: torch.Tensor
+
+    def at(self, positions: torch.Tensor) -> "Ratings":
+        return Ratings(*(column[positions] for column in self))
+
+
+def read(path: Path) -> Ratings:
+    """MovieLens's ratings.csv, ratings.dat or u.data."""
+    layouts: dict[str, dict[str, Any]] = {
+        ".csv": {"header": 0},
+        ".dat": {"sep": "::", "engine": "python"},
+    }
+    types = {"user": np.int64, "movie": np.int64, "stars": np.float32}
+    layout = layouts.get(path.suffix.lower(), {"sep": "\t"})
+    frame = pd.read_csv(path, names=list(types), usecols=[0, 1, 2], dtype=types, **layout)
+    if len(frame) < 5 or not np.isfinite(frame["stars"]).all():
+        raise ValueError("it needs five ratings or more, and no line without one")
+    return Ratings(*(torch.tensor(frame[name].to_numpy()) for name in types))
+
+
+class Towers(torch.nn.Module):
+    """The dense layers. The first number of a tower's output is a bias, and the rest are factors."""
+
+    def __init__(self, mean: float) -> None:
+        super().__init__()
+        self.mean = mean
+        self.user, self.movie = (
+            torch.nn.Sequential(
+                torch.nn.Linear(DIM, DIM), torch.nn.Tanh(), torch.nn.Linear(DIM, DIM, bias=False)
+            )
+            for _ in range(2)
+        )
+
+    def forward(self, users: torch.Tensor, movies: torch.Tensor) -> torch.Tensor:
+        users, movies = users + self.user(users), movies + self.movie(movies)
+        return self.mean + users[:, 0] + movies[:, 0] + (users[:, 1:] * movies[:, 1:]).sum(1)
+
+    def load(self, snapshot: th.Snapshot) -> "Towers":
+        """Takes the weights that were published with a snapshot's rows."""
+        dense = snapshot.dense or {}
+        self.load_state_dict({name: torch.from_numpy(array) for name, array in dense.items()})
+        return self
+
+
+class Model(torch.nn.Module):
+    def __init__(self, store: th.EmbeddingStore, towers: Towers) -> None:
+        super().__init__()
+        self.users = Embedding(store.table("users"))
+        self.movies = Embedding(store.table("movies"))
+        self.towers = towers
+
+    def forward(self, batch: Ratings) -> torch.Tensor:
+        """The sum of the ratings' losses."""
+        users, movies = self.users(batch.users), self.movies(batch.movies)
+        errors: torch.Tensor = self.towers(users, movies) - batch.stars
+        norms: torch.Tensor = users.square().sum() + movies.square().sum()
+        return (errors.square().sum() + REGULARISATION * norms) / 2
+
+
+class Server:
+    """Answers from a snapshot, whose rows and dense weights are of one step."""
+
+    def __init__(self, store: th.EmbeddingStore, ratings: Ratings, mean: float) -> None:
+        self.store, self.mean, self.user = store, mean, ratings.users[:1]
+        rated = ratings.movies[ratings.users == self.user]
+        self.unrated = torch.from_numpy(np.setdiff1d(ratings.movies, rated))
+
+    def predict(self, users: torch.Tensor, movies: torch.Tensor) -> torch.Tensor:
+        ids = {self.store.table("users"): users, self.store.table("movies"): movies}
+        self.store.fetch(ids)
+        snapshot = self.store.snapshot()
+        rows = [torch.from_numpy(snapshot.lookup(table, of)) for table, of in ids.items()]
+        with torch.no_grad():
+            return Towers(self.mean).load(snapshot).forward(*rows)
+
+    def recommend(self) -> str:
+        best = self.predict(self.user, self.unrated).argsort(descending=True, stable=True)[:5]
+        return f"for user {self.user.item()}: {self.unrated[best].tolist()}"
+
+    @contextmanager
+    def serving(self, show: Callable[[str], None]) -> Iterator[None]:
+        """Recommends on another thread until the block ends."""
+        ended = threading.Event()
+
+        def serve() -> None:
+            show(self.recommend())
+            while not ended.wait(0.1):
+                show(self.recommend())
+
+        with ThreadPoolExecutor(1) as thread:
+            served = thread.submit(serve)
+            try:
+                yield
+            finally:
+                ended.set()
+            served.result()
+
+
+def open_store(
+    flags: argparse.Namespace, run: dict[str, str], towers: Towers, ranks: Ranks | None
+) -> th.EmbeddingStore:
+    """Its first step publishes the initial dense weights, and each later one trains on a batch."""
+    if flags.checkpoint and th.StoreFolder(flags.checkpoint).steps():
+        store = th.EmbeddingStore.restore(flags.checkpoint, ranks=ranks)
+        if (saved := store.snapshot().metadata) != run:
+            sys.exit(f"{flags.checkpoint} has the run {json.dumps(saved)}, not {json.dumps(run)}")
+        towers.load(store.snapshot())
+        return store
+    store = th.EmbeddingStore(flags.seed, ranks=ranks)
+    for name in ["users", "movies"]:
+        store.add_table(name, DIM, init=th.Normal(0, 0.03), optimizer=OPTIMIZERS[flags.optimizer])
+    store.step(towers.state_dict())
+    return store
+
+
+def train(flags: argparse.Namespace, ratings: Ratings, ranks: Ranks | None) -> None:
+    rank, size = (ranks.rank, ranks.size) if ranks else (0, 1)
+    order = torch.randperm(len(ratings.stars), generator=torch.manual_seed(flags.seed))
+    held_out, training = map(ratings.at, order.tensor_split([len(order) // 5]))
+    run = {name: str(getattr(flags, name)) for name in ["batch", "optimizer", "seed"]}
+    run["ratings"] = f"{zlib.crc32(b''.join(column.numpy() for column in ratings)):08x}"
+
+    towers = Towers(training.stars.double().mean().item())
+    store = open_store(flags, run, towers, ranks)
+    model, server = Model(store, towers), Server(store, ratings, towers.mean)
+    loss = torch.nn.parallel.DistributedDataParallel(model) if ranks else model
+    sparse, dense = StoreOptimizer(store), torch.optim.SGD(towers.parameters(), DENSE_RATE / flags.batch)
+
+    batches = math.ceil(len(training.stars) / flags.batch)
+    done = (store.snapshot().step - 1) // batches
+    say = tqdm.write if rank == 0 else lambda _: None
+    if done > 0:
+        say(f"resuming after epoch {done}")
+    bar = tqdm(total=flags.epochs * batches, initial=done * batches, disable=rank > 0 or None)
+    # Across ranks a read is collective, so it cannot run beside training. A StoreFollower can.
+    with bar, nullcontext() if ranks else server.serving(bar.set_postfix_str):
+        for epoch in range(done, flags.epochs):
+            shuffled = np.random.default_rng([flags.seed, epoch]).permutation(len(training.stars))
+            for batch in torch.from_numpy(shuffled).split(flags.batch):
+                dense.zero_grad()
+                # Both kinds of gradient are averaged over the ranks.
+                (loss(training.at(batch[rank::size])) * size).backward()
+                dense.step()
+                sparse.step(dense=towers.state_dict())
+                bar.update()
+            if flags.checkpoint:
+                store.save(flags.checkpoint, run)
+            errors = server.predict(held_out.users, held_out.movies) - held_out.stars
+            say(f"epoch {epoch + 1}: held-out error {errors.square().mean().sqrt():.4f}")
+    say(server.recommend())
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("ratings", type=Path, help="MovieLens's ratings.csv, ratings.dat or u.data")
+    parser.add_argument("--checkpoint", type=Path, help="a folder to save each epoch to, and to resume from")
+    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--batch", type=int, default=1024, help="ratings in a step, on all ranks")
+    parser.add_argument("--optimizer", choices=OPTIMIZERS, default="adagrad", help="the tables'")
+    parser.add_argument("--seed", type=int, default=1)
+    flags = parser.parse_args(arguments)
+    if flags.epochs < 1 or flags.batch < 1 or not 0 <= flags.seed < 2**63:
+        parser.error("--epochs and --batch start from 1, and --seed is from 0 to 2**63 - 1")
+    try:
+        ratings = read(flags.ratings)
+    except (OSError, ValueError, OverflowError) as error:
+        sys.exit(f"cannot read {flags.ratings}: {error}")
+
+    torch.set_num_threads(1)  # The dense layers are too small to share.
+    if "RANK" not in os.environ:
+        return train(flags, ratings, None)
+    dist.init_process_group("gloo")
+    train(flags, ratings, Ranks())
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

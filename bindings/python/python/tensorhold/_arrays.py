@@ -1,0 +1,104 @@
+"""Turns what users pass into the contiguous arrays of exact types that the native module takes."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any, Literal, SupportsIndex, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tensorhold import _native
+
+Ids: TypeAlias = NDArray[np.uint64]
+Floats: TypeAlias = NDArray[np.float32]
+Mode: TypeAlias = Literal["sum", "mean"]
+Pooling: TypeAlias = tuple[NDArray[np.uintp], bool, Floats | None]
+
+
+def count(name: str, value: SupportsIndex, bits: int = 64) -> int:
+    """An integer that is not negative."""
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"`{name}` must be an integer, not {type(value).__name__}")
+    if not 0 <= operator.index(value) < 2**bits:
+        raise ValueError(f"`{name}` must be from 0 to 2**{bits} - 1, not {value}")
+    return operator.index(value)
+
+
+def _word(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        hint = "; use tensorhold.hash_ids for text" if isinstance(value, str | bytes) else ""
+        raise TypeError(f"{name} must be integers, and one is {value!r}{hint}")
+    if not -(2**63) <= operator.index(value) < 2**64:
+        raise OverflowError(f"{name} must fit in 64 bits, and one is {value}")
+    return operator.index(value) % 2**64
+
+
+def as_ids(ids: ArrayLike, name: str = "ids") -> Ids:
+    """Of the same shape. Signed integers are taken bit for bit."""
+    array = np.asarray(ids)
+    if array.dtype.kind in "iu":
+        exact = np.int64 if array.dtype.kind == "i" else np.uint64
+        return np.require(array, exact, "CA").view(np.uint64)
+    if array.size > 0 and array.dtype.kind in "fcb" and isinstance(ids, np.ndarray):
+        raise TypeError(f"{name} must be integers, not {array.dtype}")
+    # NumPy makes floats of a list that has both negative and very large numbers.
+    objects = np.asarray(ids, dtype=object) if isinstance(ids, list | tuple) else array
+    words = [_word(name, value) for value in objects.ravel().tolist()]
+    return np.array(words, np.uint64).reshape(array.shape)
+
+
+def as_floats(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    array = np.asarray(values)
+    if array.dtype.kind not in "fiu":
+        raise TypeError(f"{name} must be real numbers, not {array.dtype}")
+    if array.shape != shape:
+        raise ValueError(f"{name} must have the shape {shape}, not {array.shape}")
+    return np.require(array, np.float32, "CA")
+
+
+def as_pooling(
+    ids: Ids, offsets: ArrayLike | None, mode: str, weights: ArrayLike | None
+) -> Pooling:
+    """Bags as torch.nn.EmbeddingBag has them: a vector of ids with offsets, or a matrix."""
+    if mode not in ("sum", "mean"):
+        raise ValueError(f"`mode` must be 'sum' or 'mean', not {mode!r}")
+    if ids.ndim == 2 and offsets is None:
+        starts = np.arange(len(ids), dtype=np.uintp) * np.uintp(ids.shape[1])
+    elif ids.ndim == 1 and offsets is not None:
+        words = as_ids(offsets, "offsets")
+        if words.ndim != 1 or (words.view(np.int64) < 0).any():
+            raise ValueError("offsets must be a vector with no negative number")
+        starts = words.astype(np.uintp, copy=False)
+    else:
+        given = "no offsets" if offsets is None else "offsets"
+        raise ValueError(
+            "bags are a vector of ids with offsets, or a matrix of ids without; "
+            f"got the shape {ids.shape} and {given}"
+        )
+    scales = None if weights is None else as_floats("weights", weights, ids.shape).ravel()
+    return starts, mode == "mean", scales
+
+
+def as_dense(weights: Mapping[str, ArrayLike]) -> _native.Dense:
+    arrays = {name: np.asarray(values) for name, values in weights.items()}
+    tensors = [
+        (name, a.dtype.name, [*a.shape], a.astype(a.dtype.newbyteorder("=")).tobytes())
+        for name, a in arrays.items()
+    ]
+    return _native.Dense(tensors)
+
+
+def hash_ids(texts: ArrayLike) -> NDArray[np.int64]:
+    """An id for each ``str`` or ``bytes`` in ``texts``, in the same shape.
+
+    It is XXH3-64, with seed 0, of the UTF-8 bytes, and it will never change. Text is not
+    normalised, and a missing value is a ``TypeError``. Among a billion texts, the chance that
+    any two share an id is 3%.
+    """
+    objects = np.asarray(texts, dtype=object)
+    encoded = []
+    for text in objects.flat:
+        if not isinstance(text, str | bytes):
+            raise TypeError(f"only str and bytes are hashed, and one value is {text!r}")
+        encoded.append(text.encode() if isinstance(text, str) else text)
+    return _native.hash_texts(encoded).view(np.int64).reshape(objects.shape)

@@ -1,0 +1,37 @@
+"""What a store needs from the ranks that share it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorhold import _native
+
+
+class Ranks(Protocol):
+    """A ``tensorhold.torch.Ranks``, which this package must not import."""
+
+    rank: int
+    size: int
+
+    def _all_to_all(self, outgoing: list[NDArray[np.uint8]]) -> list[NDArray[np.uint8]]: ...
+
+
+def check_ranks(ranks: Ranks | None) -> Ranks | None:
+    """One rank alone needs no transport."""
+    if ranks is not None and not hasattr(ranks, "_all_to_all"):
+        raise TypeError(f"`ranks` must be a tensorhold.torch.Ranks, not {ranks!r}")
+    return ranks if ranks is not None and ranks.size > 1 else None
+
+
+@contextmanager
+def before_a_collective_call(ranks: Ranks | None) -> Iterator[None]:
+    """An exception in the block takes the place of that call, which so fails on all ranks."""
+    try:
+        yield
+    except Exception as error:
+        if ranks is not None:
+            _native.fail(ranks, str(error))
+        raise

@@ -1,0 +1,193 @@
+"""Tables, snapshots, and the reads that snapshots and writers share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from os import PathLike
+from typing import Any, NoReturn, TypeVar, cast
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tensorhold import _native
+from tensorhold._arrays import Floats, Mode, as_ids, as_pooling
+from tensorhold._ranks import Ranks
+
+
+class Unpicklable:
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"a {type(self).__name__} cannot be pickled or copied; "
+            "save the store, or use a module's state_dict"
+        )
+
+
+class Table(Unpicklable):
+    """Names one table to the writers and snapshots of its store, or of its follower."""
+
+    def __init__(self, _table: _native.Table, _store: Any = None) -> None:
+        self._native = _table
+        self._store = _store
+
+    @property
+    def name(self) -> str:
+        """The name that it was added under."""
+        return self._native.name
+
+    @property
+    def dim(self) -> int:
+        """The number of weights in a row."""
+        return self._native.dim
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Table) or self._store is None:
+            return self is other
+        return self._store is other._store and self.name == other.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return f"Table({self.name!r}, dim={self.dim})"
+
+
+def native(table: Table) -> _native.Table:
+    if not isinstance(table, Table):
+        raise TypeError(f"expected a Table, from add_table or table(name), not {table!r}")
+    # Loading an optimiser's state replaces what is behind a store.
+    return table._native if table._store is None else table._store._native.table(table.name)
+
+
+@dataclass(frozen=True)
+class TableStats:
+    """A table's rows, its waiting ids, the old versions that it retains, and its memory."""
+
+    rows: int
+    waiting: int
+    retained: int
+    bytes: int
+
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def noting_refusal(method: _Method) -> _Method:
+    @wraps(method)
+    def noting(self: "Reader", /, *arguments: Any, **named: Any) -> Any:
+        try:
+            return method(self, *arguments, **named)
+        except Exception as error:
+            if self._refusals is not None:
+                self._refusals.append(str(error))
+            raise
+
+    return cast(_Method, noting)
+
+
+class Reader(Unpicklable):
+    _native: _native.Snapshot | _native.Writer
+    # The store's, if this is a writer and there are other ranks.
+    _refusals: list[str] | None = None
+
+    @noting_refusal
+    def lookup(self, table: Table, ids: ArrayLike) -> Floats:
+        """A row for each id, in a new array of the shape ``(*ids.shape, table.dim)``."""
+        words = as_ids(ids)
+        out = np.empty((words.size, native(table).dim), np.float32)
+        self._native.read(native(table), words.ravel(), None, out)
+        return out.reshape(*words.shape, table.dim)
+
+    @noting_refusal
+    def pool(
+        self,
+        table: Table,
+        ids: ArrayLike,
+        offsets: ArrayLike | None = None,
+        *,
+        mode: Mode = "sum",
+        weights: ArrayLike | None = None,
+    ) -> Floats:
+        """A row for each bag: the sum or the mean of its ids' rows, each times its weight.
+
+        Bags are the rows of a matrix of ``ids``, or else start at ``offsets`` in a vector of them.
+        An empty bag gives zeros.
+        """
+        words = as_ids(ids)
+        pooling = as_pooling(words, offsets, mode, weights)
+        out = np.empty((len(pooling[0]), native(table).dim), np.float32)
+        self._native.read(native(table), words.ravel(), pooling, out)
+        return out
+
+
+class Snapshot(Reader):
+    """All of a store's tables at one step. It never changes, and reading it never waits.
+
+    An id with no row reads as zeros. While it lives, the store keeps one old version of each row
+    that is updated. Across ranks it counts and lists its own rank's rows, and reading another's id
+    is a ``ValueError`` unless that was fetched first.
+    """
+
+    _native: _native.Snapshot
+
+    def __init__(self, _snapshot: _native.Snapshot, _ranks: Ranks | None = None) -> None:
+        self._native = _snapshot
+        self._ranks = _ranks
+
+    @property
+    def step(self) -> int:
+        """The number of steps that had been taken."""
+        return self._native.step()
+
+    @property
+    def dense(self) -> dict[str, NDArray[Any]] | None:
+        """Copies of the dense weights of the latest step that was given any."""
+        tensors = self._native.dense()
+        if tensors is None:
+            return None
+        return {
+            name: np.frombuffer(data, dtype).reshape(shape).copy()
+            for name, dtype, shape, data in tensors
+        }
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """That of the save that a follower is serving, or that the store was restored from."""
+        return self._native.metadata()
+
+    def table_names(self) -> list[str]:
+        """In the order that the tables were added."""
+        return [table.name for table in self._native.tables()]
+
+    def len(self, table: Table) -> int:
+        """The number of ids that have a row."""
+        return self.stats(table).rows
+
+    def stats(self, table: Table) -> TableStats:
+        """The table's counts at this step."""
+        return TableStats(*self._native.stats(native(table)))
+
+    def contains(self, table: Table, ids: ArrayLike) -> NDArray[np.bool_]:
+        """Whether each id has a row, in the shape of ``ids``."""
+        words = as_ids(ids)
+        return self._native.contains(native(table), words.ravel()).reshape(words.shape)
+
+    def rank_of(self, ids: ArrayLike) -> NDArray[np.int64]:
+        """The rank that holds each id, in every table, in the shape of ``ids``."""
+        words = as_ids(ids)
+        return self._native.rank_of(words.ravel()).reshape(words.shape)
+
+    def ids(self, table: Table) -> NDArray[np.int64]:
+        """The ids that have rows, ascending as unsigned numbers. So negative ones come last."""
+        return self._native.ids(native(table)).view(np.int64)
+
+    def export(self, table: Table) -> tuple[NDArray[np.int64], Floats]:
+        """The ``ids`` and their rows."""
+        ids = self.ids(table)
+        return ids, self.lookup(table, ids)
+
+    def export_to(self, table: Table, path: str | PathLike[str]) -> None:
+        """Writes a safetensors file with the tensors ``ids``, as uint64, and ``weights``."""
+        self._native.export_to(native(table), path)
+
+    def __repr__(self) -> str:
+        return f"Snapshot(step={self.step}, tables={self.table_names()})"

@@ -1,0 +1,81 @@
+"""Saving a store to a folder, and serving that folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+
+from tensorhold import _native
+from tensorhold._arrays import count
+from tensorhold._ranks import before_a_collective_call
+from tensorhold._reading import Snapshot, Table, Unpicklable
+
+
+@dataclass(frozen=True)
+class SaveReport:
+    """What one save wrote. ``is_full`` is false for a delta."""
+
+    step: int
+    is_full: bool
+    rows: int
+    removed: int
+    bytes: int
+
+
+class StoreFolder(Unpicklable):
+    """A folder that snapshots are saved to, mostly as deltas. It is created if need be.
+
+    At most ``max_deltas`` follow a full save. The newest full save and ``keep_older`` before it are
+    kept, each with its deltas, and **a save deletes the rest**, even another run's.
+    """
+
+    def __init__(
+        self, path: str | PathLike[str], *, max_deltas: int = 100, keep_older: int = 1
+    ) -> None:
+        limits = count("max_deltas", max_deltas), count("keep_older", keep_older)
+        self._native = _native.Folder(path, *limits)
+
+    def steps(self) -> list[int]:
+        """The steps that are kept, in the order that they were saved."""
+        return self._native.steps()
+
+    def save(self, snapshot: Snapshot, metadata: Mapping[str, str] | None = None) -> SaveReport:
+        """Saves all that later steps depend on, from any thread, while steps go on.
+
+        A failure is an ``OSError``, or a ``ValueError`` for a damaged folder. Neither it nor a
+        crash spoils an earlier save. Across ranks it is collective, so make it between two steps.
+        All must share the folder, and rank 0's metadata is saved.
+        """
+        if not isinstance(snapshot, Snapshot):
+            raise TypeError(f"expected a Snapshot, not {snapshot!r}")
+        with before_a_collective_call(snapshot._ranks):
+            pairs = dict(metadata or {})
+            for key, value in pairs.items():
+                if not (isinstance(key, str) and isinstance(value, str)):
+                    raise TypeError(f"metadata must be text, and it has {key!r}: {value!r}")
+        return SaveReport(*self._native.save(snapshot._native, pairs, snapshot._ranks))
+
+
+class StoreFollower(Unpicklable):
+    """Serves the newest save in a folder, and keeps up with a trainer that saves there.
+
+    It holds only weights. If the folder has no save yet, it has no table until ``poll`` finds one.
+    """
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self._native = _native.Follower(path)
+
+    def poll(self) -> bool:
+        """Applies the saves that are new, and says whether it moved on. It holds up no reader.
+
+        A missing file is an ``OSError`` and a damaged one a ``ValueError``, and the follower goes
+        on serving what it has.
+        """
+        return self._native.poll()
+
+    def snapshot(self) -> Snapshot:
+        """Exactly one saved step."""
+        return Snapshot(self._native.snapshot())
+
+    def table(self, name: str) -> Table:
+        """The table named ``name``, which stays valid, or else a ``KeyError``."""
+        return Table(self._native.table(name))

@@ -1,0 +1,183 @@
+"""The store."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+
+from numpy.typing import ArrayLike
+
+from tensorhold import _native
+from tensorhold._arrays import as_dense, as_ids, count
+from tensorhold._ranks import Ranks, before_a_collective_call, check_ranks
+from tensorhold._reading import Snapshot, Table, Unpicklable, native
+from tensorhold._saves import SaveReport, StoreFolder
+from tensorhold._settings import SGD, Init, Optimizer, Uniform, native_init, native_optimizer
+from tensorhold._writer import Writer
+
+_DEFAULT_INIT = Uniform(-0.05, 0.05)
+_DEFAULT_OPTIMIZER = SGD(0.01)
+_MOST_THREADS = 1024
+
+
+def get_num_threads() -> int:
+    """The threads that steps and large reads by writers use. The default is one for each core."""
+    return _native.get_num_threads()
+
+
+def set_num_threads(threads: int) -> None:
+    """Sets that number, from 1 to 1,024, for all stores. It changes no result."""
+    if not 1 <= count("threads", threads) <= _MOST_THREADS:
+        raise ValueError(f"`threads` must be from 1 to {_MOST_THREADS}, not {threads}")
+    _native.set_num_threads(threads)
+
+
+@dataclass(frozen=True)
+class StepReport:
+    """A step's number, the commits that it applied, and what it did to the rows of all tables."""
+
+    step: int
+    commits: int
+    updated: int
+    admitted: int
+    assigned: int
+    removed: int
+    evicted: int
+
+
+class EmbeddingStore(Unpicklable):
+    """Tables of rows by 64-bit id, which writers train while snapshots serve them.
+
+    ``seed`` decides initial rows and stochastic rounding. Any thread may call any method.
+
+    With ``ranks``, each process holds its share of the rows, and gives the same seed and tables.
+    ``fetch``, ``step``, ``save`` and ``restore`` are then collective: all ranks call them in the
+    same order, and one's failure is a ``RuntimeError`` on all.
+    """
+
+    def __init__(self, seed: int = 0, *, ranks: Ranks | None = None) -> None:
+        self._ranks = check_ranks(ranks)
+        self._native = _native.Store(count("seed", seed), self._ranks)
+        self._folders: dict[str, StoreFolder] = {}
+        # The torch modules' gradients, until an optimiser's step.
+        self._gradients: list[Writer] = []
+        # What writers have refused, for the next step to tell the other ranks.
+        self._refusals: list[str] = []
+
+    @classmethod
+    def restore(
+        cls, path: str | PathLike[str], step: int | None = None, *, ranks: Ranks | None = None
+    ) -> "EmbeddingStore":
+        """The store of the newest save in a folder, or of ``step``. It goes on to the same bits.
+
+        Any number of ``ranks`` can restore any folder. A missing file is an ``OSError``, and a
+        damaged one or a folder with no such save a ``ValueError``.
+        """
+        store = cls(ranks=ranks)
+        with before_a_collective_call(store._ranks):
+            path, step = os.fspath(path), None if step is None else count("step", step)
+        store._native = _native.Store.restore(path, step, store._ranks)
+        return store
+
+    def add_table(
+        self,
+        name: str,
+        dim: int,
+        *,
+        init: Init = _DEFAULT_INIT,
+        optimizer: Optimizer = _DEFAULT_OPTIMIZER,
+        dtype: object = "float32",
+        admit_after: int = 1,
+        evict_idle: int | None = None,
+        max_rows: int | None = None,
+        max_waiting: int | None = None,
+    ) -> Table:
+        """Adds an empty table with rows of ``dim`` weights.
+
+        ``dtype`` is float32, float16 or bfloat16, by name or as NumPy's or PyTorch's type. Arrays
+        that are read are always float32. An id gets its row in the step that brings its pushed
+        occurrences to ``admit_after``, and waits until then. A row goes after ``evict_idle`` steps
+        with no update. Beyond ``max_rows`` rows, or ``max_waiting`` waiting ids, those updated
+        longest ago go first.
+        """
+        limits = {"evict_idle": evict_idle, "max_rows": max_rows, "max_waiting": max_waiting}
+        settings = {
+            "dim": count("dim", dim),
+            "dtype": str(getattr(dtype, "__name__", dtype)).removeprefix("torch."),
+            "init": native_init(init),
+            "admit_after": count("admit_after", admit_after, 32),
+            **native_optimizer(optimizer),
+            **{key: None if most is None else count(key, most) for key, most in limits.items()},
+        }
+        return Table(self._native.add_table(name, settings), self)
+
+    def table(self, name: str) -> Table:
+        """The table named ``name``, or else a ``KeyError``."""
+        return Table(self._native.table(name), self)
+
+    def learning_rate(self, table: Table) -> float:
+        """The learning rate of the table's next step."""
+        return self._native.learning_rate(native(table))
+
+    def set_learning_rate(self, table: Table, rate: float) -> None:
+        """Sets it, for the steps that begin from now on."""
+        self._native.set_learning_rate(native(table), rate)
+
+    def fetch(self, ids: Mapping[Table, ArrayLike]) -> None:
+        """Copies each table's ``ids`` from the ranks that hold them. In one process it does nothing.
+
+        Writers and snapshots that are opened before the next fetch or step can then read them.
+        Make one call for all of a rank's writers. The torch modules make their own.
+        """
+        with before_a_collective_call(self._ranks):
+            wanted = [(native(table), as_ids(of).ravel()) for table, of in ids.items()]
+        if self._ranks is not None:
+            self._native.fetch(self._ranks, wanted)
+
+    def writer(self, key: int | None = None) -> Writer:
+        """Opens a writer on the newest step. A step adds up commits in the order of their keys.
+
+        A key belongs to one rank, and the default is the rank's number, which is 0 in one process.
+        """
+        rank = 0 if self._ranks is None else self._ranks.rank
+        refusals = None if self._ranks is None else self._refusals
+        return Writer(self._native.writer(rank if key is None else count("key", key)), refusals)
+
+    def snapshot(self) -> Snapshot:
+        """The newest step of all tables. It copies nothing."""
+        return Snapshot(self._native.snapshot(), self._ranks)
+
+    def step(self, dense: Mapping[str, ArrayLike] | None = None) -> StepReport:
+        """Applies the pending commits and publishes the result, for all tables at once.
+
+        Copies of the ``dense`` weights are published and saved with it, and with later steps until
+        one is given others. A step that would overflow a row is a ``ValueError``: it publishes
+        nothing and keeps its commits. One that overlaps another is a ``RuntimeError``.
+        """
+        with before_a_collective_call(self._ranks):
+            if self._refusals:
+                raise ValueError(f"{self._refusals[0]}; discard the gradients on every rank")
+            tensors = None if dense is None else as_dense(dense)
+        step, counts = self._native.step(tensors, self._ranks)
+        return StepReport(step, *counts)
+
+    def discard_pending(self) -> None:
+        """Drops the commits that no step has applied."""
+        self._native.discard_pending()
+        self._refusals.clear()
+
+    def save(
+        self, path: str | PathLike[str], metadata: Mapping[str, str] | None = None
+    ) -> SaveReport:
+        """Saves the newest step to a folder, as a ``StoreFolder`` with its defaults does."""
+        with before_a_collective_call(self._ranks):
+            if not os.fspath(path):
+                raise ValueError("the path is empty")
+            key = os.path.realpath(path)
+            if key not in self._folders:
+                self._folders[key] = StoreFolder(key)
+        return self._folders[key].save(self.snapshot(), metadata)
+
+    def __repr__(self) -> str:
+        snapshot = self.snapshot()
+        return f"EmbeddingStore(step={snapshot.step}, tables={snapshot.table_names()})"

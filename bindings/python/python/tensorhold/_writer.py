@@ -1,0 +1,84 @@
+"""One logical worker's reads and gradients."""
+
+from types import TracebackType
+
+from numpy.typing import ArrayLike
+
+from tensorhold import _native
+from tensorhold._arrays import Mode, as_floats, as_ids, as_pooling
+from tensorhold._reading import Reader, Table, native, noting_refusal
+
+
+class Writer(Reader):
+    """Reads the step that it was opened on, and gathers changes that ``commit`` hands to the store.
+
+    An id with no row reads as its initial row. In a ``with`` block it commits at the end, or
+    discards its changes after an exception. A call that raises adds nothing, and across ranks it
+    fails the next step on all.
+    """
+
+    _native: _native.Writer
+
+    def __init__(self, _writer: _native.Writer, _refusals: list[str] | None) -> None:
+        self._native = _writer
+        self._refusals = _refusals
+        self._is_open = True
+
+    @noting_refusal
+    def push(self, table: Table, ids: ArrayLike, gradients: ArrayLike) -> None:
+        """Adds a gradient for each id. A NaN or an infinity is a ``ValueError``."""
+        words, dim = as_ids(ids), native(table).dim
+        rows = as_floats("gradients", gradients, (*words.shape, dim))
+        self._native.push(native(table), words.ravel(), None, rows.reshape(-1, dim))
+
+    @noting_refusal
+    def push_pooled(
+        self,
+        table: Table,
+        ids: ArrayLike,
+        offsets: ArrayLike | None,
+        gradients: ArrayLike,
+        *,
+        mode: Mode = "sum",
+        weights: ArrayLike | None = None,
+    ) -> None:
+        """Adds a gradient for each row that ``pool`` gives for these bags."""
+        words = as_ids(ids)
+        pooling = as_pooling(words, offsets, mode, weights)
+        rows = as_floats("gradients", gradients, (len(pooling[0]), native(table).dim))
+        self._native.push(native(table), words.ravel(), pooling, rows)
+
+    @noting_refusal
+    def assign(self, table: Table, ids: ArrayLike, rows: ArrayLike) -> None:
+        """Sets rows before the step's gradients, with no admission and a fresh optimiser state."""
+        words, dim = as_ids(ids), native(table).dim
+        values = as_floats("rows", rows, (*words.shape, dim))
+        self._native.assign(native(table), words.ravel(), values.reshape(-1, dim))
+
+    @noting_refusal
+    def remove(self, table: Table, ids: ArrayLike) -> None:
+        """Removes rows before the step's gradients. An id with no row is no error."""
+        self._native.remove(native(table), as_ids(ids).ravel())
+
+    def commit(self) -> None:
+        """Hands the changes to the next step, and closes the writer."""
+        self._is_open = False
+        self._native.commit()
+
+    def discard(self) -> None:
+        """Drops the changes, and closes the writer."""
+        self._is_open = False
+        self._native.discard()
+
+    def __enter__(self) -> "Writer":  # noqa: PYI034
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if kind is None and self._is_open:
+            self.commit()
+        self.discard()

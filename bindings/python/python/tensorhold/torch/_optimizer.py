@@ -1,0 +1,108 @@
+"""The optimiser that steps a store."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from tensorhold._saves import StoreFolder
+from tensorhold._store import EmbeddingStore
+from tensorhold.torch._ranks import check_whole
+
+
+class StoreOptimizer(torch.optim.Optimizer):
+    """Steps a store with the gradients of its modules. Dense layers keep their own optimiser.
+
+    Each table that the store has now is a parameter group, with a ``name`` and an ``lr``, so
+    schedulers work. The rule is each table's own. A step uses up its gradients. Across ranks they
+    are averaged, as ``DistributedDataParallel`` averages the dense ones.
+    """
+
+    # So that a GradScaler tells `step` of itself, which then refuses it.
+    _step_supports_amp_scaling = True
+
+    def __init__(self, store: EmbeddingStore) -> None:
+        if not isinstance(store, EmbeddingStore):
+            raise TypeError(f"expected an EmbeddingStore, not {store!r}")
+        names = store.snapshot().table_names()
+        if not names:
+            raise ValueError("the store has no table yet")
+        rates = [store.learning_rate(store.table(name)) for name in names]
+        groups = [
+            {"params": [torch.empty(0)], "name": name, "lr": rate}
+            for name, rate in zip(names, rates, strict=True)
+        ]
+        super().__init__(groups, {})
+        self.store = store
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops the gradients since the last step, and the store's pending commits."""
+        self.store._gradients.clear()
+        self.store.discard_pending()
+
+    def step(
+        self,
+        closure: Callable[[], Any] | None = None,
+        *,
+        dense: Mapping[str, ArrayLike] | None = None,
+    ) -> Any:
+        """Takes one step of the store, and publishes the ``dense`` weights with it.
+
+        Give it ``dense`` after the dense layers' own step, so that both are of one step. After a
+        ``ValueError`` nothing has changed, and the gradients stay until ``zero_grad``.
+        """
+        if hasattr(self, "grad_scale"):
+            for name in ["grad_scale", "found_inf"]:
+                vars(self).pop(name, None)
+            self.zero_grad()
+            raise NotImplementedError("GradScaler is not supported; use autocast with bfloat16")
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        for group in self.param_groups:
+            self.store.set_learning_rate(self.store.table(group["name"]), float(group["lr"]))
+        while self.store._gradients:
+            self.store._gradients.pop(0).commit()
+        self.store.step(dense)
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        """The groups, and a full save of the store as tensors of bytes, weights included.
+
+        It passes through a temporary folder. For a large store, use ``store.save`` instead.
+        """
+        check_whole(self.store, "state_dict")
+        with tempfile.TemporaryDirectory() as folder:
+            StoreFolder(folder).save(self.store.snapshot())
+            files = {file.name: np.fromfile(file, np.uint8) for file in Path(folder).iterdir()}
+        saved = {name: torch.from_numpy(data) for name, data in files.items()}
+        return {**super().state_dict(), "store": saved}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Replaces all of the store, weights included, which must have the same tables.
+
+        Its modules and tables stay valid, but earlier snapshots and writers can no longer be read.
+        """
+        check_whole(self.store, "load_state_dict")
+        if "store" not in state_dict:
+            raise ValueError("this is not the state_dict of a StoreOptimizer")
+        with tempfile.TemporaryDirectory() as folder:
+            for name, data in state_dict["store"].items():
+                if Path(name).name != name:
+                    raise ValueError(f"the state_dict names a file outside its folder: {name!r}")
+                data.cpu().numpy().tofile(Path(folder, name))
+            loaded = EmbeddingStore.restore(folder)
+        ours, theirs = (
+            [(name, store.table(name).dim) for name in store.snapshot().table_names()]
+            for store in (self.store, loaded)
+        )
+        if ours != theirs:
+            raise ValueError(f"the state_dict has the tables {theirs}, and the store {ours}")
+        super().load_state_dict({key: state_dict[key] for key in ("state", "param_groups")})
+        self.zero_grad()
+        self.store._native = loaded._native

@@ -1,0 +1,44 @@
+"""A process group as a store's transport."""
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from numpy.typing import NDArray
+
+from tensorhold._store import EmbeddingStore
+
+
+class Ranks:
+    """The processes of a ``torch.distributed`` job, for an ``EmbeddingStore`` to span.
+
+    All make one after ``init_process_group``. By default it makes a gloo group of them all,
+    whatever backend the dense layers use. A ``group`` of your own must carry tensors on the CPU.
+    """
+
+    rank: int
+    size: int
+
+    def __init__(self, group: "dist.ProcessGroup | None" = None) -> None:
+        self._group = dist.new_group(backend="gloo") if group is None else group
+        self.rank = dist.get_rank(self._group)
+        self.size = dist.get_world_size(self._group)
+        if self.rank < 0:
+            raise ValueError("this process is not in the `group`")
+
+    def _all_to_all(self, outgoing: list[NDArray[np.uint8]]) -> list[NDArray[np.uint8]]:
+        sent, received = [len(message) for message in outgoing], np.empty(self.size, np.int64)
+        lengths = torch.from_numpy(np.array(sent, np.int64))
+        dist.all_to_all_single(torch.from_numpy(received), lengths, group=self._group)
+        incoming = np.empty(received.sum(), np.uint8)
+        buffers = torch.from_numpy(incoming), torch.from_numpy(np.concatenate(outgoing))
+        dist.all_to_all_single(*buffers, received.tolist(), sent, group=self._group)
+        return np.split(incoming, received.cumsum()[:-1])
+
+
+def check_whole(store: EmbeddingStore, method: str) -> None:
+    """The usual state_dict of rank 0 would silently lack the other ranks' rows."""
+    if store._ranks is not None:
+        raise NotImplementedError(
+            f"`{method}` is not supported across ranks; use the store's `save` and `restore`, "
+            "with the dense layers' weights given to `step`"
+        )

@@ -1,0 +1,76 @@
+"""What each of three ranks runs for test_torchrun.py."""
+
+import os
+import signal
+import sys
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+
+import tensorhold as th
+from tensorhold.torch import EmbeddingBag, Ranks, StoreOptimizer
+
+
+def add_table(store):
+    settings = {"dtype": "bfloat16", "admit_after": 2, "max_rows": 128}
+    return store.add_table("items", 8, optimizer=th.Adam(0.1), **settings)
+
+
+def train(store, keys):
+    table, step = store.table("items"), store.snapshot().step
+    ids = [np.random.default_rng([step, key]).integers(-150, 150, 200) for key in keys]
+    store.fetch({table: ids})
+    for key, batch in zip(keys, ids, strict=True):
+        with store.writer(key) as writer:
+            writer.push(table, batch, writer.lookup(table, batch) - key)
+    return store.step()
+
+
+def the_bits_are_those_of_one_process(ranks):
+    alone, shared = th.EmbeddingStore(1), th.EmbeddingStore(1, ranks=ranks)
+    table, _ = add_table(alone), add_table(shared)
+    for _ in range(4):
+        assert train(shared, range(ranks.rank, 2, 3)) == train(alone, range(2))
+        shared.save(sys.argv[1])
+        shared = th.EmbeddingStore.restore(sys.argv[1], ranks=ranks)
+    ids, rows = alone.snapshot().export(table)
+    ours = shared.snapshot().rank_of(ids) == ranks.rank
+    np.testing.assert_equal(shared.snapshot().export(shared.table("items")), (ids[ours], rows[ours]))
+    with pytest.raises(ValueError, match="is on rank"):
+        shared.snapshot().lookup(shared.table("items"), ids)
+
+
+def one_ranks_fault_is_every_ranks(ranks):
+    store = th.EmbeddingStore(1, ranks=ranks)
+    table = store.add_table("items", 2, init=th.Zeros(), optimizer=th.SGD(1))
+    bag, optimizer, is_odd = EmbeddingBag(table, mode="sum"), StoreOptimizer(store), ranks.rank == 1
+
+    def step(ids=((7,),), scale=1.0):
+        optimizer.zero_grad()
+        (bag(torch.tensor(ids)) * scale).sum().backward()
+        optimizer.step()
+
+    for fault, cause in [({"ids": [[0.5]]}, "ids must be integers"), ({"scale": np.nan}, "the gradient")]:
+        with pytest.raises(RuntimeError, match=f"rank 1 failed: {cause}"):
+            step(**fault if is_odd else {})
+    with pytest.raises(RuntimeError, match="rank 1 failed: metadata"):
+        store.save(sys.argv[1], {"epoch": 1 if is_odd else "1"})
+    with pytest.raises(NotImplementedError, match="across ranks"):
+        bag.state_dict()
+    step(scale=ranks.rank * 3.0)
+    assert (store.snapshot().step, bag.eval()([[7]]).tolist()) == (1, [[-3, -3]])
+    return store
+
+
+dist.init_process_group("gloo")
+world = Ranks()
+the_bits_are_those_of_one_process(world)
+last = one_ranks_fault_is_every_ranks(world)
+print("passed", flush=True)
+dist.barrier()
+if world.rank == 1:
+    os.kill(os.getpid(), signal.SIGKILL)
+last.step()
+print("stepped without rank 1", flush=True)
