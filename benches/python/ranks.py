@@ -47,11 +47,11 @@ def torchrec(work: Workload) -> Side:
     """Row-wise sharding of dense ids, over FBGEMM's fused row-wise Adagrad."""
     rec: Any = import_module("torchrec")
     plans: Any = import_module("torchrec.distributed.sharding_plan")
-    table = rec.EmbeddingBagConfig(work.rows, DIM, name="items", feature_names=["ids"])
+    table = rec.EmbeddingBagConfig(work.rows, DIM, name="table", feature_names=["ids"])
     bags = rec.EmbeddingBagCollection([table], device=torch.device("meta"))
     fused = {"optimizer": import_module("fbgemm_gpu.split_embedding_configs").EmbOptimType.EXACT_ROWWISE_ADAGRAD, "learning_rate": RATE}
     sharder = import_module("torchrec.distributed.embeddingbag").EmbeddingBagCollectionSharder(fused_params=fused)
-    plan = plans.construct_module_sharding_plan(bags, {"items": plans.row_wise()}, sharder, device_type="cpu")
+    plan = plans.construct_module_sharding_plan(bags, {"table": plans.row_wise()}, sharder, device_type="cpu")
     group = rec.distributed.ShardingEnv.from_process_group(dist.group.WORLD)
     sharded, lengths = sharder.shard(bags, plan, group, torch.device("cpu")), torch.full([work.bags], BAG)
 

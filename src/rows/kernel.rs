@@ -175,3 +175,16 @@ pub(crate) fn prefetch_line<T>(address: *const T) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
+
+/// Like [`prefetch_line`], for a line that is about to be written. It also takes the line from other cores.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(crate) fn prefetch_line_to_write<T>(address: *const T) {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    // SAFETY: it accesses no memory, and the 64-bit processors that lack it take it for no operation.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+    }
+    #[cfg(not(all(target_arch = "x86_64", not(miri))))]
+    prefetch_line(address);
+}

@@ -7,6 +7,10 @@ use ndarray::ArrayView2;
 
 use crate::embedding::bags::Bags;
 use crate::embedding::versions::{SHARDS, shard_of};
+use crate::rows::kernel::prefetch_line_to_write;
+
+/// How many occurrences ahead a shard's list is prefetched. They are too many for the processor to follow.
+const LOOKAHEAD: usize = 8;
 
 /// One occurrence of an id, and where its gradient or its new row is.
 #[derive(Clone, Copy)]
@@ -158,6 +162,7 @@ impl List {
                 if shard.len() == shard.capacity() {
                     shard.try_reserve(count / SHARDS * 5 / 4 + 1)?;
                 }
+                prefetch_line_to_write(shard.as_ptr().wrapping_add(shard.len() + LOOKAHEAD));
                 shard.push(occurrence);
                 Ok(())
             },

@@ -255,7 +255,7 @@ impl Editor<'_> {
                 visit(position, Cursor { map, id, entry })?;
             }
             if let Some(link) = self.0.shard.upcoming(ahead.min(SLOT_LOOKAHEAD)) {
-                self.0.shard.version(link).prefetch(words);
+                self.0.shard.version(link).prefetch_to_write(words);
             }
         }
         Ok(())

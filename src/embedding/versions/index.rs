@@ -10,7 +10,7 @@ use super::chunk::release_pages;
 use super::hash::{Hasher, SHARDS};
 use super::slots::Link;
 use crate::error::{Error, Result};
-use crate::rows::kernel::prefetch_line;
+use crate::rows::kernel::prefetch_line_to_write;
 use crate::sync::{AtomicU32, AtomicU64, Ordering};
 
 /// The entries in a bucket.
@@ -149,12 +149,15 @@ impl Index {
         self.hasher.place(id, self.buckets.len())
     }
 
-    /// Starts loading a bucket, and returns it.
     #[inline(always)]
-    pub(super) fn prefetch(&self, bucket: usize) -> &Bucket {
-        let bucket = &self.buckets[bucket];
-        prefetch_line(bucket);
-        bucket
+    pub(super) fn bucket(&self, bucket: usize) -> &Bucket {
+        &self.buckets[bucket]
+    }
+
+    /// Starts loading a bucket, for the shard's writer.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, bucket: usize) {
+        prefetch_line_to_write(self.bucket(bucket));
     }
 
     /// The entry of `id`, or else the vacant one that it would get.

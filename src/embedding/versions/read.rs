@@ -12,14 +12,17 @@ use super::hash::{Hasher, SHARDS, shard_of};
 use super::index::{Bucket, Index};
 use super::slots::{Link, Slots, Version};
 use super::timeline::Lease;
+use crate::rows::kernel::prefetch_line;
 use crate::sync::ArcCell;
 
-/// How many ids a lookup works ahead, first in the index and again in the slots.
-const LOOKAHEAD: usize = if cfg!(any(tensorhold_model, fuzzing)) {
+/// How many ids pass through a stage of a lookup together.
+const BLOCK: usize = if cfg!(any(tensorhold_model, fuzzing)) {
     2
 } else {
-    16
+    32
 };
+/// How many ids ahead a lookup prefetches whole rows.
+const LOOKAHEAD: usize = BLOCK.div_ceil(4);
 
 type Indexes = [Arc<Index>; SHARDS];
 
@@ -113,24 +116,19 @@ impl<'a> View<'a> {
         words: usize,
         rings: &'a mut Rings<'a>,
     ) -> Found<'a> {
-        for (home, &id) in rings.homes.iter_mut().zip(ids) {
-            *home = Some(self.prefetch_home(id));
-        }
-        let mut found = Found {
+        rings.prefetch_homes(self, ids);
+        rings.find_block(self, ids, 0);
+        rings.heads[..LOOKAHEAD]
+            .iter()
+            .flatten()
+            .for_each(|head| head.prefetch(words));
+        Found {
             view: self,
             ids,
             words,
             position: 0,
             rings,
-        };
-        (0..LOOKAHEAD).for_each(|position| found.look_ahead(position));
-        found
-    }
-
-    #[inline(always)]
-    fn prefetch_home(self, id: u64) -> &'a Bucket {
-        let index = &self.indexes[shard_of(id)];
-        index.prefetch(index.home(id))
+        }
     }
 
     /// Visits the ids of `shard` that have rows, in no meaningful order.
@@ -151,7 +149,7 @@ impl<'a> View<'a> {
         let index = &self.indexes[shard];
         let mut linked = index.linked();
         // In batches, so that the cache misses on their headers overlap.
-        let mut batch = ArrayVec::<_, { 16 * LOOKAHEAD }>::new();
+        let mut batch = ArrayVec::<_, { 8 * BLOCK }>::new();
         loop {
             for (entry, link) in linked.by_ref().take(batch.capacity()) {
                 self.version(link).prefetch(0);
@@ -234,17 +232,71 @@ impl<'a> View<'a> {
     }
 }
 
-/// By position, what the first two stages of a lookup have found.
-#[derive(Default)]
+/// What the first two stages of a lookup have found.
 pub(crate) struct Rings<'a> {
-    homes: [Option<&'a Bucket>; LOOKAHEAD],
-    links: [Link; LOOKAHEAD],
+    /// For the block that is next to be found.
+    homes: [Option<&'a Bucket>; BLOCK],
+    /// By position, for the block that is being read and the one after it.
+    links: [Link; 2 * BLOCK],
     /// Where those lead, if it is to a row.
-    heads: [Option<Version<'a>>; LOOKAHEAD],
+    heads: [Option<Version<'a>>; 2 * BLOCK],
+}
+
+impl Default for Rings<'_> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self {
+            homes: [None; BLOCK],
+            links: [Link::NONE; 2 * BLOCK],
+            heads: [None; 2 * BLOCK],
+        }
+    }
+}
+
+impl<'a> Rings<'a> {
+    /// Takes the first block of `ids` through the first stage.
+    #[inline(always)]
+    fn prefetch_homes(&mut self, view: View<'a>, ids: &[u64]) {
+        for (home, &id) in self.homes.iter_mut().zip(ids) {
+            let index = &view.indexes[shard_of(id)];
+            *home = Some(index.bucket(index.home(id)));
+        }
+        self.homes
+            .iter()
+            .take(ids.len())
+            .flatten()
+            .for_each(|&home| prefetch_line(home));
+    }
+
+    /// Takes the block at `start` through the second stage, and the next through the first.
+    #[inline(never)]
+    fn find_block(&mut self, view: View<'a>, ids: &[u64], start: usize) {
+        let (ids, half) = (ids.get(start..).unwrap_or_default(), start % (2 * BLOCK));
+        let (links, heads) = (
+            &mut self.links[half..][..BLOCK],
+            &mut self.heads[half..][..BLOCK],
+        );
+        for (position, &id) in ids.iter().take(BLOCK).enumerate() {
+            let link = match self.homes[position].and_then(|home| home.link_of(id)) {
+                Some(link) => link,
+                None => view.indexes[shard_of(id)].link_of(id),
+            };
+            (links[position], heads[position]) = (link, link.is_row().then(|| view.version(link)));
+        }
+        heads
+            .iter()
+            .take(ids.len())
+            .flatten()
+            .for_each(|head| head.prefetch_start());
+        self.prefetch_homes(view, ids.get(BLOCK..).unwrap_or_default());
+    }
 }
 
 /// The rows of a list of ids, in order. Each id passes through three stages, so that the cache misses
 /// of many overlap with the work on others: its bucket is prefetched, then its slot, and then it is read.
+///
+/// A prefetch cannot retire until its address has been translated, so misses in the TLB overlap only if
+/// their prefetches are close together. The first two stages therefore issue a block's in one burst.
 pub(crate) struct Found<'a> {
     view: View<'a>,
     ids: &'a [u64],
@@ -258,39 +310,21 @@ impl<'a> Found<'a> {
     /// The row of the next id, of which there must be one.
     #[inline(always)]
     pub(crate) fn next(&mut self) -> Option<&'a [u32]> {
-        let (position, ring) = (self.position, self.position % LOOKAHEAD);
-        let (link, head) = (self.rings.links[ring], self.rings.heads[ring]);
-        self.look_ahead(position + LOOKAHEAD);
+        let (position, ring) = (self.position, self.position % (2 * BLOCK));
+        if position.is_multiple_of(BLOCK) {
+            self.rings.find_block(self.view, self.ids, position + BLOCK);
+        }
+        if let Some(later) = self.rings.heads[(ring + LOOKAHEAD) % (2 * BLOCK)] {
+            later.prefetch(self.words);
+        }
         self.position += 1;
-        match head {
-            Some(head) => match self.view.row_if_visible(head) {
+        match (self.rings.heads[ring], self.rings.links[ring]) {
+            (Some(head), _) => match self.view.row_if_visible(head) {
                 Some(row) => Some(row.words),
                 None => Some(self.view.resolve_behind(self.ids[position], head)?.words),
             },
-            None if link == Link::NONE => None,
-            None => Some(self.view.resolve(self.ids[position], link)?.words),
-        }
-    }
-
-    /// Takes the id at `position` through the second stage, and a later one through the first.
-    #[inline(always)]
-    fn look_ahead(&mut self, position: usize) {
-        let (view, ring) = (self.view, position % LOOKAHEAD);
-        let (Some(&id), Some(home)) = (self.ids.get(position), self.rings.homes[ring]) else {
-            return;
-        };
-        if let Some(&later) = self.ids.get(position + LOOKAHEAD) {
-            self.rings.homes[ring] = Some(view.prefetch_home(later));
-        }
-        let link = match home.link_of(id) {
-            Some(link) => link,
-            None => view.indexes[shard_of(id)].link_of(id),
-        };
-        (self.rings.links[ring], self.rings.heads[ring]) = (link, None);
-        if link.is_row() {
-            let head = view.version(link);
-            head.prefetch(self.words);
-            self.rings.heads[ring] = Some(head);
+            (None, Link::NONE) => None,
+            (None, link) => Some(self.view.resolve(self.ids[position], link)?.words),
         }
     }
 }

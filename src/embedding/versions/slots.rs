@@ -12,7 +12,7 @@ use std::{array, mem, slice};
 
 use super::chunk::{CACHE_LINE, Chunk};
 use crate::error::{Error, Result};
-use crate::rows::kernel::prefetch_line;
+use crate::rows::kernel::{prefetch_line, prefetch_line_to_write};
 use crate::sync::{AtomicU64, AtomicUsize, OnceSlot, Ordering, RaceDetector};
 
 /// The words that come before a slot's own, for those who align them.
@@ -203,14 +203,31 @@ impl<'a> Version<'a> {
         unsafe { self.header.as_ref() }
     }
 
+    /// Starts loading its first cache line, and so translating its address.
+    #[inline(always)]
+    pub(super) fn prefetch_start(self) {
+        prefetch_line(self.header.as_ptr());
+    }
+
     /// Starts loading the header and so many `words`.
     #[inline(always)]
     pub(super) fn prefetch(self, words: usize) {
+        self.for_each_line(words, prefetch_line);
+    }
+
+    /// The same, for a slot that is about to be written.
+    #[inline(always)]
+    pub(super) fn prefetch_to_write(self, words: usize) {
+        self.for_each_line(words, prefetch_line_to_write);
+    }
+
+    #[inline(always)]
+    fn for_each_line(self, words: usize, visit: impl Fn(*const Header)) {
         let (start, last) = (self.header.as_ptr(), size_of::<Header>() + 4 * words - 1);
         for line in 0..last / CACHE_LINE + 1 {
-            prefetch_line(start.wrapping_byte_add(CACHE_LINE * line));
+            visit(start.wrapping_byte_add(CACHE_LINE * line));
         }
-        prefetch_line(start.wrapping_byte_add(last));
+        visit(start.wrapping_byte_add(last));
     }
 
     #[inline(always)]
