@@ -7,7 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from workload import BAG, DIM, RATE, Side, Workload, in_turns, modules, ratio, rows_asked_for, th, torch
+from workload import (
+    BAG,
+    DIM,
+    RATE,
+    Side,
+    Workload,
+    in_turns,
+    modules,
+    ratio,
+    rows_asked_for,
+    th,
+    torch,
+)
 
 dist: Any = torch.distributed
 
@@ -49,11 +61,23 @@ def torchrec(work: Workload) -> Side:
     plans: Any = import_module("torchrec.distributed.sharding_plan")
     table = rec.EmbeddingBagConfig(work.rows, DIM, name="table", feature_names=["ids"])
     bags = rec.EmbeddingBagCollection([table], device=torch.device("meta"))
-    fused = {"optimizer": import_module("fbgemm_gpu.split_embedding_configs").EmbOptimType.EXACT_ROWWISE_ADAGRAD, "learning_rate": RATE}
-    sharder = import_module("torchrec.distributed.embeddingbag").EmbeddingBagCollectionSharder(fused_params=fused)
-    plan = plans.construct_module_sharding_plan(bags, {"table": plans.row_wise()}, sharder, device_type="cpu")
+    fused = {
+        "optimizer": import_module(
+            "fbgemm_gpu.split_embedding_configs"
+        ).EmbOptimType.EXACT_ROWWISE_ADAGRAD,
+        "learning_rate": RATE,
+    }
+    sharder = import_module("torchrec.distributed.embeddingbag").EmbeddingBagCollectionSharder(
+        fused_params=fused
+    )
+    plan = plans.construct_module_sharding_plan(
+        bags, {"table": plans.row_wise()}, sharder, device_type="cpu"
+    )
     group = rec.distributed.ShardingEnv.from_process_group(dist.group.WORLD)
-    sharded, lengths = sharder.shard(bags, plan, group, torch.device("cpu")), torch.full([work.bags], BAG)
+    sharded, lengths = (
+        sharder.shard(bags, plan, group, torch.device("cpu")),
+        torch.full([work.bags], BAG),
+    )
 
     def step(batch: int) -> None:
         ids = rec.KeyedJaggedTensor(["ids"], work.dense[batch], lengths=lengths)
@@ -92,12 +116,20 @@ def main() -> None:
     if ranks.rank == 0:
         least = remote * (8 + 2 * 4 * DIM)
         print(f"{rows} rows on {ranks.size} ranks: a step takes {np.median(times['ours']):.1f} ms.")
-        print(f"A rank has {remote / ranks.size:.0f} distinct remote ids, and sends {sent / ranks.size / 1e6:.2f} MB,")
-        print(f"which is {sent / least:.3f} times the least. The larger rank adds {largest / 1e6:.0f} MB,")
-        print(f"which is {largest * ranks.size / whole_memory:.2f} times its share of one process's.\n")
+        print(
+            f"A rank has {remote / ranks.size:.0f} distinct remote ids, and sends {sent / ranks.size / 1e6:.2f} MB,"
+        )
+        print(
+            f"which is {sent / least:.3f} times the least. The larger rank adds {largest / 1e6:.0f} MB,"
+        )
+        print(
+            f"which is {largest * ranks.size / whole_memory:.2f} times its share of one process's.\n"
+        )
         print("| Beside | Its step | Its time over ours |\n|---|--:|--:|")
         for name in [name for name in times if name != "ours"]:
-            print(f"| {name} | {np.median(times[name]):.1f} ms | {ratio(times[name], times['ours'])} |")
+            print(
+                f"| {name} | {np.median(times[name]):.1f} ms | {ratio(times[name], times['ours'])} |"
+            )
     dist.destroy_process_group()
 
 

@@ -5,7 +5,20 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-from workload import BAG, DIM, RATE, Side, Workload, in_turns, peers, ratio, raw_ids, rows_asked_for, th, torch
+from workload import (
+    BAG,
+    DIM,
+    RATE,
+    Side,
+    Workload,
+    in_turns,
+    peers,
+    ratio,
+    raw_ids,
+    rows_asked_for,
+    th,
+    torch,
+)
 
 THREADS = 2
 
@@ -28,7 +41,9 @@ def torchrec(work: Workload) -> Side:
     jagged: Any = import_module("torchrec").JaggedTensor
     slots, policy = work.rows + 1, managed.LFU_EvictionPolicy()
     # Evicting so seldom leaves those passes out of the median turn.
-    collision = managed.MCHManagedCollisionModule(slots, torch.device("cpu"), policy, eviction_interval=64)
+    collision = managed.MCHManagedCollisionModule(
+        slots, torch.device("cpu"), policy, eviction_interval=64
+    )
     collision._mch_sorted_raw_ids[:-1] = torch.from_numpy(np.sort(raw_ids(np.arange(work.rows))))
     bags, lengths = peers.rowwise_adagrad_bags(slots, DIM, RATE), torch.full([work.bags], BAG)
 
@@ -69,7 +84,9 @@ def main() -> None:
         "ours beside a reader": beside_a_reader(work, rowwise),
     }
     times = in_turns(sides, lambda: None)
-    print(f"| {work.rows} rows | Optimiser | Our step | Theirs | Their time over ours |\n|---|---|--:|--:|--:|")
+    print(
+        f"| {work.rows} rows | Optimiser | Our step | Theirs | Their time over ours |\n|---|---|--:|--:|--:|"
+    )
     for peer in ["PyTorch", "FBGEMM", "TorchRec", "ours beside a reader"]:
         optimizer = "Adagrad" if peer == "PyTorch" else "row-wise Adagrad"
         ours, theirs = times[optimizer], times[peer]

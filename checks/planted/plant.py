@@ -92,7 +92,9 @@ def all_faults() -> list[Fault]:
     for fault in listed["fault"]:
         file = file_with(fault["right"])
         faulty = SOURCES[file].replace(fault["right"], fault["wrong"])
-        faults.append(Fault(fault["name"], file, faulty, fault["models"], None, fault.get("bounded")))
+        faults.append(
+            Fault(fault["name"], file, faulty, fault["models"], None, fault.get("bounded"))
+        )
     return faults
 
 

@@ -32,7 +32,9 @@ def lines(path: str, item: Any) -> Iterator[str]:
         yield from parameters(path, item)
     if inspect.isclass(item):
         ours = [base for base in item.__mro__ if base.__module__.startswith("tensorhold")]
-        for name in {name for base in ours for name in [*vars(base), *inspect.get_annotations(base)]}:
+        for name in {
+            name for base in ours for name in [*vars(base), *inspect.get_annotations(base)]
+        }:
             if not name.startswith("_"):
                 yield from lines(f"{path}.{name}", getattr(item, name, None))
 

@@ -85,7 +85,7 @@ impl Model {
         world: &mut dyn Transport,
         users: &[u64],
         items: &[u64],
-    ) -> Result<()> {
+    ) -> Result<StoreSnapshot> {
         Ok(store.fetch_across(world, [(&self.users, users), (&self.items, items)])?)
     }
 

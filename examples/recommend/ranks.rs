@@ -85,8 +85,10 @@ impl Job<'_> {
             let mut ids: Vec<u64> = bytemuck::pod_collect_to_vec(&ids.concat());
             ids.sort_unstable();
             ids.retain(|_| self.leads());
-            store.fetch_across(self.world, [(table, &ids[..])])?;
-            Ok((ids.clone(), store.snapshot().lookup(table, &ids)?))
+            let rows = store
+                .fetch_across(self.world, [(table, &ids[..])])?
+                .lookup(table, &ids)?;
+            Ok((ids, rows))
         })?;
         writeln!(report, "digest: {digest}")?;
         Ok(None)
@@ -167,8 +169,8 @@ impl Job<'_> {
             users.push(self.server.user);
             items.extend(&self.server.candidates);
         }
-        model.fetch(store, self.world, &users, &items)?;
-        Ok(self.leads().then(|| store.snapshot()))
+        let snapshot = model.fetch(store, self.world, &users, &items)?;
+        Ok(self.leads().then_some(snapshot))
     }
 
     /// Between two steps, since MPI takes calls from one thread. Returns when it ended.

@@ -16,8 +16,9 @@ type Header = Word;
 const FLAG_BITS: u32 = 8;
 const FAILURE: Header = 1;
 const LEAVING: Header = 2;
-/// The message is a caller's own, and no part of a round.
-const FOREIGN: Header = 4;
+/// The message is a caller's own, for all ranks or for one, and no part of a round.
+const GATHERING: Header = 4;
+const SWAPPING: Header = 8;
 
 /// An error, and its place among those of other ranks. The lowest is the one reported.
 pub(super) struct Failure {
@@ -91,7 +92,14 @@ impl<W: Wire> Exchange<W> {
             to.clear();
             to.push_bytes(bytes.as_ref());
         }
-        self.swap(FOREIGN, recipients)?;
+        self.swap(
+            if recipients == Recipients::All {
+                GATHERING
+            } else {
+                SWAPPING
+            },
+            recipients,
+        )?;
         Ok(self
             .received()
             .map(|mut from| from.bytes().to_vec())
@@ -167,9 +175,17 @@ impl<W: Wire> Exchange<W> {
         let headers = self.wire.all_to_all(&headers);
         self.left = headers.iter().position(|&header| header == LEAVING);
         self.check_all_present()?;
-        let first = |flag| headers.iter().position(|header| header & FOREIGN == flag);
-        if let (Some(gathers), Some(trains)) = (first(FOREIGN), first(0)) {
-            let reason = format!("rank {trains} began a round, and rank {gathers} another call");
+        let call = |rank: usize| match headers[rank] & (GATHERING | SWAPPING) {
+            GATHERING => "`all_gather`",
+            SWAPPING => "`all_to_all`, as a store does",
+            _ => "a round",
+        };
+        if let Some(other) = (1..size).find(|&rank| call(rank) != call(0)) {
+            let reason = format!(
+                "rank {other} called {}, and rank 0 {}",
+                call(other),
+                call(0)
+            );
             return Err(Error::invalid("order of calls", reason));
         }
 

@@ -303,7 +303,17 @@ fn ranks_that_make_different_calls_are_all_refused() {
         assert!(
             refusal
                 .to_string()
-                .ends_with("rank 0 began a round, and rank 1 another call")
+                .ends_with("rank 1 called `all_gather`, and rank 0 a round")
+        );
+        let mixed = match rank {
+            0 => ranks.all_gather(b""),
+            _ => ranks.all_to_all(&[vec![], vec![]]),
+        };
+        assert!(
+            mixed
+                .unwrap_err()
+                .to_string()
+                .contains("rank 1 called `all_to_all`")
         );
         ranks.run(&round, [&table], train).unwrap();
     });

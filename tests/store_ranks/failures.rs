@@ -1,6 +1,6 @@
-use tensorhold::Result;
 use tensorhold::embedding::{DType, EmbeddingStore, SHARDS, TableConfig, Transport, fail_across};
 use tensorhold::ndarray::Array2;
+use tensorhold::{Error, Result};
 
 use crate::channels::{Channels, on_ranks};
 use crate::common::message;
@@ -154,13 +154,15 @@ fn a_wrong_call_is_refused_on_every_rank() {
             "rank 1 has called `step_across`, and rank 0 has called `fetch_across`",
         ),
         (
-            |_, transport| EmbeddingStore::new(1).fetch_across(transport, []),
+            |_, transport| EmbeddingStore::new(1).fetch_across(transport, []).map(drop),
             "rank 1 failed: invalid store: it has the shards of rank 0 of 1",
         ),
         (
             |store, transport| {
                 let table = JOB.on_a_rank(transport)?.table("wide")?;
-                store.fetch_across(transport, [(&table, &[1][..])])
+                store
+                    .fetch_across(transport, [(&table, &[1][..])])
+                    .map(drop)
             },
             "rank 1 failed: invalid table: `wide` belongs to another store",
         ),
@@ -170,7 +172,7 @@ fn a_wrong_call_is_refused_on_every_rank() {
         assert!(message(store.step()).contains("needs `step_across`"));
         for (call, expected) in calls {
             let said = message(match transport.rank() {
-                0 => store.fetch_across(transport, []),
+                0 => store.fetch_across(transport, []).map(drop),
                 _ => call(&store, transport),
             });
             assert!(said.contains(expected), "{said}");
@@ -197,4 +199,41 @@ fn a_rank_that_dies_at_any_exchange_is_an_error_on_the_others() {
             "{said:?}"
         );
     }
+}
+
+/// Fails its second exchange before it has sent anything.
+struct Hiccups<'a>(&'a mut Channels, usize);
+
+impl Transport for Hiccups<'_> {
+    fn rank(&self) -> usize {
+        self.0.rank()
+    }
+
+    fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    fn all_to_all(&mut self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+        self.1 += 1;
+        (self.1 != 2)
+            .then_some(())
+            .ok_or_else(|| Error::other("try again"))?;
+        self.0.all_to_all(outgoing)
+    }
+}
+
+#[test]
+fn a_rank_that_begins_a_step_again_is_not_taken_to_have_agreed() {
+    on_ranks(2, |transport| {
+        let store = JOB.on_a_rank(transport).unwrap();
+        if transport.rank() == 1 {
+            assert_eq!(
+                message(store.step_across(&mut Hiccups(transport, 0), None)),
+                "try again"
+            );
+        }
+        let said = message(store.step_across(transport, None));
+        assert!(said.contains("rank 0 has come to exchange 2"), "{said}");
+        assert_eq!(store.snapshot().step(), 0);
+    });
 }

@@ -148,9 +148,10 @@ fn faults_of_a_folder_are_every_ranks_error() {
         );
         let said = message(train(&store, transport, own, 1));
         assert!(
-            said.contains("which rank 1 wrote; all ranks must share one folder"),
+            said.contains("rank 0's `store.json`; all ranks must share one folder"),
             "{said}"
         );
+        assert_eq!(fs::read_dir(&folders[1]).unwrap().count(), 0);
         let said = message(
             StoreFolder::open(&folders[0])
                 .unwrap()
@@ -165,5 +166,15 @@ fn faults_of_a_folder_are_every_ranks_error() {
         let step = Some(2 + transport.rank() as u64);
         let said = message(EmbeddingStore::restore_across(transport, &folders[0], step));
         assert!(said.contains("rank 1 has taken 3 steps"), "{said}");
+
+        StoreFolder::open(own)
+            .unwrap()
+            .save(&EmbeddingStore::new(1).snapshot())
+            .unwrap();
+        let said = message(train(&store, transport, own, 4));
+        assert!(
+            said.contains("which rank 1 wrote; all ranks must share"),
+            "{said}"
+        );
     });
 }

@@ -62,10 +62,9 @@ fn another_ranks_id_is_read_only_from_a_fetch_to_the_next_step() {
             .filter(|(table, id)| table == "wide" && before.rank_of(*id) == other);
         let known = ids.next().unwrap();
 
-        store
-            .fetch_across(transport, [(&table, &[known.1, unknown][..])])
-            .unwrap();
-        let (fetched, id) = (store.snapshot(), known.1);
+        let fetched = store.fetch_across(transport, [(&table, &[known.1, unknown][..])]);
+        let (fetched, id) = (fetched.unwrap(), known.1);
+        assert!(store.snapshot().contains(&table, id));
         store.step_across(transport, None).unwrap();
         assert!(
             fetched

@@ -71,8 +71,8 @@ class Towers(torch.nn.Module):
         )
 
     def forward(self, users: torch.Tensor, movies: torch.Tensor) -> torch.Tensor:
-        users, movies = users + self.user(users), movies + self.movie(movies)
-        return self.mean + users[:, 0] + movies[:, 0] + (users[:, 1:] * movies[:, 1:]).sum(1)
+        users, movies = users.add(self.user(users)), movies.add(self.movie(movies))
+        return users[:, 0] + movies[:, 0] + (users[:, 1:] * movies[:, 1:]).sum(1) + self.mean
 
     def load(self, snapshot: th.Snapshot) -> "Towers":
         """Takes the weights that were published with a snapshot's rows."""
@@ -106,8 +106,7 @@ class Server:
 
     def predict(self, users: torch.Tensor, movies: torch.Tensor) -> torch.Tensor:
         ids = {self.store.table("users"): users, self.store.table("movies"): movies}
-        self.store.fetch(ids)
-        snapshot = self.store.snapshot()
+        snapshot = self.store.fetch(ids)
         rows = [torch.from_numpy(snapshot.lookup(table, of)) for table, of in ids.items()]
         with torch.no_grad():
             return Towers(self.mean).load(snapshot).forward(*rows)
@@ -163,7 +162,10 @@ def train(flags: argparse.Namespace, ratings: Ratings, ranks: Ranks | None) -> N
     store = open_store(flags, run, towers, ranks)
     model, server = Model(store, towers), Server(store, ratings, towers.mean)
     loss = torch.nn.parallel.DistributedDataParallel(model) if ranks else model
-    sparse, dense = StoreOptimizer(store), torch.optim.SGD(towers.parameters(), DENSE_RATE / flags.batch)
+    sparse, dense = (
+        StoreOptimizer(store),
+        torch.optim.SGD(towers.parameters(), DENSE_RATE / flags.batch),
+    )
 
     batches = math.ceil(len(training.stars) / flags.batch)
     done = (store.snapshot().step - 1) // batches
@@ -175,7 +177,7 @@ def train(flags: argparse.Namespace, ratings: Ratings, ranks: Ranks | None) -> N
     with bar, nullcontext() if ranks else server.serving(bar.set_postfix_str):
         for epoch in range(done, flags.epochs):
             shuffled = np.random.default_rng([flags.seed, epoch]).permutation(len(training.stars))
-            for batch in torch.from_numpy(shuffled).split(flags.batch):
+            for batch in torch.split(torch.from_numpy(shuffled), flags.batch):
                 dense.zero_grad()
                 # Both kinds of gradient are averaged over the ranks.
                 (loss(training.at(batch[rank::size])) * size).backward()
@@ -192,7 +194,9 @@ def train(flags: argparse.Namespace, ratings: Ratings, ranks: Ranks | None) -> N
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("ratings", type=Path, help="MovieLens's ratings.csv, ratings.dat or u.data")
-    parser.add_argument("--checkpoint", type=Path, help="a folder to save each epoch to, and to resume from")
+    parser.add_argument(
+        "--checkpoint", type=Path, help="a folder to save each epoch to, and to resume from"
+    )
     parser.add_argument("--epochs", type=int, default=15)
     parser.add_argument("--batch", type=int, default=1024, help="ratings in a step, on all ranks")
     parser.add_argument("--optimizer", choices=OPTIMIZERS, default="adagrad", help="the tables'")

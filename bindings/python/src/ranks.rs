@@ -34,7 +34,10 @@ impl Transport for Ranks {
             );
             let incoming: Vec<PyReadonlyArray1<'_, u8>> =
                 self.all_to_all.bind(py).call1((outgoing,))?.extract()?;
-            incoming.iter().map(|bytes| Ok(bytes.as_slice()?.to_vec())).collect()
+            incoming
+                .iter()
+                .map(|bytes| Ok(bytes.as_slice()?.to_vec()))
+                .collect()
         };
         Python::attach(exchange).map_err(Error::other)
     }

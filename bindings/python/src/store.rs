@@ -141,12 +141,12 @@ impl Store {
         py: Python<'_>,
         mut ranks: Ranks,
         ids: Vec<(PyRef<'_, Table>, Ids<'_>)>,
-    ) -> PyResult<()> {
+    ) -> PyResult<Snapshot> {
         let ids = ids
             .iter()
             .map(|(table, ids)| Ok((&table.0, ids.as_slice()?)));
         let ids = ids.collect::<PyResult<Vec<_>>>()?;
-        py.detach(|| self.0.fetch_across(&mut ranks, ids))
+        py.detach(|| self.0.fetch_across(&mut ranks, ids).map(Snapshot))
             .or_raise()
     }
 

@@ -137,7 +137,10 @@ def test_state_dicts_resume_to_the_same_bits(optimizer_first):
 
 
 def test_loading_replaces_the_rows_and_takes_pytorchs_own_state(store, items):
-    module, theirs = Embedding.from_pretrained(items, [99], np.ones((1, 4))), torch.nn.Embedding(3, 4)
+    module, theirs = (
+        Embedding.from_pretrained(items, [99], np.ones((1, 4))),
+        torch.nn.Embedding(3, 4),
+    )
     module.load_state_dict(theirs.state_dict())
     for state, cause in [
         ({}, "Missing.*weight"),

@@ -22,7 +22,7 @@ use crate::rows::kernel::dispatch;
 /// that it will start with. A call that is refused leaves the earlier ones as they were. For each table
 /// it takes fewer than 2³² pushed ids, and as many assigned or removed.
 ///
-/// In a [sharded](crate::embedding::EmbeddingStore::sharded) store, reading another rank's id is an
+/// In a store that [spans](crate::embedding::EmbeddingStore::sharded) several ranks, reading another rank's id is an
 /// [`Error::Invalid`] unless it was fetched first, and any refused call fails the next step on all ranks.
 ///
 /// **Progress:** every method is lock-free.

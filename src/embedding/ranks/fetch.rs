@@ -8,11 +8,13 @@ use super::group::{Group, describe};
 use super::message::{Message, Received, well_formed};
 use super::transport::Transport;
 use crate::embedding::fetched::Fetched;
+use crate::embedding::read::StoreSnapshot;
 use crate::embedding::state::State;
 use crate::embedding::store::EmbeddingStore;
 use crate::embedding::table::Table;
 use crate::embedding::versions::Rings;
 use crate::error::{Error, Result};
+use crate::sync;
 
 /// One table's distinct ids that other ranks hold.
 struct Request {
@@ -22,8 +24,8 @@ struct Request {
 }
 
 impl EmbeddingStore {
-    /// Copies the rows of these ids from the ranks that hold them. Writers and snapshots that are opened
-    /// before the next fetch or step then read them as they read this rank's own.
+    /// Copies the rows of these ids from the ranks that hold them. The snapshot that it returns reads them as
+    /// it reads this rank's own, and so do writers and snapshots that are opened before the next fetch or step.
     ///
     /// Make one call for all of a rank's writers, even if it has none. Tables and ids may repeat, and each
     /// id travels once.
@@ -38,7 +40,7 @@ impl EmbeddingStore {
         &self,
         transport: &mut dyn Transport,
         ids: impl IntoIterator<Item = (&'a Table, &'a [u64])>,
-    ) -> Result<()> {
+    ) -> Result<StoreSnapshot> {
         let (ids, mut group) = (Vec::from_iter(ids), Group::new(transport)?);
         let (state, placement) = (self.snapshot().0, group.placement);
         let (mut requests, received) = group.begin(|messages| {
@@ -74,7 +76,11 @@ impl EmbeddingStore {
                 newest.fetched.clone_from(&fetched);
             }
             Ok(())
-        })
+        })?;
+        Ok(StoreSnapshot(sync::Arc::new(State {
+            fetched,
+            ..State::clone(&state)
+        })))
     }
 }
 

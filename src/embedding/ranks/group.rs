@@ -4,7 +4,8 @@
 //! next. A rank that fails sends its error to all instead. So all stop at the same exchange, with the same
 //! error, and none waits for a message that will not come.
 //!
-//! A call's first messages carry the hash of a description of the call and of the store. Every rank sees
+//! A call's first messages carry the hash of a description of the call and of the store, and later ones that
+//! of their place in the call, so a rank that has lost its place is never taken to agree. Every rank sees
 //! every hash, so if they differ, all exchange the descriptions and name the same difference.
 
 use std::fmt::Display;
@@ -24,6 +25,8 @@ const FAILURE: u64 = 0;
 pub(crate) struct Group<'a> {
     transport: &'a mut dyn Transport,
     pub(in crate::embedding) placement: Placement,
+    /// Those of this call so far.
+    exchanges: usize,
 }
 
 impl<'a> Group<'a> {
@@ -32,6 +35,7 @@ impl<'a> Group<'a> {
         Ok(Self {
             transport,
             placement,
+            exchanges: 0,
         })
     }
 
@@ -42,6 +46,7 @@ impl<'a> Group<'a> {
     ) -> Result<(R, Vec<Received>)> {
         let mut messages = Vec::from_iter((0..self.placement.size).map(|_| Message::new()));
         let (description, written) = write(&mut messages).map_err(|error| self.fail(error))?;
+        self.exchanges += 1;
         let hash = FixedState::default().hash_one(&description) | 1;
         let (headers, received) = self.swap(hash, messages)?;
         if headers.iter().any(|&theirs| theirs != hash) {
@@ -55,7 +60,8 @@ impl<'a> Group<'a> {
         &mut self,
         write: impl FnOnce(&mut [Message]) -> Result<R>,
     ) -> Result<(R, Vec<Received>)> {
-        self.begin(|messages| Ok((String::new(), write(messages)?)))
+        let description = format!("come to exchange {} of a call", self.exchanges + 1);
+        self.begin(|messages| Ok((description, write(messages)?)))
     }
 
     /// Takes the place of an exchange, and gives the error that all ranks get from it.
@@ -116,7 +122,7 @@ impl<'a> Group<'a> {
 /// What the ranks that make a `call` on `state` must share. Rates may be set at any time between steps.
 pub(in crate::embedding) fn describe(call: &str, state: &State, with_rates: bool) -> String {
     let mut lines = vec![
-        format!("tensorhold {}", env!("CARGO_PKG_VERSION")),
+        format!("begun a call of tensorhold {}", env!("CARGO_PKG_VERSION")),
         format!("called `{call}`"),
         format!("the seed {}", state.seed),
         format!("taken {} steps", state.step()),
@@ -131,8 +137,8 @@ pub(in crate::embedding) fn describe(call: &str, state: &State, with_rates: bool
     lines.join("\n")
 }
 
-/// Takes the place of this rank's next collective call, after a failure in your own code. That call then
-/// fails on all ranks and changes nothing, and this returns the error that they get.
+/// Takes the place of this rank's next collective call on a store, after a failure in your own code. That call
+/// then fails on all ranks and changes nothing, and this returns the error that they get.
 ///
 /// **Not lock-free:** it waits for all ranks.
 #[must_use]

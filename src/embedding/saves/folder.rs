@@ -129,14 +129,14 @@ impl StoreFolder {
     ///
     /// Rank 0's metadata, dense weights and retention count. The report counts all ranks.
     ///
-    /// **Not lock-free:** it is collective, and waits for all ranks. To save beside steps, give another
-    /// thread a transport of its own.
+    /// **Not lock-free:** it is collective, and waits for all ranks and for the disk.
     ///
     /// # Errors
     ///
     /// All ranks get the same: an error of `save_with` as an [`Error::Rank`](crate::Error::Rank), also if rank 0
     /// cannot see the others' files, or [`Error::Invalid`](crate::Error::Invalid) if the ranks differ in their call or
-    /// their snapshots' step or settings. An error of the transport's own may reach only some.
+    /// their snapshots' step or settings. An error of the transport's own may reach only some. One rank
+    /// alone gives its errors as they are.
     pub fn save_across(
         &mut self,
         transport: &mut dyn Transport,

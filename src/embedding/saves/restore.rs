@@ -60,7 +60,7 @@ impl EmbeddingStore {
     ///
     /// All ranks get the same: an error of `restore` as an [`Error::Rank`](crate::Error::Rank), or
     /// [`Error::Invalid`](crate::Error::Invalid) if they make different calls or find different saves. An error of
-    /// the transport's own may reach only some.
+    /// the transport's own may reach only some. One rank alone gives its errors as they are.
     pub fn restore_across(
         transport: &mut dyn Transport,
         path: impl AsRef<Path>,

@@ -81,7 +81,7 @@ impl Timeline {
     }
 }
 
-/// One try at the next step. Every shard must have begun it before it is published.
+/// One try at the next step. Every shard that has rows must have begun it before it is published.
 pub(crate) struct Attempt<'a> {
     timeline: &'a mut Timeline,
 }

@@ -38,7 +38,7 @@ def as_ids(ids: ArrayLike, name: str = "ids") -> Ids:
     array = np.asarray(ids)
     if array.dtype.kind in "iu":
         exact = np.int64 if array.dtype.kind == "i" else np.uint64
-        return np.require(array, exact, "CA").view(np.uint64)
+        return np.require(array, exact, ["C", "A"]).view(np.uint64)
     if array.size > 0 and array.dtype.kind in "fcb" and isinstance(ids, np.ndarray):
         raise TypeError(f"{name} must be integers, not {array.dtype}")
     # NumPy makes floats of a list that has both negative and very large numbers.
@@ -53,7 +53,7 @@ def as_floats(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Floats:
         raise TypeError(f"{name} must be real numbers, not {array.dtype}")
     if array.shape != shape:
         raise ValueError(f"{name} must have the shape {shape}, not {array.shape}")
-    return np.require(array, np.float32, "CA")
+    return np.require(array, np.float32, ["C", "A"])
 
 
 def as_pooling(

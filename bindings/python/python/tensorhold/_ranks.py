@@ -1,5 +1,6 @@
 """What a store needs from the ranks that share it."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
@@ -15,6 +16,7 @@ class Ranks(Protocol):
 
     rank: int
     size: int
+    _thread: int
 
     def _all_to_all(self, outgoing: list[NDArray[np.uint8]]) -> list[NDArray[np.uint8]]: ...
 
@@ -29,9 +31,11 @@ def check_ranks(ranks: Ranks | None) -> Ranks | None:
 @contextmanager
 def before_a_collective_call(ranks: Ranks | None) -> Iterator[None]:
     """An exception in the block takes the place of that call, which so fails on all ranks."""
+    if ranks is not None and ranks._thread != threading.get_ident():
+        raise RuntimeError("a collective call must be on the thread that made the store's Ranks")
     try:
         yield
     except Exception as error:
         if ranks is not None:
-            _native.fail(ranks, str(error))
+            _native.fail(ranks, str(error).encode(errors="replace").decode())
         raise

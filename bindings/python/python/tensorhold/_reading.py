@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tensorhold import _native
 from tensorhold._arrays import Floats, Mode, as_ids, as_pooling
+from tensorhold._native import Snapshot as _NativeSnapshot
 from tensorhold._ranks import Ranks
 
 
@@ -127,9 +128,9 @@ class Snapshot(Reader):
     is a ``ValueError`` unless that was fetched first.
     """
 
-    _native: _native.Snapshot
+    _native: _NativeSnapshot
 
-    def __init__(self, _snapshot: _native.Snapshot, _ranks: Ranks | None = None) -> None:
+    def __init__(self, _snapshot: _NativeSnapshot, _ranks: Ranks | None = None) -> None:
         self._native = _snapshot
         self._ranks = _ranks
 

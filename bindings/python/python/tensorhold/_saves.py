@@ -52,6 +52,7 @@ class StoreFolder(Unpicklable):
             for key, value in pairs.items():
                 if not (isinstance(key, str) and isinstance(value, str)):
                     raise TypeError(f"metadata must be text, and it has {key!r}: {value!r}")
+                (key + value).encode()  # It refuses half of a surrogate pair.
         return SaveReport(*self._native.save(snapshot._native, pairs, snapshot._ranks))
 
 

@@ -52,7 +52,8 @@ class EmbeddingStore(Unpicklable):
 
     With ``ranks``, each process holds its share of the rows, and gives the same seed and tables.
     ``fetch``, ``step``, ``save`` and ``restore`` are then collective: all ranks call them in the
-    same order, and one's failure is a ``RuntimeError`` on all.
+    same order, on the thread that made ``ranks``. One rank's failure is a ``RuntimeError`` on all,
+    and a difference between them a ``ValueError``.
     """
 
     def __init__(self, seed: int = 0, *, ranks: Ranks | None = None) -> None:
@@ -123,16 +124,17 @@ class EmbeddingStore(Unpicklable):
         """Sets it, for the steps that begin from now on."""
         self._native.set_learning_rate(native(table), rate)
 
-    def fetch(self, ids: Mapping[Table, ArrayLike]) -> None:
-        """Copies each table's ``ids`` from the ranks that hold them. In one process it does nothing.
+    def fetch(self, ids: Mapping[Table, ArrayLike]) -> Snapshot:
+        """A snapshot that can read each table's ``ids``, whichever ranks hold them.
 
-        Writers and snapshots that are opened before the next fetch or step can then read them.
-        Make one call for all of a rank's writers. The torch modules make their own.
+        So can writers and snapshots that are opened before the next fetch or step. Make one call
+        for all of a rank's writers. The torch modules make their own.
         """
         with before_a_collective_call(self._ranks):
             wanted = [(native(table), as_ids(of).ravel()) for table, of in ids.items()]
-        if self._ranks is not None:
-            self._native.fetch(self._ranks, wanted)
+        if self._ranks is None:
+            return self.snapshot()
+        return Snapshot(self._native.fetch(self._ranks, wanted), self._ranks)
 
     def writer(self, key: int | None = None) -> Writer:
         """Opens a writer on the newest step. A step adds up commits in the order of their keys.

@@ -4,8 +4,8 @@ from types import TracebackType
 
 from numpy.typing import ArrayLike
 
-from tensorhold import _native
 from tensorhold._arrays import Mode, as_floats, as_ids, as_pooling
+from tensorhold._native import Writer as _NativeWriter
 from tensorhold._reading import Reader, Table, native, noting_refusal
 
 
@@ -17,9 +17,9 @@ class Writer(Reader):
     fails the next step on all.
     """
 
-    _native: _native.Writer
+    _native: _NativeWriter
 
-    def __init__(self, _writer: _native.Writer, _refusals: list[str] | None) -> None:
+    def __init__(self, _writer: _NativeWriter, _refusals: list[str] | None) -> None:
         self._native = _writer
         self._refusals = _refusals
         self._is_open = True

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -37,7 +38,9 @@ def the_bits_are_those_of_one_process(ranks):
         shared = th.EmbeddingStore.restore(sys.argv[1], ranks=ranks)
     ids, rows = alone.snapshot().export(table)
     ours = shared.snapshot().rank_of(ids) == ranks.rank
-    np.testing.assert_equal(shared.snapshot().export(shared.table("items")), (ids[ours], rows[ours]))
+    np.testing.assert_equal(
+        shared.snapshot().export(shared.table("items")), (ids[ours], rows[ours])
+    )
     with pytest.raises(ValueError, match="is on rank"):
         shared.snapshot().lookup(shared.table("items"), ids)
 
@@ -47,18 +50,26 @@ def one_ranks_fault_is_every_ranks(ranks):
     table = store.add_table("items", 2, init=th.Zeros(), optimizer=th.SGD(1))
     bag, optimizer, is_odd = EmbeddingBag(table, mode="sum"), StoreOptimizer(store), ranks.rank == 1
 
-    def step(ids=((7,),), scale=1.0):
+    def step(ids=((7,),), scale=1.0, weight=1.0, lr=1.0):
         optimizer.zero_grad()
-        (bag(torch.tensor(ids)) * scale).sum().backward()
+        optimizer.param_groups[0]["lr"] = lr
+        (bag(torch.tensor(ids), None, torch.tensor([[weight]])) * scale).sum().backward()
         optimizer.step()
 
-    for fault, cause in [({"ids": [[0.5]]}, "ids must be integers"), ({"scale": np.nan}, "the gradient")]:
+    for fault, cause in [
+        ({"ids": [[0.5]]}, "ids must be integers"),
+        ({"scale": np.nan}, "the gradient"),
+        ({"weight": np.inf}, "`per_sample_weights`"),
+        ({"lr": -1}, "invalid learning rate"),
+    ]:
         with pytest.raises(RuntimeError, match=f"rank 1 failed: {cause}"):
             step(**fault if is_odd else {})
     with pytest.raises(RuntimeError, match="rank 1 failed: metadata"):
         store.save(sys.argv[1], {"epoch": 1 if is_odd else "1"})
     with pytest.raises(NotImplementedError, match="across ranks"):
         bag.state_dict()
+    with pytest.raises(RuntimeError, match="on the thread that made"):
+        ThreadPoolExecutor().submit(store.step).result()
     step(scale=ranks.rank * 3.0)
     assert (store.snapshot().step, bag.eval()([[7]]).tolist()) == (1, [[-3, -3]])
     return store

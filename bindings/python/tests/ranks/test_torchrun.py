@@ -13,9 +13,18 @@ HUNG_AFTER = 300
 
 
 def python(ranks, *arguments):
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", ranks, "--master-addr", "127.0.0.1"]
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        ranks,
+        "--master-addr",
+        "127.0.0.1",
+    ]
     command = [sys.executable, *torchrun * (ranks > 1), *arguments]
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=HUNG_AFTER, check=False)
+    return subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=HUNG_AFTER, check=False
+    )
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adagrad"])

@@ -121,6 +121,13 @@ impl Files {
         folder: &Path,
         write: impl FnOnce(&mut Self) -> Fallible<R>,
     ) -> Fallible<R> {
+        // Listed rather than looked up, since a network's client may remember that it was missing.
+        if !fs::read_dir(folder)?
+            .flatten()
+            .any(|entry| entry.file_name() == MANIFEST)
+        {
+            refuse!("it lacks rank 0's `{MANIFEST}`; all ranks must share one folder");
+        }
         let mut files = Self::new(Replacement::join(&folder.join(MANIFEST), MANIFEST)?);
         let written = write(&mut files)?;
         files.keep().map(|()| written)

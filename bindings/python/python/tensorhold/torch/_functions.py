@@ -98,7 +98,7 @@ def pool(
             _push(table, gradients, push)
         if rows is None or weights is None:
             return None
-        lengths = np.diff(offsets.astype(np.int64), append=len(ids))
+        lengths: Any = np.diff(offsets.astype(np.int64), append=len(ids))
         of_all = np.zeros(weights.numel(), np.float32)
         of_kept = np.einsum("ij,ij->i", rows, np.repeat(gradients, lengths, axis=0))
         of_all[slice(None) if bags.kept is None else bags.kept] = of_kept

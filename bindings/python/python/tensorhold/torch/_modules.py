@@ -210,6 +210,8 @@ class EmbeddingBag(_TableModule):
         if kept is not None:
             starts = np.concatenate([[0], np.cumsum(kept)])[starts].astype(np.uintp)
             ids, weights = ids[kept], None if weights is None else weights[kept]
+        if weights is not None and not np.isfinite(weights).all():
+            raise ValueError("`per_sample_weights` has a NaN or an infinity")
         copied = None if weights is None else weights.copy()
         return _functions.Bags(ids, starts.copy(), self.mode, copied, kept)
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from tensorhold._ranks import before_a_collective_call
 from tensorhold._saves import StoreFolder
 from tensorhold._store import EmbeddingStore
 from tensorhold.torch._ranks import check_whole
@@ -52,8 +53,8 @@ class StoreOptimizer(torch.optim.Optimizer):
     ) -> Any:
         """Takes one step of the store, and publishes the ``dense`` weights with it.
 
-        Give it ``dense`` after the dense layers' own step, so that both are of one step. After a
-        ``ValueError`` nothing has changed, and the gradients stay until ``zero_grad``.
+        Give it ``dense`` after the dense layers' own step, so that both are of one step. After an
+        exception nothing has changed, and the gradients stay until ``zero_grad``.
         """
         if hasattr(self, "grad_scale"):
             for name in ["grad_scale", "found_inf"]:
@@ -64,8 +65,9 @@ class StoreOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        for group in self.param_groups:
-            self.store.set_learning_rate(self.store.table(group["name"]), float(group["lr"]))
+        with before_a_collective_call(self.store._ranks):
+            for group in self.param_groups:
+                self.store.set_learning_rate(self.store.table(group["name"]), float(group["lr"]))
         while self.store._gradients:
             self.store._gradients.pop(0).commit()
         self.store.step(dense)

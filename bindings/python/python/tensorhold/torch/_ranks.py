@@ -1,5 +1,8 @@
 """A process group as a store's transport."""
 
+import threading
+from typing import Any
+
 import numpy as np
 import torch
 import torch.distributed as dist
@@ -12,14 +15,17 @@ class Ranks:
     """The processes of a ``torch.distributed`` job, for an ``EmbeddingStore`` to span.
 
     All make one after ``init_process_group``. By default it makes a gloo group of them all,
-    whatever backend the dense layers use. A ``group`` of your own must carry tensors on the CPU.
+    whatever backend the dense layers use, with gloo's default timeout of 30 minutes. A ``group`` of
+    your own must carry tensors on the CPU.
     """
 
     rank: int
     size: int
 
     def __init__(self, group: "dist.ProcessGroup | None" = None) -> None:
-        self._group = dist.new_group(backend="gloo") if group is None else group
+        chosen: Any = dist.new_group(backend="gloo") if group is None else group
+        self._group = chosen
+        self._thread = threading.get_ident()
         self.rank = dist.get_rank(self._group)
         self.size = dist.get_world_size(self._group)
         if self.rank < 0:
