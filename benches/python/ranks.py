@@ -71,7 +71,7 @@ def torchrec(work: Workload) -> Side:
         fused_params=fused
     )
     plan = plans.construct_module_sharding_plan(
-        bags, {"table": plans.row_wise()}, sharder, device_type="cpu"
+        bags, {"table": plans.row_wise(compute_kernel="fused")}, sharder, device_type="cpu"
     )
     group = rec.distributed.ShardingEnv.from_process_group(dist.group.WORLD)
     sharded, lengths = (
