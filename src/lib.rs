@@ -1,8 +1,8 @@
-//! A lock-free parameter store for high-contention trainers.
+//! A lock-free store of embeddings and parameters, served and saved while they train.
 //!
-//! Many threads read and publish named tensors, train rows of one shared table, and track when
-//! arrays can be freed. No reader ever blocks or sees half an update, and training in
-//! [`Round`]s gives the same bits on any number of threads.
+//! Many threads train rows of shared tables, read and publish named tensors, and track when arrays
+//! can be freed. No reader ever blocks or sees half an update, and the same seed gives the same bits
+//! on any number of threads or machines. To train embeddings, start with the module [`embedding`].
 //!
 //! One idea runs through the crate: **a published value never changes.** A writer builds the next
 //! version aside and installs it with one compare-and-swap. A reader keeps the version it took.

@@ -62,7 +62,9 @@ def test_a_list_of_negative_and_huge_ids_is_exact(store, items):
         ([True], TypeError, "one is True"),
         (["a"], TypeError, "hash_ids"),
         (pd.Series(["a"]), TypeError, "hash_ids"),
-        (pd.Series([1, None], dtype="Int64"), TypeError, "must be integers"),
+        (pd.Series([1, None], dtype="Int64"), TypeError, "some are missing"),
+        (np.ma.array([1, 2], mask=[0, 1]), TypeError, "masked"),
+        (np.array([1], "datetime64[ns]"), TypeError, "not datetime64"),
         (None, TypeError, "one is None"),
         ([2**64], OverflowError, "64 bits"),
         (np.broadcast_to(1, 2**50), MemoryError, "allocate"),
@@ -144,8 +146,8 @@ def test_the_number_of_threads_changes_no_bit():
         store = th.EmbeddingStore(1)
         table = store.add_table("t", 8, optimizer=th.RowwiseAdagrad(0.1))
         with store.writer() as writer:
-            pooled = writer.pool(table, ids, offsets, weights=weights)
-            writer.push_pooled(table, ids, offsets, pooled, weights=weights)
+            pooled = writer.pool(table, ids, offsets, per_sample_weights=weights)
+            writer.push_pooled(table, ids, offsets, pooled, per_sample_weights=weights)
         train(store, table, ids)
         for read in [lambda r, t: r.lookup(t, ids), lambda r, t: r.pool(t, ids, offsets)]:
             assert np.array_equal(read(store.writer(), table), read(store.snapshot(), table))

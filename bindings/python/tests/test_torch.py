@@ -1,3 +1,4 @@
+import copy
 import io
 
 import numpy as np
@@ -163,7 +164,14 @@ def test_what_is_unsupported_or_wrong_is_refused_and_changes_nothing(store, item
         (lambda: EmbeddingBag(items, mode="max"), NotImplementedError, "mode='max'"),
         (lambda: Embedding(items, max_norm=1.0), NotImplementedError, "max_norm"),
         (lambda: Embedding(items, device="cuda"), NotImplementedError, "device"),
-        (lambda: Embedding(10, 4), TypeError, "num_embeddings"),
+        (lambda: Embedding(10), TypeError, "num_embeddings"),
+        (lambda: Embedding(items, 4), TypeError, "positional"),
+        (lambda: bag.weight, AttributeError, "from_pretrained"),
+        (lambda: bag(IDS, OFFSETS + 1), ValueError, "start at 0"),
+        (lambda: optimizer.add_param_group({"params": []}), NotImplementedError, "add_param_group"),
+        (lambda: copy.deepcopy(optimizer), TypeError, "cannot be pickled"),
+        (lambda: optimizer.step(dense={"w": IDS.bfloat16()}), TypeError, "`w`"),
+        (lambda: optimizer.step(dense={"__metadata__": 1}), ValueError, "reserve"),
         (lambda: bag(IDS.float(), OFFSETS), TypeError, "must be integers"),
         (lambda: bag(IDS), ValueError, "no offsets"),
         (lambda: bag(IDS, OFFSETS, IDS.float()), NotImplementedError, "mode='sum'"),
@@ -175,6 +183,32 @@ def test_what_is_unsupported_or_wrong_is_refused_and_changes_nothing(store, item
             call()
     optimizer.step()
     assert store.snapshot().len(items) == 0
+
+
+def test_a_load_that_does_not_fit_says_so(store):
+    table, theirs = store.add_table("small", 2, max_rows=100), torch.nn.Embedding(100, 2)
+    with pytest.raises(RuntimeError, match="evicted 51 of them"):
+        Embedding(table).load_state_dict(theirs.state_dict())
+    with pytest.raises(ValueError, match="max_rows"):
+        Embedding.from_pretrained(table, range(100), theirs.weight)
+
+
+def test_a_pass_for_other_gradients_leaves_the_table_alone(store, items):
+    bag, weights = EmbeddingBag(items, mode="sum"), torch.ones(1, 1, requires_grad=True)
+    assert torch.autograd.grad(bag([[1]], None, weights).sum(), weights)[0] != 0
+    bag([[2]], None, weights).sum().backward(inputs=[weights])
+    bag([[3]], None, weights).sum().backward()
+    StoreOptimizer(store).step(dense={"weights": weights})
+    assert store.snapshot().ids(items).tolist() == [3]
+
+
+def test_a_snapshot_is_served_across_the_load_of_an_optimiser(store, items):
+    optimizer = StoreOptimizer(store)
+    empty = optimizer.state_dict()
+    Embedding.from_pretrained(items, [1], np.ones((1, 4)))
+    snapshot = store.snapshot()
+    optimizer.load_state_dict(empty)
+    assert snapshot.lookup(items, 1).all() and not store.snapshot().lookup(items, 1).any()
 
 
 class Trains(torch.utils.data.Dataset):

@@ -8,6 +8,8 @@ Ids may be of any integer type and shape: arrays, lists, pandas columns or tenso
 taken bit for bit as 64-bit numbers, so -1 is 2**64 - 1. For text, use ``hash_ids``.
 """
 
+from importlib.metadata import version as _version
+
 from tensorhold._arrays import hash_ids
 from tensorhold._reading import Snapshot, Table, TableStats
 from tensorhold._saves import SaveReport, StoreFolder, StoreFollower
@@ -15,6 +17,7 @@ from tensorhold._settings import SGD, Adagrad, Adam, Normal, RowwiseAdagrad, Uni
 from tensorhold._store import EmbeddingStore, StepReport, get_num_threads, set_num_threads
 from tensorhold._writer import Writer
 
+__version__ = _version("tensorhold")
 __all__ = [
     "SGD",
     "Adagrad",
@@ -32,6 +35,7 @@ __all__ = [
     "Uniform",
     "Writer",
     "Zeros",
+    "__version__",
     "get_num_threads",
     "hash_ids",
     "set_num_threads",

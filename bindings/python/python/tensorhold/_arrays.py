@@ -33,14 +33,26 @@ def _word(name: str, value: Any) -> int:
     return operator.index(value) % 2**64
 
 
+def _array(name: str, values: Any) -> NDArray[Any]:
+    """A tensor is read without its gradient."""
+    try:
+        return np.asarray(values.detach() if hasattr(values, "detach") else values)
+    except TypeError as error:
+        raise TypeError(f"NumPy cannot take {name}: {error}") from error
+
+
 def as_ids(ids: ArrayLike, name: str = "ids") -> Ids:
     """Of the same shape. Signed integers are taken bit for bit."""
-    array = np.asarray(ids)
+    if np.ma.is_masked(ids):
+        raise TypeError(f"{name} must be integers, and some are masked")
+    array = _array(name, ids)
     if array.dtype.kind in "iu":
         exact = np.int64 if array.dtype.kind == "i" else np.uint64
         return np.require(array, exact, ["C", "A"]).view(np.uint64)
-    if array.size > 0 and array.dtype.kind in "fcb" and isinstance(ids, np.ndarray):
-        raise TypeError(f"{name} must be integers, not {array.dtype}")
+    if array.size > 0 and array.dtype.kind in "fcbmM" and not isinstance(ids, list | tuple):
+        has_gaps = array.dtype.kind == "f" and np.isnan(array).any()
+        found = "and some are missing" if has_gaps else f"not {array.dtype}"
+        raise TypeError(f"{name} must be integers, {found}")
     # NumPy makes floats of a list that has both negative and very large numbers.
     objects = np.asarray(ids, dtype=object) if isinstance(ids, list | tuple) else array
     words = [_word(name, value) for value in objects.ravel().tolist()]
@@ -48,7 +60,7 @@ def as_ids(ids: ArrayLike, name: str = "ids") -> Ids:
 
 
 def as_floats(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Floats:
-    array = np.asarray(values)
+    array = _array(name, values)
     if array.dtype.kind not in "fiu":
         raise TypeError(f"{name} must be real numbers, not {array.dtype}")
     if array.shape != shape:
@@ -75,12 +87,16 @@ def as_pooling(
             "bags are a vector of ids with offsets, or a matrix of ids without; "
             f"got the shape {ids.shape} and {given}"
         )
-    scales = None if weights is None else as_floats("weights", weights, ids.shape).ravel()
+    scales = (
+        None if weights is None else as_floats("`per_sample_weights`", weights, ids.shape).ravel()
+    )
     return starts, mode == "mean", scales
 
 
 def as_dense(weights: Mapping[str, ArrayLike]) -> _native.Dense:
-    arrays = {name: np.asarray(values) for name, values in weights.items()}
+    if "__metadata__" in weights:
+        raise ValueError("dense weights cannot be named `__metadata__`, which files reserve")
+    arrays = {name: _array(f"`{name}`", values) for name, values in weights.items()}
     tensors = [
         (name, a.dtype.name, [*a.shape], a.astype(a.dtype.newbyteorder("=")).tobytes())
         for name, a in arrays.items()

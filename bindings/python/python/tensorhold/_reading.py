@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
 from os import PathLike
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,9 +18,16 @@ from tensorhold._ranks import Ranks
 class Unpicklable:
     def __reduce__(self) -> NoReturn:
         raise TypeError(
-            f"a {type(self).__name__} cannot be pickled or copied; "
+            f"this {type(self).__name__} cannot be pickled or copied; "
             "save the store, or use a module's state_dict"
         )
+
+
+class Origin(NamedTuple):
+    """A reader's store, and what was then behind it. Loading an optimiser's state replaces that."""
+
+    store: Any
+    native: _native.Store
 
 
 class Table(Unpicklable):
@@ -52,10 +59,12 @@ class Table(Unpicklable):
         return f"Table({self.name!r}, dim={self.dim})"
 
 
-def native(table: Table) -> _native.Table:
+def native(table: Table, origin: Origin | None = None) -> _native.Table:
+    """As the reader with that `origin` knows it, or else as its store does now."""
     if not isinstance(table, Table):
         raise TypeError(f"expected a Table, from add_table or table(name), not {table!r}")
-    # Loading an optimiser's state replaces what is behind a store.
+    if origin is not None and table._store is origin.store:
+        return origin.native.table(table.name)
     return table._native if table._store is None else table._store._native.table(table.name)
 
 
@@ -87,6 +96,7 @@ def noting_refusal(method: _Method) -> _Method:
 
 class Reader(Unpicklable):
     _native: _native.Snapshot | _native.Writer
+    _origin: Origin | None
     # The store's, if this is a writer and there are other ranks.
     _refusals: list[str] | None = None
 
@@ -95,7 +105,7 @@ class Reader(Unpicklable):
         """A row for each id, in a new array of the shape ``(*ids.shape, table.dim)``."""
         words = as_ids(ids)
         out = np.empty((words.size, native(table).dim), np.float32)
-        self._native.read(native(table), words.ravel(), None, out)
+        self._native.read(native(table, self._origin), words.ravel(), None, out)
         return out.reshape(*words.shape, table.dim)
 
     @noting_refusal
@@ -106,17 +116,17 @@ class Reader(Unpicklable):
         offsets: ArrayLike | None = None,
         *,
         mode: Mode = "sum",
-        weights: ArrayLike | None = None,
+        per_sample_weights: ArrayLike | None = None,
     ) -> Floats:
         """A row for each bag: the sum or the mean of its ids' rows, each times its weight.
 
         Bags are the rows of a matrix of ``ids``, or else start at ``offsets`` in a vector of them.
-        An empty bag gives zeros.
+        An empty bag gives zeros. ``EmbeddingBag``'s default mode is PyTorch's, "mean".
         """
         words = as_ids(ids)
-        pooling = as_pooling(words, offsets, mode, weights)
+        pooling = as_pooling(words, offsets, mode, per_sample_weights)
         out = np.empty((len(pooling[0]), native(table).dim), np.float32)
-        self._native.read(native(table), words.ravel(), pooling, out)
+        self._native.read(native(table, self._origin), words.ravel(), pooling, out)
         return out
 
 
@@ -130,9 +140,10 @@ class Snapshot(Reader):
 
     _native: _NativeSnapshot
 
-    def __init__(self, _snapshot: _NativeSnapshot, _ranks: Ranks | None = None) -> None:
+    def __init__(self, _snapshot: _NativeSnapshot, _origin: Origin | None = None) -> None:
         self._native = _snapshot
-        self._ranks = _ranks
+        self._origin = _origin
+        self._ranks: Ranks | None = None if _origin is None else _origin.store._ranks
 
     @property
     def step(self) -> int:
@@ -165,12 +176,14 @@ class Snapshot(Reader):
 
     def stats(self, table: Table) -> TableStats:
         """The table's counts at this step."""
-        return TableStats(*self._native.stats(native(table)))
+        return TableStats(*self._native.stats(native(table, self._origin)))
 
     def contains(self, table: Table, ids: ArrayLike) -> NDArray[np.bool_]:
         """Whether each id has a row, in the shape of ``ids``."""
         words = as_ids(ids)
-        return self._native.contains(native(table), words.ravel()).reshape(words.shape)
+        return self._native.contains(native(table, self._origin), words.ravel()).reshape(
+            words.shape
+        )
 
     def rank_of(self, ids: ArrayLike) -> NDArray[np.int64]:
         """The rank that holds each id, in every table, in the shape of ``ids``."""
@@ -179,7 +192,7 @@ class Snapshot(Reader):
 
     def ids(self, table: Table) -> NDArray[np.int64]:
         """The ids that have rows, ascending as unsigned numbers. So negative ones come last."""
-        return self._native.ids(native(table)).view(np.int64)
+        return self._native.ids(native(table, self._origin)).view(np.int64)
 
     def export(self, table: Table) -> tuple[NDArray[np.int64], Floats]:
         """The ``ids`` and their rows."""
@@ -188,7 +201,7 @@ class Snapshot(Reader):
 
     def export_to(self, table: Table, path: str | PathLike[str]) -> None:
         """Writes a safetensors file with the tensors ``ids``, as uint64, and ``weights``."""
-        self._native.export_to(native(table), path)
+        self._native.export_to(native(table, self._origin), path)
 
     def __repr__(self) -> str:
         return f"Snapshot(step={self.step}, tables={self.table_names()})"

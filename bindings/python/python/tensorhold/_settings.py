@@ -36,6 +36,11 @@ class Optimizer:
     weight_decay: float = 0.0
     max_grad_norm: float | None = None
 
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, str | bytes):
+                raise TypeError(f"`{name}` must be a number, not {value!r}")
+
 
 @dataclass(frozen=True, kw_only=True)
 class SGD(Optimizer):

@@ -1,7 +1,7 @@
 """The store."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from tensorhold import _native
 from tensorhold._arrays import as_dense, as_ids, count
 from tensorhold._ranks import Ranks, before_a_collective_call, check_ranks
-from tensorhold._reading import Snapshot, Table, Unpicklable, native
+from tensorhold._reading import Origin, Snapshot, Table, Unpicklable, native
 from tensorhold._saves import SaveReport, StoreFolder
 from tensorhold._settings import SGD, Init, Optimizer, Uniform, native_init, native_optimizer
 from tensorhold._writer import Writer
@@ -99,7 +99,8 @@ class EmbeddingStore(Unpicklable):
         that are read are always float32. An id gets its row in the step that brings its pushed
         occurrences to ``admit_after``, and waits until then. A row goes after ``evict_idle`` steps
         with no update. Beyond ``max_rows`` rows, or ``max_waiting`` waiting ids, those updated
-        longest ago go first.
+        longest ago go first. Each of 64 shards gets an equal share of those, so eviction starts
+        early: to keep a thousand rows allow 150% more, and for a million 3%.
         """
         limits = {"evict_idle": evict_idle, "max_rows": max_rows, "max_waiting": max_waiting}
         settings = {
@@ -120,9 +121,9 @@ class EmbeddingStore(Unpicklable):
         """The learning rate of the table's next step."""
         return self._native.learning_rate(native(table))
 
-    def set_learning_rate(self, table: Table, rate: float) -> None:
-        """Sets it, for the steps that begin from now on."""
-        self._native.set_learning_rate(native(table), rate)
+    def set_learning_rate(self, table: Table, lr: float) -> None:
+        """Sets it, for the steps that begin from now on. A ``StoreOptimizer`` sets its own."""
+        self._native.set_learning_rate(native(table), lr)
 
     def fetch(self, ids: Mapping[Table, ArrayLike]) -> Snapshot:
         """A snapshot that can read each table's ``ids``, whichever ranks hold them.
@@ -134,7 +135,7 @@ class EmbeddingStore(Unpicklable):
             wanted = [(native(table), as_ids(of).ravel()) for table, of in ids.items()]
         if self._ranks is None:
             return self.snapshot()
-        return Snapshot(self._native.fetch(self._ranks, wanted), self._ranks)
+        return Snapshot(self._native.fetch(self._ranks, wanted), Origin(self, self._native))
 
     def writer(self, key: int | None = None) -> Writer:
         """Opens a writer on the newest step. A step adds up commits in the order of their keys.
@@ -142,12 +143,13 @@ class EmbeddingStore(Unpicklable):
         A key belongs to one rank, and the default is the rank's number, which is 0 in one process.
         """
         rank = 0 if self._ranks is None else self._ranks.rank
-        refusals = None if self._ranks is None else self._refusals
-        return Writer(self._native.writer(rank if key is None else count("key", key)), refusals)
+        origin = Origin(self, self._native)
+        return Writer(origin.native.writer(rank if key is None else count("key", key)), origin)
 
     def snapshot(self) -> Snapshot:
         """The newest step of all tables. It copies nothing."""
-        return Snapshot(self._native.snapshot(), self._ranks)
+        origin = Origin(self, self._native)
+        return Snapshot(origin.native.snapshot(), origin)
 
     def step(self, dense: Mapping[str, ArrayLike] | None = None) -> StepReport:
         """Applies the pending commits and publishes the result, for all tables at once.
@@ -156,10 +158,16 @@ class EmbeddingStore(Unpicklable):
         one is given others. A step that would overflow a row is a ``ValueError``: it publishes
         nothing and keeps its commits. One that overlaps another is a ``RuntimeError``.
         """
+        return self._step(dense, lambda: None)
+
+    def _step(
+        self, dense: Mapping[str, ArrayLike] | None, prepare: Callable[[], None]
+    ) -> StepReport:
         with before_a_collective_call(self._ranks):
             if self._refusals:
                 raise ValueError(f"{self._refusals[0]}; discard the gradients on every rank")
             tensors = None if dense is None else as_dense(dense)
+            prepare()
         step, counts = self._native.step(tensors, self._ranks)
         return StepReport(step, *counts)
 
@@ -171,7 +179,10 @@ class EmbeddingStore(Unpicklable):
     def save(
         self, path: str | PathLike[str], metadata: Mapping[str, str] | None = None
     ) -> SaveReport:
-        """Saves the newest step to a folder, as a ``StoreFolder`` with its defaults does."""
+        """Saves the newest step to a folder, as a ``StoreFolder`` with its defaults does.
+
+        So it **deletes** all but the last two full saves there, even another run's.
+        """
         with before_a_collective_call(self._ranks):
             if not os.fspath(path):
                 raise ValueError("the path is empty")

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from tensorhold._arrays import Mode, as_floats, as_ids, as_pooling
 from tensorhold._native import Writer as _NativeWriter
-from tensorhold._reading import Reader, Table, native, noting_refusal
+from tensorhold._reading import Origin, Reader, Table, native, noting_refusal
 
 
 class Writer(Reader):
@@ -19,9 +19,10 @@ class Writer(Reader):
 
     _native: _NativeWriter
 
-    def __init__(self, _writer: _NativeWriter, _refusals: list[str] | None) -> None:
+    def __init__(self, _writer: _NativeWriter, _origin: Origin) -> None:
         self._native = _writer
-        self._refusals = _refusals
+        self._origin = _origin
+        self._refusals = None if _origin.store._ranks is None else _origin.store._refusals
         self._is_open = True
 
     @noting_refusal
@@ -29,7 +30,7 @@ class Writer(Reader):
         """Adds a gradient for each id. A NaN or an infinity is a ``ValueError``."""
         words, dim = as_ids(ids), native(table).dim
         rows = as_floats("gradients", gradients, (*words.shape, dim))
-        self._native.push(native(table), words.ravel(), None, rows.reshape(-1, dim))
+        self._native.push(native(table, self._origin), words.ravel(), None, rows.reshape(-1, dim))
 
     @noting_refusal
     def push_pooled(
@@ -40,25 +41,25 @@ class Writer(Reader):
         gradients: ArrayLike,
         *,
         mode: Mode = "sum",
-        weights: ArrayLike | None = None,
+        per_sample_weights: ArrayLike | None = None,
     ) -> None:
         """Adds a gradient for each row that ``pool`` gives for these bags."""
         words = as_ids(ids)
-        pooling = as_pooling(words, offsets, mode, weights)
+        pooling = as_pooling(words, offsets, mode, per_sample_weights)
         rows = as_floats("gradients", gradients, (len(pooling[0]), native(table).dim))
-        self._native.push(native(table), words.ravel(), pooling, rows)
+        self._native.push(native(table, self._origin), words.ravel(), pooling, rows)
 
     @noting_refusal
     def assign(self, table: Table, ids: ArrayLike, rows: ArrayLike) -> None:
         """Sets rows before the step's gradients, with no admission and a fresh optimiser state."""
         words, dim = as_ids(ids), native(table).dim
         values = as_floats("rows", rows, (*words.shape, dim))
-        self._native.assign(native(table), words.ravel(), values.reshape(-1, dim))
+        self._native.assign(native(table, self._origin), words.ravel(), values.reshape(-1, dim))
 
     @noting_refusal
     def remove(self, table: Table, ids: ArrayLike) -> None:
         """Removes rows before the step's gradients. An id with no row is no error."""
-        self._native.remove(native(table), as_ids(ids).ravel())
+        self._native.remove(native(table, self._origin), as_ids(ids).ravel())
 
     def commit(self) -> None:
         """Hands the changes to the next step, and closes the writer."""

@@ -38,7 +38,9 @@ class _TableModule(torch.nn.Module):
         self, table: Table, padding_idx: int | None, freeze: bool, others: dict[str, object]
     ) -> None:
         super().__init__()
-        if not isinstance(table, Table) or table._store is None:
+        if isinstance(table, Table) and table._store is None:
+            raise TypeError("a follower's table has no module; use its snapshot's lookup or pool")
+        if not isinstance(table, Table):
             raise TypeError(f"expected a store's table in place of `num_embeddings`, not {table!r}")
         for name, value in others.items():
             if name not in _NEUTRAL:
@@ -69,6 +71,7 @@ class _TableModule(torch.nn.Module):
         with before_a_collective_call(table._store._ranks), table._store.writer() as writer:
             writer.assign(table, _array("ids", ids), _array("embeddings", embeddings))
         table._store.step()
+        module._check_kept(as_ids(_array("ids", ids)))
         return module
 
     def requires_grad_(self: _Self, requires_grad: bool = True) -> _Self:  # noqa: PYI019
@@ -130,6 +133,24 @@ class _TableModule(torch.nn.Module):
             writer.remove(self.table, old_ids)
             writer.assign(self.table, ids, rows)
         store.step()
+        self._check_kept(ids)
+
+    def _check_kept(self, ids: Ids) -> None:
+        lost = np.count_nonzero(
+            ~self.table._store.fetch({self.table: ids}).contains(self.table, ids)
+        )
+        if lost > 0:
+            raise ValueError(
+                f"the table took the rows and evicted {lost} of them, since each of its 64 shards "
+                "has an equal share of `max_rows`; raise that"
+            )
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "weight":
+            raise AttributeError(
+                "a table has no `weight`; see add_table's `init`, from_pretrained and state_dict"
+            )
+        return super().__getattr__(name)
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
@@ -146,7 +167,7 @@ class Embedding(_TableModule):
     """
 
     def __init__(
-        self, table: Table, padding_idx: int | None = None, *, freeze: bool = False, **others: Any
+        self, table: Table, *, padding_idx: int | None = None, freeze: bool = False, **others: Any
     ) -> None:
         super().__init__(table, padding_idx, freeze, others)
 

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from tensorhold._ranks import before_a_collective_call
+from tensorhold._reading import Unpicklable
 from tensorhold._saves import StoreFolder
 from tensorhold._store import EmbeddingStore
 from tensorhold.torch._ranks import check_whole
 
 
-class StoreOptimizer(torch.optim.Optimizer):
+class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
     """Steps a store with the gradients of its modules. Dense layers keep their own optimiser.
 
     Each table that the store has now is a parameter group, with a ``name`` and an ``lr``, so
@@ -54,7 +54,7 @@ class StoreOptimizer(torch.optim.Optimizer):
         """Takes one step of the store, and publishes the ``dense`` weights with it.
 
         Give it ``dense`` after the dense layers' own step, so that both are of one step. After an
-        exception nothing has changed, and the gradients stay until ``zero_grad``.
+        exception no row has changed, and the gradients stay until ``zero_grad``.
         """
         if hasattr(self, "grad_scale"):
             for name in ["grad_scale", "found_inf"]:
@@ -65,13 +65,20 @@ class StoreOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        with before_a_collective_call(self.store._ranks):
-            for group in self.param_groups:
-                self.store.set_learning_rate(self.store.table(group["name"]), float(group["lr"]))
+        self.store._step(dense, self._commit)
+        return loss
+
+    def _commit(self) -> None:
+        for group in self.param_groups:
+            self.store.set_learning_rate(self.store.table(group["name"]), float(group["lr"]))
         while self.store._gradients:
             self.store._gradients.pop(0).commit()
-        self.store.step(dense)
-        return loss
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Refused: the groups are the store's tables."""
+        if hasattr(self, "store"):
+            raise NotImplementedError("`add_param_group` is not supported; make a new optimiser")
+        super().add_param_group(param_group)
 
     def state_dict(self) -> dict[str, Any]:
         """The groups, and a full save of the store as tensors of bytes, weights included.
@@ -86,9 +93,9 @@ class StoreOptimizer(torch.optim.Optimizer):
         return {**super().state_dict(), "store": saved}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Replaces all of the store, weights included, which must have the same tables.
+        """Replaces all of the store, with weights and settings. Its tables must have the same shapes.
 
-        Its modules and tables stay valid, but earlier snapshots and writers can no longer be read.
+        Its modules, tables and snapshots stay valid, and what earlier writers commit is lost.
         """
         check_whole(self.store, "load_state_dict")
         if "store" not in state_dict:
