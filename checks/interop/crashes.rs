@@ -178,7 +178,7 @@ fn kill(path: &Path, unbroken: &mut Unbroken) -> Result<()> {
 
 fn kill_repeatedly(path: &Path, unbroken: &mut Unbroken) -> Result<u64> {
     let mut inside = 0;
-    for _ in 0..KILLS {
+    for kill in 0..KILLS {
         let before = fs::read_dir(path)?
             .flatten()
             .map(|file| file.file_name())
@@ -193,15 +193,21 @@ fn kill_repeatedly(path: &Path, unbroken: &mut Unbroken) -> Result<u64> {
                 .read_exact(&mut [0])?;
         }
         thread::sleep(Duration::from_micros(fastrand::u64(..100_000)));
+        // A save has a draft from its start until it takes effect.
+        let is_saving = || -> io::Result<bool> {
+            let mut names = fs::read_dir(path)?.flatten().map(|file| file.file_name());
+            Ok(names.any(|name| {
+                name.as_encoded_bytes().ends_with(b".draft") && !before.contains(&name)
+            }))
+        };
+        // How much of its time a trainer spends saving depends on the disk, so half of the kills wait for that.
+        while kill % 2 == 0 && !is_saving()? && trainer.try_wait()?.is_none() {
+            thread::sleep(Duration::from_micros(fastrand::u64(..4000)));
+        }
         trainer.kill()?;
         let said = trainer.wait_with_output()?.stderr;
         ensure!(said.is_empty(), "{}", String::from_utf8_lossy(&said));
-        // A save has a draft from its start until it takes effect.
-        let mut names = fs::read_dir(path)?.flatten().map(|file| file.file_name());
-        inside +=
-            usize::from(names.any(|name| {
-                name.as_encoded_bytes().ends_with(b".draft") && !before.contains(&name)
-            }));
+        inside += usize::from(is_saving()?);
         unbroken.check_folder(path)?;
     }
     let last = unbroken.check_ending(path)?;
