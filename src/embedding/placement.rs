@@ -50,6 +50,7 @@ impl Placement {
         let reason = match call {
             _ if call == self => return Ok(()),
             Self::WHOLE => "so it needs `step_across` and `save_across`, with its transport".into(),
+            _ if self == Self::WHOLE => "so make it with `sharded` or `restore_across`".into(),
             _ => format!("and the transport is rank {} of {}", call.rank, call.size),
         };
         Err(Error::invalid(

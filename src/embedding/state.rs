@@ -148,7 +148,7 @@ impl State {
             .and_then(|fetched| fetched.get(id));
         fetched.ok_or_else(|| {
             let (owner, rank) = (self.placement.rank_of(id), self.placement.rank);
-            let reason = format!("id {id} is on rank {owner}, and rank {rank} had not fetched it when this was opened");
+            let reason = format!("id {id} is on rank {owner}, and was not in the one fetch that rank {rank} last made before it opened this reader");
             Error::invalid("id", reason).about_table(table.name())
         })
     }

@@ -181,7 +181,8 @@ pub(crate) fn prefetch_line<T>(address: *const T) {
 #[allow(unsafe_code)]
 pub(crate) fn prefetch_line_to_write<T>(address: *const T) {
     #[cfg(all(target_arch = "x86_64", not(miri)))]
-    // SAFETY: it accesses no memory, and the 64-bit processors that lack it take it for no operation.
+    // SAFETY: it accesses no memory. AMD's have always had it, and Intel's have it or take it for no
+    // operation since the Core 2. An older one would stop the process.
     unsafe {
         std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
     }

@@ -107,7 +107,12 @@ fn ranks_that_differ_are_refused_by_name() {
             usual.clone(),
             "rank 2 has the seed 2, and rank 0 has the seed 1",
         ),
-        (1, "t\n", usual.clone(), "for table \"t\\n\", and"),
+        (
+            1,
+            "t\n",
+            usual.clone(),
+            "rank 2 has \"t\\n\" as table 0, and",
+        ),
         (
             1,
             "t",
@@ -201,10 +206,12 @@ fn a_rank_that_dies_at_any_exchange_is_an_error_on_the_others() {
     }
 }
 
-/// Fails its second exchange before it has sent anything.
-struct Hiccups<'a>(&'a mut Channels, usize);
+/// Has each exchange made by a closure, over a sound transport.
+struct Faulty<'a, F>(&'a mut Channels, F);
 
-impl Transport for Hiccups<'_> {
+type Messages = Vec<Vec<u8>>;
+
+impl<F: FnMut(&mut Channels, Messages) -> Result<Messages>> Transport for Faulty<'_, F> {
     fn rank(&self) -> usize {
         self.0.rank()
     }
@@ -213,27 +220,39 @@ impl Transport for Hiccups<'_> {
         self.0.size()
     }
 
-    fn all_to_all(&mut self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
-        self.1 += 1;
-        (self.1 != 2)
-            .then_some(())
-            .ok_or_else(|| Error::other("try again"))?;
-        self.0.all_to_all(outgoing)
+    fn all_to_all(&mut self, outgoing: Messages) -> Result<Messages> {
+        self.1(self.0, outgoing)
     }
 }
 
 #[test]
 fn a_rank_that_begins_a_step_again_is_not_taken_to_have_agreed() {
     on_ranks(2, |transport| {
-        let store = JOB.on_a_rank(transport).unwrap();
+        let (store, mut exchanges) = (JOB.on_a_rank(transport).unwrap(), 1..);
+        let hiccup = |sound: &mut Channels, outgoing| match exchanges.next() {
+            Some(2) => Err(Error::other("try again")),
+            _ => sound.all_to_all(outgoing),
+        };
         if transport.rank() == 1 {
             assert_eq!(
-                message(store.step_across(&mut Hiccups(transport, 0), None)),
+                message(store.step_across(&mut Faulty(transport, hiccup), None)),
                 "try again"
             );
         }
         let said = message(store.step_across(transport, None));
         assert!(said.contains("rank 0 has come to exchange 2"), "{said}");
         assert_eq!(store.snapshot().step(), 0);
+    });
+}
+
+#[test]
+fn a_transport_that_reorders_messages_is_refused() {
+    on_ranks(3, |transport| {
+        let store = JOB.on_a_rank(transport).unwrap();
+        let reversed = |sound: &mut Channels, outgoing| {
+            Ok(sound.all_to_all(outgoing)?.into_iter().rev().collect())
+        };
+        let said = message(store.fetch_across(&mut Faulty(transport, reversed), []));
+        assert!(said.contains("in place 0 is not rank 0's"), "{said}");
     });
 }

@@ -158,6 +158,12 @@ fn faults_of_a_folder_are_every_ranks_error() {
                 .save(&store.snapshot()),
         );
         assert!(said.contains("`save_across`"), "{said}");
+        let said = message(
+            store
+                .snapshot()
+                .export_to(&store.table("wide").unwrap(), own.join("a.safetensors")),
+        );
+        assert!(said.contains("only one rank's rows"), "{said}");
 
         train(&store, transport, folders[0].path(), 2).unwrap();
         let said = message(EmbeddingStore::restore_across(transport, own, None));
@@ -165,7 +171,7 @@ fn faults_of_a_folder_are_every_ranks_error() {
         train(&store, transport, folders[0].path(), 3).unwrap();
         let step = Some(2 + transport.rank() as u64);
         let said = message(EmbeddingStore::restore_across(transport, &folders[0], step));
-        assert!(said.contains("rank 1 has taken 3 steps"), "{said}");
+        assert!(said.contains("rank 1 has the store of step 3"), "{said}");
 
         StoreFolder::open(own)
             .unwrap()

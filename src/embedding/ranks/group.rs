@@ -84,10 +84,21 @@ impl<'a> Group<'a> {
 
     /// Gives each rank's header and message, or the failure of the lowest.
     fn swap(&mut self, header: u64, messages: Vec<Message>) -> Result<(Vec<u64>, Vec<Received>)> {
-        let outgoing = messages.into_iter().map(|message| message.finish(header));
+        let Placement { rank, size } = self.placement;
+        let route = |from: usize, to: usize| (from * size + to) as u64;
+        let outgoing = (0..)
+            .zip(messages)
+            .map(|(to, message)| message.finish([route(rank, to), header]));
         let incoming = self.transport.all_to_all(outgoing.collect())?;
-        let incoming = well_formed(Some(incoming).filter(|all| all.len() == self.placement.size))?;
+        let incoming = well_formed(Some(incoming).filter(|all| all.len() == size))?;
         let mut received = Vec::from_iter(incoming.into_iter().map(Received::new));
+        for (from, message) in received.iter_mut().enumerate() {
+            if message.number()? != route(from, rank) {
+                let reason =
+                    format!("the message in place {from} is not rank {from}'s to rank {rank}");
+                return Err(Error::invalid("transport", reason));
+            }
+        }
         let headers: Vec<_> = received
             .iter_mut()
             .map(Received::number)
@@ -125,12 +136,13 @@ pub(in crate::embedding) fn describe(call: &str, state: &State, with_rates: bool
         format!("begun a call of tensorhold {}", env!("CARGO_PKG_VERSION")),
         format!("called `{call}`"),
         format!("the seed {}", state.seed),
-        format!("taken {} steps", state.step()),
+        format!("the store of step {}", state.step()),
         format!("{} tables", state.tables.len()),
     ];
     for state in &state.tables {
         let (name, config) = (state.table.name(), &state.table.0.config);
         let rate = with_rates.then(|| format!("the learning rate {}", state.learning_rate));
+        lines.push(format!("{name:?} as table {}", state.table.0.number));
         let facts = rate.into_iter().chain(config.describe());
         lines.extend(facts.map(|fact| format!("{fact} for table {name:?}")));
     }
@@ -138,7 +150,8 @@ pub(in crate::embedding) fn describe(call: &str, state: &State, with_rates: bool
 }
 
 /// Takes the place of this rank's next collective call on a store, after a failure in your own code. That call
-/// then fails on all ranks and changes nothing, and this returns the error that they get.
+/// then fails on all ranks and changes nothing, and this returns the error that they get. One rank
+/// alone gets an [`Error::Other`].
 ///
 /// **Not lock-free:** it waits for all ranks.
 #[must_use]

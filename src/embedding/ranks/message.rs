@@ -6,16 +6,16 @@ use crate::error::{Error, Result};
 
 const NUMBER: usize = size_of::<u64>();
 
-/// A message that is being written. It starts with a number that is given last.
+/// A message that is being written. It starts with two numbers that are given last.
 pub(crate) struct Message(Vec<u8>);
 
 impl Message {
     pub(super) fn new() -> Self {
-        Self(vec![0; NUMBER])
+        Self(vec![0; 2 * NUMBER])
     }
 
-    pub(super) fn finish(mut self, header: u64) -> Vec<u8> {
-        self.0[..NUMBER].copy_from_slice(&header.to_ne_bytes());
+    pub(super) fn finish(mut self, header: [u64; 2]) -> Vec<u8> {
+        self.0[..2 * NUMBER].copy_from_slice(cast_slice(&header));
         self.0
     }
 

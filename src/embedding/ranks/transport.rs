@@ -19,7 +19,8 @@ pub trait Transport {
     /// # Errors
     ///
     /// It must fail, or end the process, rather than wait for a rank that has gone. After that the
-    /// ranks may be at different steps, so end the job and restore it.
+    /// ranks may be at different steps, so end the job and restore it. [`Error::other`](crate::Error::other) makes
+    /// an error of yours.
     fn all_to_all(&mut self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>>;
 }
 

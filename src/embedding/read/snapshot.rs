@@ -84,7 +84,8 @@ impl StoreSnapshot {
         self.stats(table).rows
     }
 
-    /// Whether `id` has a row. In a table of another store it has none here.
+    /// Whether `id` has a row. In a table of another store it has none here, and nor has another
+    /// rank's id that was not fetched.
     pub fn contains(&self, table: &Table, id: u64) -> bool {
         let is_here = || {
             table

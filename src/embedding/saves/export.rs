@@ -5,9 +5,10 @@ use std::path::Path;
 
 use crate::checkpoint::fault::Fallible;
 use crate::checkpoint::format::streamed::{Appender, Streamed};
+use crate::embedding::placement::Placement;
 use crate::embedding::read::StoreSnapshot;
 use crate::embedding::table::Table;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::tensor::DType;
 
 /// The weights that are looked up at a time.
@@ -21,9 +22,14 @@ impl StoreSnapshot {
     ///
     /// # Errors
     ///
-    /// Those of `export`, and [`Error::Io`](crate::Error::Io) if the disk refuses.
-    /// [`Error::Checkpoint`](crate::Error::Checkpoint) if the name promises another format.
+    /// Those of `export`, and [`Error::Io`] if the disk refuses.
+    /// [`Error::Checkpoint`] if the name promises another
+    /// format, and [`Error::Invalid`] for a snapshot of one of several ranks.
     pub fn export_to(&self, table: &Table, path: impl AsRef<Path>) -> Result<()> {
+        if self.0.placement != Placement::WHOLE {
+            let reason = "it has only one rank's rows; save the store, and export from a follower";
+            return Err(Error::invalid("snapshot", reason));
+        }
         let (ids, path) = (self.ids(table)?, path.as_ref());
         let weights = |out: &mut Appender<'_>| -> Fallible<()> {
             for ids in ids.chunks(BATCH / table.dim()) {

@@ -296,7 +296,8 @@ impl<'a> Rings<'a> {
 /// of many overlap with the work on others: its bucket is prefetched, then its slot, and then it is read.
 ///
 /// A prefetch cannot retire until its address has been translated, so misses in the TLB overlap only if
-/// their prefetches are close together. The first two stages therefore issue a block's in one burst.
+/// their prefetches are close together. The first two stages therefore issue a block's in one burst, for
+/// the first line of each slot. The rest of a row is prefetched just before it is read.
 pub(crate) struct Found<'a> {
     view: View<'a>,
     ids: &'a [u64],
@@ -311,6 +312,7 @@ impl<'a> Found<'a> {
     #[inline(always)]
     pub(crate) fn next(&mut self) -> Option<&'a [u32]> {
         let (position, ring) = (self.position, self.position % (2 * BLOCK));
+        debug_assert!(position < self.ids.len());
         if position.is_multiple_of(BLOCK) {
             self.rings.find_block(self.view, self.ids, position + BLOCK);
         }
