@@ -1,6 +1,6 @@
 //! A step of all ranks, in two exchanges.
 //!
-//! 1. Each rank takes its commits, and sends every other rank their keys and that rank's [sums](super::sums).
+//! 1. Each rank takes its commits, and sends every other rank their keys and that rank's [sums].
 //!    Sums are never merged, so an owner adds them in key order, as one process would.
 //! 2. Each makes the new rows of its shards, which no reader sees yet, and says whether it could. Only if
 //!    all could does any publish, and that cannot fail. Otherwise the next attempt undoes them, as it
