@@ -141,3 +141,15 @@ fn a_long_list_of_commits_is_dropped_without_recursion() {
         0
     );
 }
+
+#[test]
+fn a_snapshot_knows_which_ids_it_has_and_what_they_take() {
+    let (store, table) = store_with(counters(64));
+    count(&store, &table, &Vec::from_iter(0..10_000));
+    let snapshot = store.snapshot();
+    count(&store, &table, &[10_000]);
+    let found = [9_999, 10_000, 10_001].map(|id| snapshot.contains(&table, id));
+    assert_eq!(found, [true, false, false]);
+    let for_a_row = snapshot.stats(&table).bytes / 10_000;
+    assert!((256 + 24..512).contains(&for_a_row), "{for_a_row}");
+}
