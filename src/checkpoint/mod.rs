@@ -46,6 +46,7 @@ pub use training::{Interrupt, Saver};
 use crate::device::Device;
 use crate::error::Result;
 use crate::holder::Snapshot;
+use crate::sync::with_enough_stack;
 
 /// Writes `snapshot` to `path`, in the format that its extension names in any case.
 ///
@@ -114,7 +115,7 @@ impl Options {
     /// is not `.npz` but is to be compressed.
     pub fn save<D: Device>(&self, snapshot: &Snapshot<D>, path: impl AsRef<Path>) -> Result<()> {
         let (tensors, path) = (Vec::from_iter(snapshot.iter()), path.as_ref());
-        saving::save(&tensors, path, self).map_err(|fault| fault.saving(path))
+        with_enough_stack(|| saving::save(&tensors, path, self)).map_err(|fault| fault.saving(path))
     }
 
     /// [`load`], with these options.
@@ -132,6 +133,6 @@ impl Options {
     ///
     /// Those of [`open`].
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Checkpoint> {
-        Checkpoint::open(path.as_ref(), self)
+        with_enough_stack(|| Checkpoint::open(path.as_ref(), self))
     }
 }

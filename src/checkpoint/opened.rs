@@ -13,6 +13,7 @@ use super::{folder, reading};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::holder::{Snapshot, SupplierHolder};
+use crate::sync::with_enough_stack;
 use crate::tensor::{DType, Tensor};
 
 /// An open checkpoint, from which tensors are read when they are wanted. Clones share it.
@@ -169,7 +170,7 @@ impl Checkpoint {
         let admitted = options
             .limits
             .check_bytes(memory.fold(0, u64::saturating_add));
-        let read = admitted.and_then(|()| reading::read(entries, options));
+        let read = admitted.and_then(|()| with_enough_stack(|| reading::read(entries, options)));
         read.map_err(|fault| fault.loading(path))
     }
 }

@@ -16,7 +16,7 @@ pub(crate) fn in_user_model() -> bool {
     false
 }
 
-/// Runs work with large frames, such as a vector kernel or the epoch's collector. Unoptimised, it needs
+/// Runs work with large frames: a vector kernel, the epoch's collector, or a file's codec. Unoptimised, it needs
 /// more than the 32 KiB of stack that loom's threads have.
 #[inline(always)]
 pub(crate) fn with_enough_stack<R>(work: impl FnOnce() -> R) -> R {

@@ -22,6 +22,7 @@ use crate::embedding::store::{EmbeddingStore, Running};
 use crate::embedding::versions::Timeline;
 use crate::error::{Error, Result};
 use crate::holder::Snapshot;
+use crate::sync::with_enough_stack;
 
 impl EmbeddingStore {
     /// One rank's part of a store that spans the ranks of `transport`: it holds only its share of each
@@ -67,7 +68,10 @@ impl EmbeddingStore {
         transport: &mut dyn Transport,
         dense: Option<Snapshot>,
     ) -> Result<StepReport> {
-        let mut group = Group::new(transport)?;
+        with_enough_stack(|| self.step_in(Group::new(transport)?, dense))
+    }
+
+    fn step_in(&self, mut group: Group<'_>, dense: Option<Snapshot>) -> Result<StepReport> {
         let placement = group.placement;
         let ((mut running, tables), mut received) = group.begin(|messages| {
             let (running, state) = (Running::begin(self)?, self.snapshot().0);

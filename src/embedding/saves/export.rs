@@ -5,10 +5,12 @@ use std::path::Path;
 
 use crate::checkpoint::fault::Fallible;
 use crate::checkpoint::format::streamed::{Appender, Streamed};
+use crate::checkpoint::saving::save_streamed;
 use crate::embedding::placement::Placement;
 use crate::embedding::read::StoreSnapshot;
 use crate::embedding::table::Table;
 use crate::error::{Error, Result};
+use crate::sync::with_enough_stack;
 use crate::tensor::DType;
 
 /// The weights that are looked up at a time.
@@ -55,7 +57,7 @@ impl StoreSnapshot {
                 fill: &weights,
             },
         ];
-        crate::checkpoint::saving::save_streamed(&tensors, path).map_err(|fault| fault.saving(path))
+        with_enough_stack(|| save_streamed(&tensors, path)).map_err(|fault| fault.saving(path))
     }
 
     /// The [metadata](crate::embedding::StoreFolder::save_with) of the save that a follower is serving, or

@@ -9,6 +9,7 @@ use crate::embedding::ranks::{Alone, Group, Transport};
 use crate::embedding::read::StoreSnapshot;
 use crate::embedding::state::Base;
 use crate::error::Result;
+use crate::sync::with_enough_stack;
 
 /// A folder that a store is saved to while it trains, mostly by deltas.
 ///
@@ -161,7 +162,7 @@ impl StoreFolder {
                 .map(|(key, value)| (key.into(), value.into()))
                 .collect(),
         };
-        let (report, saved) = saving.run(&mut Group::new(transport)?)?;
+        let (report, saved) = with_enough_stack(|| saving.run(&mut Group::new(transport)?))?;
         self.last = Some((timeline, saved));
         Ok(report)
     }

@@ -17,6 +17,7 @@ use crate::checkpoint::source::Source;
 use crate::embedding::row::check_rate;
 use crate::embedding::versions::SHARDS;
 use crate::error::{Error, Result};
+use crate::sync::with_enough_stack;
 
 pub(super) const MANIFEST: &str = "store.json";
 const FORMAT: &str = "tensorhold-store";
@@ -222,7 +223,7 @@ impl Manifest {
             }
         }
         source
-            .and_then(Self::parse)
+            .and_then(|source| with_enough_stack(|| Self::parse(source)))
             .map(Some)
             .map_err(|fault| fault.loading(&path))
     }

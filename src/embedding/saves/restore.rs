@@ -66,7 +66,7 @@ impl EmbeddingStore {
         path: impl AsRef<Path>,
         step: Option<u64>,
     ) -> Result<Self> {
-        restore(&mut Group::new(transport)?, path.as_ref(), step)
+        with_enough_stack(|| restore(&mut Group::new(transport)?, path.as_ref(), step))
     }
 }
 
@@ -91,8 +91,7 @@ fn restore(group: &mut Group<'_>, folder: &Path, step: Option<u64>) -> Result<Em
         Ok((save.id.0, timeline, state, listed))
     };
     let ((timeline, state, listed), mut received) = group.begin(|messages| {
-        let (id, timeline, state, listed) =
-            with_enough_stack(|| Manifest::load_with(folder, load))?;
+        let (id, timeline, state, listed) = Manifest::load_with(folder, load)?;
         for count in state
             .tables
             .iter()
