@@ -249,6 +249,16 @@ pub enum Error {
         reason: String,
     },
 
+    /// A store's folder has another run's saves, or another store has taken it over. Nothing was saved.
+    #[error("cannot save `{}`: {reason}", .path.display())]
+    #[non_exhaustive]
+    FolderInUse {
+        /// The folder.
+        path: PathBuf,
+        /// Who has it, and how to resume that run or to replace it.
+        reason: String,
+    },
+
     /// A checkpoint is past one of the limits in `checkpoint::Options`.
     #[error("`{}` needs `{option}` to be at least {needed}, and it is {limit}", .path.display())]
     #[non_exhaustive]

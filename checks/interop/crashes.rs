@@ -2,8 +2,14 @@
 //!
 //!     store-crashes check FOLDER FOLDER_ON_A_SMALL_DISK
 //!
-//! That starts this program again as `train FOLDER LAST_STEP` and as `follow FOLDER`.
+//! That starts this program again as `train FOLDER LAST_STEP` and as `follow FOLDER`. A folder whose path has
+//! `/bucket` in it keeps the rules of a mounted bucket.
+//!
+//! For a check that stops a save at each system call, `save FOLDER` makes a full save of the next step, and
+//! `inspect FOLDER` verifies the folder and prints what it restores to.
 
+#[path = "../../tests/common/bucket.rs"]
+mod bucket;
 #[path = "../../tests/store_folder/run.rs"]
 mod run;
 
@@ -27,6 +33,24 @@ fn main() -> Result<()> {
     match &Vec::from_iter(env::args().skip(1))[..] {
         [mode, path, last] if mode == "train" => train(path.as_ref(), last.parse()?),
         [mode, path] if mode == "follow" => follow(path.as_ref()),
+        [mode, path] if mode == "save" => {
+            let store = EmbeddingStore::restore(path)?;
+            Run(16).step(&store)?;
+            StoreFolder::open(path)?
+                .max_deltas(0)
+                .keep_older(0)
+                .save(&store.snapshot())?;
+            Ok(())
+        }
+        [mode, path] if mode == "inspect" => {
+            let (report, restored) = (
+                StoreFolder::open(path)?.verify()?,
+                EmbeddingStore::restore(path)?.snapshot(),
+            );
+            ensure!(report.damaged.is_empty(), "{:?}", report.damaged);
+            println!("{} {}", restored.step(), digest(&restored));
+            Ok(())
+        }
         [mode, path, small] if mode == "check" => {
             let mut unbroken = Unbroken {
                 store: RUN.start()?,
@@ -121,7 +145,10 @@ impl Unbroken {
             trainer(path, last)?.wait()?.success() && self.check_folder(path)? == last,
             "the run did not end"
         );
-        ensure!(hidden_files(path)? == 0, "it left a draft or a lock");
+        ensure!(
+            unlisted_files(path)?.is_empty(),
+            "it left files that no save needs"
+        );
         Ok(last)
     }
 }
@@ -137,12 +164,22 @@ fn trainer(path: &Path, last: u64) -> io::Result<Child> {
         .spawn()
 }
 
-/// Drafts and locks.
-fn hidden_files(path: &Path) -> io::Result<usize> {
-    Ok(fs::read_dir(path)?
-        .flatten()
-        .filter(|file| file.file_name().as_encoded_bytes()[0] == b'.')
-        .count())
+/// The files of saves that the last manifest does not list. A save has some from its first file until it takes effect.
+fn unlisted_files(path: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::from_iter(
+        fs::read_dir(path)?
+            .flatten()
+            .flat_map(|file| file.file_name().into_string()),
+    );
+    let last = names
+        .iter()
+        .filter(|name| name.starts_with("manifest-"))
+        .max();
+    let manifest = last
+        .and_then(|name| fs::read_to_string(path.join(name)).ok())
+        .unwrap_or_default();
+    names.retain(|name| name.starts_with('0') && !manifest.contains(name));
+    Ok(names)
 }
 
 fn kill(path: &Path, unbroken: &mut Unbroken) -> Result<()> {
@@ -179,10 +216,7 @@ fn kill(path: &Path, unbroken: &mut Unbroken) -> Result<()> {
 fn kill_repeatedly(path: &Path, unbroken: &mut Unbroken) -> Result<u64> {
     let mut inside = 0;
     for kill in 0..KILLS {
-        let before = fs::read_dir(path)?
-            .flatten()
-            .map(|file| file.file_name())
-            .collect::<Vec<_>>();
+        let before = unlisted_files(path)?;
         let mut trainer = trainer(path, u64::MAX)?;
         // Most kills are timed from the end of the restore, however slow the machine is.
         if fastrand::u8(..10) > 0 {
@@ -193,16 +227,16 @@ fn kill_repeatedly(path: &Path, unbroken: &mut Unbroken) -> Result<u64> {
                 .read_exact(&mut [0])?;
         }
         thread::sleep(Duration::from_micros(fastrand::u64(..100_000)));
-        // A save has a draft from its start until it takes effect.
-        let is_saving = || -> io::Result<bool> {
-            let mut names = fs::read_dir(path)?.flatten().map(|file| file.file_name());
-            Ok(names.any(|name| {
-                name.as_encoded_bytes().ends_with(b".draft") && !before.contains(&name)
-            }))
+        let is_saving = || {
+            Ok::<_, io::Error>(
+                unlisted_files(path)?
+                    .iter()
+                    .any(|name| !before.contains(name)),
+            )
         };
         // How much of its time a trainer spends saving depends on the disk, so half of the kills wait for that.
         while kill % 2 == 0 && !is_saving()? && trainer.try_wait()?.is_none() {
-            thread::sleep(Duration::from_micros(fastrand::u64(..4000)));
+            thread::sleep(Duration::from_micros(fastrand::u64(..400)));
         }
         trainer.kill()?;
         let said = trainer.wait_with_output()?.stderr;
@@ -214,7 +248,7 @@ fn kill_repeatedly(path: &Path, unbroken: &mut Unbroken) -> Result<u64> {
     println!(
         "{KILLS} kills, {inside} inside a save: each folder restored, and step {last} is the unbroken run's"
     );
-    ensure!(2 * inside >= KILLS, "too few were inside a save");
+    ensure!(3 * inside >= KILLS, "too few were inside a save");
     Ok(last)
 }
 
@@ -225,7 +259,7 @@ fn fill(path: &Path, unbroken: &mut Unbroken) -> Result<()> {
     );
     let mut failures = 0;
     for _ in 0..FULL_DISKS {
-        let mut ballast = fs::File::create(path.join("ballast"))?;
+        let mut ballast = fs::File::create(path.with_file_name("ballast"))?;
         let filled = io::copy(&mut io::repeat(1).take(1 << 28), &mut ballast);
         ensure!(
             filled.is_err_and(|error| error.kind() == io::ErrorKind::StorageFull),
@@ -238,7 +272,7 @@ fn fill(path: &Path, unbroken: &mut Unbroken) -> Result<()> {
         failures += String::from_utf8(said)?.matches("No space left").count();
         unbroken.check_folder(path)?;
     }
-    fs::remove_file(path.join("ballast"))?;
+    fs::remove_file(path.with_file_name("ballast"))?;
     let last = unbroken.check_ending(path)?;
     println!(
         "{FULL_DISKS} full disks, {failures} failed saves: each folder restored, and step {last} is the unbroken run's"

@@ -76,9 +76,9 @@ def rounds_saved() -> int:
 
 def steps_saved() -> int:
     """How far the store's folder has come."""
-    manifest = FOLDER / "store.json"
-    chains = json.loads(manifest.read_text())["chains"] if manifest.exists() else []
-    return int(chains[-1]["saves"][-1]["step"]) if chains else 0
+    steps = [int(file.name.partition("-")[0]) for file in FOLDER.glob("*-tables.json")]
+    # The newest list of tables may be that of an unfinished save.
+    return sorted([0, 0, *steps])[-2]
 
 
 def stop_a_rank(

@@ -23,17 +23,31 @@ use tensorhold_fuzz::{operations, scratch_folder};
 
 use crate::run::digest;
 
-/// The files of the fixture, by name.
-static FILES: LazyLock<Vec<(PathBuf, Vec<u8>)>> = LazyLock::new(|| {
-    let fixture = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../tests/store_folder/fixtures/1"
-    );
-    let files = fs::read_dir(fixture).unwrap().map(Result::unwrap);
-    let mut files =
-        Vec::from_iter(files.map(|file| (file.file_name().into(), fs::read(file.path()).unwrap())));
-    files.sort();
-    files
+/// A folder's files, by name.
+type Files = Vec<(PathBuf, Vec<u8>)>;
+
+/// For each version of the format, the files of its fixture, and the digests of its saves.
+static FIXTURES: LazyLock<[(Files, [u64; 3]); 2]> = LazyLock::new(|| {
+    ["1", "2"].map(|version| {
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../tests/store_folder/fixtures")
+            .join(version);
+        let files = fs::read_dir(&fixture).unwrap().map(Result::unwrap);
+        let mut files = Vec::from_iter(
+            files.map(|file| (file.file_name().into(), fs::read(file.path()).unwrap())),
+        );
+        files.sort();
+        (
+            files,
+            [3, 6, 9].map(|step| {
+                digest(
+                    &EmbeddingStore::restore_step(&fixture, step)
+                        .unwrap()
+                        .snapshot(),
+                )
+            }),
+        )
+    })
 });
 
 const VECTORS: [&str; 5] = ["ids", "removed", "steps", "waiting.ids", "waiting.steps"];
@@ -47,6 +61,8 @@ enum Change {
         dropped: u8,
         numbers: Vec<(u8, i8)>,
     },
+    /// Replaces a value in a save's list of tables, which only version 2 has.
+    TableValue(u8, u16, Replacement),
     /// Replaces a value in the manifest.
     Value(u16, Replacement),
     /// Replaces some of a file's bytes, and signs nothing.
@@ -87,13 +103,31 @@ fn pick<T>(items: &[T], number: impl Into<usize>) -> &T {
     &items[number.into() % items.len()]
 }
 
+fn places(value: &Value) -> Vec<String> {
+    let mut all = Vec::new();
+    pointers(value, String::new(), &mut all);
+    all
+}
+
+impl Replacement {
+    fn apply(&self, whole: &mut Value, at: u16) {
+        let (old, places) = (whole.clone(), places(whole));
+        let value = whole.pointer_mut(pick(&places, at).as_str()).unwrap();
+        match self {
+            Self::Small(number) => *value = (*number).into(),
+            Self::Large(number) => *value = (*number).into(),
+            Self::Float(number) => *value = (*number).into(),
+            Self::Text(text) => *value = text.clone().into(),
+            Self::Copy(from) => {
+                *value = old.pointer(pick(&places, *from).as_str()).unwrap().clone()
+            }
+            Self::Shorter => drop(value.as_array_mut().map(Vec::pop)),
+        }
+    }
+}
+
 impl Change {
-    fn apply(&self, folder: &Path) {
-        let places = || {
-            let mut all = Vec::new();
-            pointers(&forging::chains(folder), String::new(), &mut all);
-            all
-        };
+    fn apply(&self, folder: &Path, files: &Files, is_version_2: bool) {
         match self {
             Self::Vector {
                 file,
@@ -101,9 +135,21 @@ impl Change {
                 dropped,
                 numbers,
             } => {
-                let files = Vec::from_iter(places().into_iter().filter(|at| at.ends_with("/file")));
-                let (file, name): (&String, &&str) = (pick(&files, *file), pick(&VECTORS, *name));
-                forging::edit_tensor(folder, file, name, |old| {
+                let is_of_rows =
+                    |at: &String| at.ends_with(if is_version_2 { "/rows/0" } else { "/file" });
+                let files = Vec::from_iter(
+                    places(&forging::chains(folder))
+                        .into_iter()
+                        .filter(is_of_rows),
+                );
+                let prefix = if is_version_2 {
+                    format!("{}.", name / 64)
+                } else {
+                    String::new()
+                };
+                let (file, name): (&String, _) =
+                    (pick(&files, *file), prefix + *pick(&VECTORS, *name));
+                forging::edit_tensor(folder, file, &name, |old| {
                     let old = old.view::<u64>().unwrap();
                     let mut new = Array1::from_iter(
                         old.axis_iter(Axis(0))
@@ -118,27 +164,13 @@ impl Change {
                     Some(Tensor::from(new))
                 });
             }
-            Self::Value(at, replacement) => {
-                let places = places();
-                forging::edit_manifest(folder, |chains| {
-                    let (whole, value) = (
-                        chains.clone(),
-                        chains.pointer_mut(pick(&places, *at).as_str()).unwrap(),
-                    );
-                    match replacement {
-                        Replacement::Small(number) => *value = (*number).into(),
-                        Replacement::Large(number) => *value = (*number).into(),
-                        Replacement::Float(number) => *value = (*number).into(),
-                        Replacement::Text(text) => *value = text.clone().into(),
-                        Replacement::Copy(from) => {
-                            *value = whole
-                                .pointer(pick(&places, *from).as_str())
-                                .unwrap()
-                                .clone()
-                        }
-                        Replacement::Shorter => drop(value.as_array_mut().map(Vec::pop)),
-                    }
+            Self::TableValue(save, at, replacement) if is_version_2 => {
+                forging::edit_contents(folder, &format!("/0/{}", save % 3), |contents| {
+                    replacement.apply(contents, *at)
                 });
+            }
+            Self::TableValue(_, at, replacement) | Self::Value(at, replacement) => {
+                forging::edit_manifest(folder, |chains| replacement.apply(chains, *at));
             }
             Self::Damage {
                 file,
@@ -146,7 +178,7 @@ impl Change {
                 removed,
                 inserted,
             } => {
-                let path = folder.join(&pick(&FILES, *file).0);
+                let path = folder.join(&pick(files, *file).0);
                 let mut bytes = fs::read(&path).unwrap();
                 let start = usize::from(*at) % (bytes.len() + 1);
                 bytes.splice(
@@ -174,32 +206,37 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let folder = &scratch_folder().join("store");
     let _ = fs::remove_dir_all(folder);
     fs::create_dir(folder).unwrap();
-    FILES
+    let is_version_2 = bytes.len() % 2 == 1;
+    let (files, digests) = &FIXTURES[usize::from(is_version_2)];
+    files
         .iter()
         .for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
-    static WHOLE: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
-    let whole = *WHOLE.get_or_init(|| digest(&EmbeddingStore::restore(folder).unwrap().snapshot()));
+    // A manifest that damage has cut short is skipped for the one before.
+    let is_whole = |found| found == digests[2] || is_version_2 && found == digests[1];
 
     // In this order, each change finds what it needs still readable.
     let mut changes: Vec<Change> = operations(&mut Unstructured::new(bytes));
     changes.truncate(3);
     changes.sort_by_key(|change| match change {
         Change::Vector { .. } => 0,
-        Change::Value(..) => 1,
-        Change::Damage { .. } => 2,
+        Change::TableValue(..) => 1,
+        Change::Value(..) => 2,
+        Change::Damage { .. } => 3,
     });
-    changes.iter().for_each(|change| change.apply(folder));
+    changes
+        .iter()
+        .for_each(|change| change.apply(folder, files, is_version_2));
     let is_forged = changes
         .iter()
         .any(|change| !matches!(change, Change::Damage { .. }));
 
     let followed = named(StoreFollower::open(folder)).map(|follower| digest(&follower.snapshot()));
-    assert!(is_forged || followed.is_none_or(|followed| followed == whole));
+    assert!(is_forged || followed.is_none_or(is_whole));
     let Some(store) = named(EmbeddingStore::restore(folder)) else {
         return;
     };
     let restored = digest(&store.snapshot());
-    assert!(is_forged || restored == whole);
+    assert!(is_forged || is_whole(restored));
     // Only a follower checks the counts of the earlier saves.
     assert!(followed.is_none_or(|followed| followed == restored));
 
@@ -214,6 +251,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         matches!(stepped, Ok(_) | Err(Error::NotFiniteEmbedding { .. })),
         "{stepped:?}"
     );
+    StoreFolder::open(folder).unwrap().verify().unwrap();
     StoreFolder::open(folder)
         .unwrap()
         .save(&store.snapshot())

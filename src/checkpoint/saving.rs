@@ -1,7 +1,7 @@
 //! Chooses a format for a save, refuses what it cannot hold before touching the disk, and writes.
 
 use std::ffi::OsStr;
-use std::io::{BufWriter, IntoInnerError, Write};
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use super::elements::encode::{Encoder, Item};
@@ -10,7 +10,8 @@ use super::format::sniff::Format;
 use super::format::streamed::{self, Streamed};
 use super::format::{npy, npz, safetensors};
 use super::fs::draft::Draft;
-use super::fs::replace::Replacement;
+use super::fs::forward::replace_forwards;
+use super::fs::replace::replace;
 use super::options::{Options, RESERVED_KEYS};
 use super::{folder, shards};
 use crate::tensor::Tensor;
@@ -50,8 +51,8 @@ pub(super) fn save(tensors: &[(&str, &Tensor)], path: &Path, options: &Options) 
         Format::Safetensors => {
             let plan = safetensors::Plan::new(items, options)?;
             replace(&|encoder, out| {
-                let written = plan.write(|position, out| encoder.write(&items[position], out), out);
-                written.map(drop)
+                let hash = plan.write(|position, out| encoder.write(&items[position], out), out);
+                hash.map(drop)
             })
         }
         Format::Npy => {
@@ -80,7 +81,7 @@ pub(super) fn save(tensors: &[(&str, &Tensor)], path: &Path, options: &Options) 
     }
 }
 
-/// Like [`save`], for a safetensors file of tensors that are not in memory.
+/// Like [`save`], for a safetensors file of tensors that are not in memory. It also works on a mounted bucket.
 pub(crate) fn save_streamed(tensors: &[Streamed<'_>], path: &Path) -> Fallible<()> {
     let (file_name, options) = (file_name(path)?, &Options::new());
     let name = file_name.to_string_lossy();
@@ -88,8 +89,8 @@ pub(crate) fn save_streamed(tensors: &[Streamed<'_>], path: &Path) -> Fallible<(
         refuse!("this writes one safetensors file; use `.safetensors`");
     }
     folder::check_no_rival(path, &name, options)?;
-    replace(path, file_name, |draft| {
-        streamed::write(tensors, draft).map(drop)
+    replace_forwards(path, file_name, &|out| {
+        streamed::write(tensors, options, out)
     })
 }
 
@@ -101,21 +102,6 @@ fn file_name(path: &Path) -> Fallible<&OsStr> {
         Some(name) => Ok(name),
         None => refuse!("it names a folder, and not a file"),
     }
-}
-
-fn replace(
-    path: &Path,
-    file_name: &OsStr,
-    contents: impl FnOnce(&mut BufWriter<Draft>) -> Fallible<()>,
-) -> Fallible<()> {
-    let replacement = Replacement::begin(path, &file_name.to_string_lossy())?;
-    let draft = replacement.draft()?;
-    replacement.clear_abandoned(&draft);
-    let mut draft = BufWriter::new(draft);
-    contents(&mut draft)?;
-    let mut draft = draft.into_inner().map_err(IntoInnerError::into_error)?;
-    draft.install(file_name)?;
-    Ok(replacement.confirm()?)
 }
 
 fn choose(name: &str, options: &Options) -> Fallible<Format> {

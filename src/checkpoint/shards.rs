@@ -69,11 +69,11 @@ pub(super) fn save(items: &[Item<'_>], path: &Path, options: &Options) -> Fallib
     let (mut encoder, mut shards) = (Encoder::start(items, options)?, Vec::new());
     for ((plan, group), number) in plans.iter().zip(&groups).zip(1..) {
         let mut draft = BufWriter::new(replacement.draft()?);
-        let written = plan.write(
+        let hash = plan.write(
             |position, out| encoder.write(&group[position], out),
             &mut draft,
         )?;
-        let shard = shard_name(number, written.hash, &id);
+        let shard = shard_name(number, hash, &id);
         if !replacement.folder().join(&shard).try_exists()? {
             pending.added.push(shard.clone());
         }

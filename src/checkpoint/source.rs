@@ -34,6 +34,12 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
+    pub(crate) fn is_current(&self) -> bool {
+        fs::metadata(&self.path).is_ok_and(|now| {
+            (now.len(), now.modified().ok(), inode(&now)) == (self.len, self.modified, self.inode)
+        })
+    }
+
     fn of(file: &File, path: &Path) -> io::Result<Self> {
         let metadata = file.metadata()?;
         Ok(Self {
@@ -98,6 +104,10 @@ impl Source {
         &self.open.stamp.path
     }
 
+    pub(crate) fn stamp(&self) -> &Stamp {
+        &self.open.stamp
+    }
+
     /// The length that the file had when it was opened.
     pub(crate) fn len(&self) -> u64 {
         self.open.stamp.len
@@ -123,6 +133,17 @@ impl Source {
     /// Whether the path that was opened now leads to another file, or to none.
     pub(crate) fn is_replaced(&self) -> bool {
         is_at(&self.open.file, self.path()).is_ok_and(|there| !there)
+    }
+
+    /// Asks Linux to drop its copy of some bytes, so that the next read of them goes to the disk.
+    #[allow(unsafe_code, unused_variables)]
+    pub(crate) fn forget_cached(&self, start: u64, len: usize) {
+        #[cfg(all(target_os = "linux", not(miri)))]
+        {
+            let file = std::os::fd::AsRawFd::as_raw_fd(&self.open.file);
+            // SAFETY: the call touches no memory. If it is refused, the copy is read instead.
+            unsafe { libc::posix_fadvise(file, start as _, len as _, libc::POSIX_FADV_DONTNEED) };
+        }
     }
 
     /// [`read_header`] at `position`, with one allocation and only if the file is that long.

@@ -94,7 +94,10 @@ impl TableConfig {
         self
     }
 
-    /// Like [`max_rows`](Self::max_rows), for waiting ids. The default is `max_rows`, or else 4,194,304.
+    /// Keeps at most this many waiting ids after any step. The default is `max_rows`, or else 4,194,304.
+    ///
+    /// Mostly the ids that have waited longest are dropped, but a random few are kept for much longer. So admission
+    /// goes on even if ids come again only after many more others than can wait.
     pub fn max_waiting(mut self, ids: usize) -> Self {
         self.max_waiting = Some(ids);
         self

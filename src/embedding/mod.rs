@@ -26,6 +26,7 @@
 //! # Ok::<(), tensorhold::Error>(())
 //! ```
 
+mod admission;
 mod bags;
 mod commit;
 mod config;
@@ -50,7 +51,7 @@ pub use ranks::{Transport, fail_across};
 pub use read::StoreSnapshot;
 pub use row::{Init, Optimizer};
 #[cfg(feature = "checkpoint")]
-pub use saves::{SaveReport, StoreFolder, StoreFollower};
+pub use saves::{SaveReport, StoreFolder, StoreFollower, VerifyReport};
 pub use state::TableStats;
 pub use step::StepReport;
 pub use store::EmbeddingStore;

@@ -8,9 +8,14 @@ use super::placement::Placement;
 use super::removals::Removals;
 use super::table::{Table, TableShard};
 use super::versions::Lease;
+#[cfg(feature = "checkpoint")]
+use crate::checkpoint::fs::draft::random_id;
 use crate::error::{Error, Result};
 use crate::holder::Snapshot;
 use crate::tensor::TensorId;
+
+/// The most tables that a store has, since a save can list no more.
+pub(super) const MAX_TABLES: usize = 4096;
 
 /// A table's counts, as one step left them. In a sharded store they are of one rank's shards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,18 +70,20 @@ impl TableState {
     }
 }
 
-/// A save that a store is known to have gone on from.
+/// A save that this store wrote or was restored from, so that a delta can be based on it.
 #[derive(Clone)]
 #[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
 pub(super) struct Base {
     pub(super) id: u64,
+    /// How many tables the store had.
+    pub(super) tables: usize,
     /// Tells whether the dense weights have changed, and does not keep them alive.
     pub(super) dense: Option<Vec<(String, TensorId)>>,
 }
 
 #[cfg(feature = "checkpoint")]
 impl Base {
-    pub(super) fn new(id: u64, dense: Option<&Snapshot>) -> Self {
+    pub(super) fn new(id: u64, tables: usize, dense: Option<&Snapshot>) -> Self {
         let ids = |dense: &Snapshot| {
             dense
                 .iter()
@@ -85,6 +92,7 @@ impl Base {
         };
         Self {
             id,
+            tables,
             dense: dense.map(ids),
         }
     }
@@ -98,6 +106,16 @@ pub(super) struct Origin {
     pub(super) metadata: BTreeMap<String, String>,
 }
 
+/// Tells a store's saves from those of other stores.
+#[cfg(feature = "checkpoint")]
+#[derive(Clone, Copy)]
+pub(super) struct Identity {
+    /// A random id of the training run, which a restored store inherits.
+    pub(super) run: u64,
+    /// A random id of this store, which a restored store does not inherit.
+    pub(super) saver: u64,
+}
+
 #[derive(Clone)]
 pub(super) struct State {
     pub(super) lease: Lease,
@@ -105,6 +123,8 @@ pub(super) struct State {
     pub(super) tables: Vec<TableState>,
     pub(super) dense: Option<Snapshot>,
     pub(super) seed: u64,
+    #[cfg(feature = "checkpoint")]
+    pub(super) identity: Identity,
     pub(super) origin: Option<Arc<Origin>>,
     /// A follower's has no optimiser's state, and its leases count saves rather than steps.
     pub(super) is_followed: bool,
@@ -120,6 +140,11 @@ impl State {
             tables: Vec::new(),
             dense: None,
             seed,
+            #[cfg(feature = "checkpoint")]
+            identity: Identity {
+                run: random_id(),
+                saver: random_id(),
+            },
             origin: None,
             is_followed: false,
             placement: Placement::WHOLE,

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::admission::WAITING_WORDS;
 use super::config::TableConfig;
 use super::row::{Format, Noise};
 use super::versions::{Lease, Map, Versioned, Versions};
@@ -24,7 +25,7 @@ pub(super) struct Shared {
     pub(super) format: Format,
     pub(super) noise: Noise,
     pub(super) rows: Arc<Versions>,
-    /// Rows of one word: the occurrences so far of each id that has not been admitted.
+    /// The ids that have not been admitted, each with its occurrences so far and its class.
     pub(super) waiting: Arc<Versions>,
     /// Until the next step takes them.
     pub(super) shards: Slot<Vec<TableShard>>,
@@ -46,7 +47,7 @@ impl Table {
     ) -> Result<Self> {
         let format = config.format().map_err(|error| error.about_table(name))?;
         let rows = Versioned::new(lease, format.words, config.row_limits());
-        let waiting = Versioned::new(lease, 1, config.waiting_limits());
+        let waiting = Versioned::new(lease, WAITING_WORDS, config.waiting_limits());
         Self::with_maps(lease, seed, number, name, config, [rows, waiting])
     }
 

@@ -22,7 +22,7 @@ extern "C" fn flock(file: libc::c_int, operation: libc::c_int) -> libc::c_int {
     unsafe { libc::syscall(libc::SYS_flock, file, operation) as libc::c_int }
 }
 
-pub fn without_locks<T>(work: impl FnOnce() -> T) -> T {
+fn without_locks<T>(work: impl FnOnce() -> T) -> T {
     let worked = LOCKS_WORK.swap(false, SeqCst);
     let result = work();
     LOCKS_WORK.store(worked, SeqCst);

@@ -1,7 +1,8 @@
 //! Admission and eviction at sizes that the reference model does not reach.
 
-use tensorhold::embedding::SHARDS;
-use tensorhold::ndarray::array;
+use tensorhold::Result;
+use tensorhold::embedding::{EmbeddingStore, SHARDS, TableConfig};
+use tensorhold::ndarray::{Array2, array};
 
 use crate::support::*;
 
@@ -76,4 +77,45 @@ fn ids_of_any_pattern_fill_the_shards_evenly() {
         let ids = Vec::from_iter((0..100 * SHARDS as u64).map(|n| n << shift));
         assert_eq!(count(&store, &table, &ids).evicted, 0);
     }
+}
+
+#[test]
+fn ordered_passes_over_more_ids_than_can_wait_admit_ever_more() -> Result<()> {
+    for (admit_after, ids, passes) in [(2, 1500, 3), (2, 30_000, 4), (5, 5000, 10)] {
+        let store = EmbeddingStore::new(1);
+        let table = store.add_table(
+            "items",
+            TableConfig::new(1)
+                .admit_after(admit_after)
+                .max_waiting(1024),
+        )?;
+        let (mut rows, mut dropped, mut pushed) = (Vec::new(), 0, 0);
+        for _ in 0..passes {
+            for ids in Vec::from_iter(0..ids).chunks(500) {
+                let (mut writer, before) = (store.writer(0), store.snapshot());
+                pushed += ids
+                    .iter()
+                    .filter(|&&id| !before.contains(&table, id))
+                    .count();
+                writer.push(&table, ids, Array2::ones((ids.len(), 1)).view())?;
+                writer.commit()?;
+                dropped += store.step()?.dropped;
+                assert!(store.snapshot().stats(&table).waiting <= 1024);
+            }
+            rows.push(store.snapshot().len(&table));
+        }
+        assert!(
+            rows[admit_after as usize - 2..].is_sorted_by(|a, b| a < b),
+            "{rows:?}"
+        );
+        assert!(rows[passes - 1] > 200, "{rows:?}");
+        if admit_after == 2 {
+            // Each push of an id with no row has admitted it, is waiting, or was dropped.
+            assert_eq!(
+                pushed,
+                2 * rows[passes - 1] + store.snapshot().stats(&table).waiting + dropped
+            );
+        }
+    }
+    Ok(())
 }

@@ -95,11 +95,13 @@ fn it_goes_on_serving_through_damage_and_recovers() -> Result<()> {
     run.go_to(7, &store)?;
     folder.save(&store.snapshot())?;
 
-    // The last weight of the last table that has any, so that all the others have been applied.
+    // A sound save comes first, which a poll that fails must not serve.
+    run.go_to(8, &store)?;
+    folder.save(&store.snapshot())?;
     let (name, whole) = path
         .contents()
         .into_iter()
-        .find(|(name, _)| name.contains("-2-00"))
+        .find(|(name, _)| name.starts_with("000000000008") && name.contains("-rows-"))
         .unwrap();
     let mut damaged = whole.clone();
     *damaged.last_mut().unwrap() ^= 1;
@@ -121,12 +123,12 @@ fn it_goes_on_serving_through_damage_and_recovers() -> Result<()> {
     StoreFolder::open(path.path())?.save(&other.snapshot())?;
     assert!(
         message(follower.poll())
-            .contains("table 0 was `users`, with 3 of f16, and is now `users`, with 3 of f32")
+            .contains("table `users` had rows of 3 in f16, and now has rows of 3 in f32")
     );
     assert_eq!(digest(&follower.snapshot()), digest(&store.snapshot()));
 
     run.step(&store)?;
-    assert!(folder.save(&store.snapshot())?.is_full && follower.poll()?);
+    assert!(folder.overwrite(true).save(&store.snapshot())?.is_full && follower.poll()?);
     assert_eq!(digest(&follower.snapshot()), digest(&store.snapshot()));
     Ok(())
 }
@@ -138,7 +140,7 @@ fn it_follows_a_trainer_that_begins_again_once_that_has_all_its_tables() -> Resu
     let follower = StoreFollower::open(path.path())?;
     let (store, mut folder, _) = Run(20).save_steps(path.path(), [2, 3])?;
     assert!(
-        message(follower.poll()).contains("table 2 was `late`, with 8 of f32, and is now missing")
+        message(follower.poll()).contains("table `late` had rows of 8 in f32, and is now missing")
     );
     assert_eq!(digest(&follower.snapshot()), first[0]);
 
@@ -158,5 +160,22 @@ fn it_follows_a_trainer_that_begins_again_once_that_has_all_its_tables() -> Resu
     fs::remove_file(path.join(&dense.unwrap())).unwrap();
     assert!(follower.poll()?);
     assert_eq!(digest(&follower.snapshot()), digest(&store.snapshot()));
+    Ok(())
+}
+
+#[test]
+fn it_moves_on_at_once_though_the_manifest_that_it_wanted_next_has_gone() -> Result<()> {
+    let (path, run) = (Folder::new(), Run(16));
+    let (store, mut folder, _) = run.save_steps(path.path(), 5..45)?;
+    let follower = StoreFollower::open(path.path())?;
+    for saves in 1..5 {
+        assert!(!follower.poll()?);
+        for _ in 0..saves {
+            run.step(&store)?;
+            folder.save(&store.snapshot())?;
+        }
+        assert!(follower.poll()?);
+        assert_eq!(digest(&follower.snapshot()), digest(&store.snapshot()));
+    }
     Ok(())
 }

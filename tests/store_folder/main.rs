@@ -2,10 +2,13 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod damage;
 mod following;
 mod forging;
+mod owning;
 mod policy;
 mod refusals;
+mod released;
 mod resuming;
 mod run;
 #[path = "../checkpoint/support.rs"]

@@ -7,7 +7,7 @@ use tensorhold::embedding::{EmbeddingStore, SaveReport, StoreFolder, TableConfig
 use tensorhold::ndarray::{Array2, arr0};
 use tensorhold::{Result, Snapshot};
 
-use crate::common::{in_parallel, message};
+use crate::common::message;
 use crate::run::{Run, digest};
 use crate::support::Folder;
 
@@ -75,7 +75,7 @@ fn retention_keeps_whole_chains_and_only_their_files() -> Result<()> {
         assert_eq!(folder.steps()?, Vec::from_iter(kept.clone()));
         assert_eq!(
             path.names().len(),
-            kept.clone().count() + 2,
+            2 * kept.clone().count() + 4,
             "{:?}",
             path.names()
         );
@@ -128,7 +128,7 @@ fn a_broken_chain_displaces_no_whole_one_and_a_deleted_folder_is_made_again() ->
         change(&store, step..step + 1, 0..0)?;
         save(&mut folder, &store)?;
         if step == 2 {
-            path.write(&path.names()[1], "cut short");
+            path.write(&path.names()[2], "cut short");
         }
     }
     assert_eq!(folder.steps()?, [1, 2, 3]);
@@ -160,6 +160,7 @@ fn a_delta_needs_a_base_that_the_store_went_on_from() -> Result<()> {
     let (path, run) = (Folder::new(), Run(16));
     let (first, mut folder, _) = run.save_steps(path.path(), [1, 2])?;
     let mut is_full = |snapshot| {
+        folder = folder.clone().overwrite(true);
         let is_full = folder.save(&snapshot).unwrap().is_full;
         assert_eq!(
             digest(&EmbeddingStore::restore(path.path()).unwrap().snapshot()),
@@ -186,42 +187,24 @@ fn a_delta_needs_a_base_that_the_store_went_on_from() -> Result<()> {
     assert!(is_full(fewer_tables));
     path.names()
         .iter()
-        .filter(|name| name.contains("-1-00"))
+        .filter(|name| name.contains("-rows-"))
         .for_each(|name| fs::remove_file(path.join(name)).unwrap());
     assert!(is_full(resumed.snapshot()), "the base has lost a file");
     Ok(())
 }
 
 #[test]
-fn a_save_removes_what_a_killed_one_left() -> Result<()> {
-    let path = Folder::new();
-    let (store, mut folder, _) = Run(16).save_steps(path.path(), [1])?;
-    let before = path.names();
-    let key = twox_hash::XxHash3_64::oneshot(b"store.json");
-    path.write(
-        "000000000002-0123456789abcdef-0-00.safetensors",
-        "listed by no manifest",
-    );
-    path.write(
-        &format!(".tensorhold-{key:016x}-{:016x}-{:016x}.draft", 1, 2),
-        "from another machine",
-    );
-    folder.save(&store.snapshot())?;
-    assert_eq!(path.names(), before);
-    Ok(())
-}
-
-#[test]
-fn two_savers_take_turns() -> Result<()> {
-    let path = Folder::new();
-    let digests = in_parallel(2, |saver| {
-        Ok(Run(16 + saver).save_steps(path.path(), 1..8)?.2)
-    });
-    let digests = digests.into_iter().collect::<Result<Vec<_>>>()?.concat();
-    for step in StoreFolder::open(path.path())?.steps()? {
-        assert!(digests.contains(&digest(
-            &EmbeddingStore::restore_step(path.path(), step)?.snapshot()
-        )));
+fn the_defaults_never_take_more_disk_than_seven_full_saves() -> Result<()> {
+    let (path, store) = (Folder::new(), store(1000));
+    let mut folder = StoreFolder::open(path.path())?;
+    change(&store, 0..300, 0..0)?;
+    let (full, mut most) = (folder.save(&store.snapshot())?.bytes, 0);
+    // Deltas of nearly the whole table are the worst case.
+    for _ in 0..9 {
+        change(&store, 0..298, 0..0)?;
+        let before: usize = path.contents().values().map(Vec::len).sum();
+        most = most.max(before as u64 + folder.save(&store.snapshot())?.bytes);
     }
+    assert!((6 * full..=7 * full).contains(&most), "{most} of {full}");
     Ok(())
 }

@@ -4,11 +4,11 @@ use std::fs;
 
 use serde_json::{Value, json};
 use tensorhold::embedding::{EmbeddingStore, StoreFolder, StoreFollower};
-use tensorhold::ndarray::{Array1, arr0};
-use tensorhold::{Result, Snapshot, Tensor};
+use tensorhold::ndarray::Array1;
+use tensorhold::{Result, Tensor};
 
 use crate::common::message;
-use crate::forging::{edit_manifest, edit_tensor};
+use crate::forging::{edit_contents, edit_manifest, edit_tensor, newest_manifest};
 use crate::run::{Run, digest};
 use crate::support::Folder;
 
@@ -26,7 +26,7 @@ fn restored(path: &Folder) -> Result<u64> {
 fn a_damaged_missing_or_foreign_file_is_refused_by_name() {
     let (path, expected) = saved();
     let files = path.contents();
-    for (name, whole) in &files {
+    for (name, whole) in files.iter().filter(|(name, _)| name.starts_with('0')) {
         let flipped = (0..whole.len())
             .step_by(37)
             .chain([whole.len() - 2])
@@ -59,11 +59,10 @@ fn a_damaged_missing_or_foreign_file_is_refused_by_name() {
 #[test]
 fn a_manifest_that_windows_has_copied_reads_alike() -> Result<()> {
     let (path, expected) = saved();
-    let text = fs::read_to_string(path.join("store.json")).unwrap();
-    path.write(
-        "store.json",
-        format!("\u{feff}{}", text.replace('\n', "\r\n")),
-    );
+    for file in [path.join("store.json"), newest_manifest(path.path())] {
+        let text = fs::read_to_string(&file).unwrap();
+        fs::write(file, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+    }
     assert_eq!(restored(&path)?, expected);
     Ok(())
 }
@@ -75,27 +74,30 @@ fn a_save_changes_nothing_in_a_folder_whose_manifest_it_cannot_read() -> Result<
         StoreFolder::open(path.path())?,
         EmbeddingStore::new(1).snapshot(),
     );
-    let newer = fs::read_to_string(path.join("store.json"))
-        .unwrap()
-        .replace("\"version\": 1", "\"version\": 2");
-    let manifests = [
+    let (marker, manifest) = (&path.join("store.json"), &newest_manifest(path.path()));
+    let text = fs::read_to_string(manifest).unwrap();
+    let (newer, edited) = (
+        text.replace("\"version\": 2", "\"version\": 3"),
+        text.replace("\"step\": 4", "\"step\": 5"),
+    );
+    let texts = [
         (
-            Some(&*newer),
-            "has version 2, and this release reads version 1",
+            manifest,
+            &*newer,
+            "has version 3, and this release reads versions 1 to 2",
         ),
+        (marker, &*newer, "has version 3"),
+        (manifest, &*edited, "does not match its checksum"),
         (
-            Some(r#"{"format": "other", "version": 1}"#),
+            manifest,
+            r#"{"format": "other", "version": 2}"#,
             "its format is \"other\"",
         ),
-        (Some("{}"), "no store's manifest"),
-        (
-            None,
-            "store.json`: it is missing, and its folder has saves' files",
-        ),
+        (manifest, "{}", "no store's manifest"),
     ];
-    for (text, cause) in manifests {
-        fs::remove_file(path.join("store.json")).unwrap();
-        text.map(|text| path.write("store.json", text));
+    for (file, text, cause) in texts {
+        let whole = fs::read(file).unwrap();
+        fs::write(file, text).unwrap();
         let before = path.contents();
         assert!(message(folder.save(&snapshot)).contains(cause), "{cause}");
         assert!(
@@ -103,12 +105,21 @@ fn a_save_changes_nothing_in_a_folder_whose_manifest_it_cannot_read() -> Result<
             "{cause}"
         );
         assert_eq!(path.contents(), before);
+        fs::write(file, whole).unwrap();
     }
-    fs::File::create(path.join("store.json"))
+    path.names()
+        .iter()
+        .filter(|name| name.starts_with("manifest"))
+        .for_each(|name| fs::remove_file(path.join(name)).unwrap());
+    let before = path.contents();
+    assert!(message(folder.save(&snapshot)).contains("its manifest is missing or cut short"));
+    assert_eq!(path.contents(), before);
+
+    fs::File::create(manifest)
         .unwrap()
-        .set_len(1 << 30)
+        .set_len(1 << 31)
         .unwrap();
-    assert!(message(restored(&path)).contains("a manifest may have 268435456 bytes"));
+    assert!(message(restored(&path)).contains("a manifest may have 1073741824 bytes"));
     let file = &path.join("store.json");
     for said in [
         message(EmbeddingStore::restore(file)),
@@ -139,18 +150,16 @@ fn a_snapshot_that_no_folder_can_hold_is_refused() -> Result<()> {
         message(folder.save_with(&store.snapshot(), [("k", "v".repeat(1 << 20))]))
             .contains("bytes of metadata")
     );
-    store.step_with(Snapshot::from_iter([("words", arr0(String::new()).into())]))?;
-    assert!(message(folder.save(&store.snapshot())).contains("tensor `words`"));
     assert_eq!(path.contents(), before);
     Ok(())
 }
 
-const FIRST_FILE: &str = "/0/saves/0/tables/1/parts/0/file";
+const FIRST_FILE: &str = "/0/0/rows/0";
 
 #[test]
 fn a_manifest_with_a_right_checksum_is_still_checked() {
     let name = format!("{FIRST_FILE}/name");
-    let edits: [(&str, Value, &str); 16] = [
+    let edits: [(&str, Value, &str); 20] = [
         (
             &name,
             json!("../000000000003-0123456789abcdef-1-00.safetensors"),
@@ -167,60 +176,74 @@ fn a_manifest_with_a_right_checksum_is_still_checked() {
             "not the name of a save's file",
         ),
         (
-            "/0/saves/1/dense/name",
+            "/0/1/dense/name",
             json!("store.json"),
             "not the name of a save's file",
         ),
         (
             &format!("{FIRST_FILE}/bytes"),
             json!(u64::MAX),
-            "the manifest says 18446744073709551615",
+            "the checksums for the 18446744073709551615 bytes",
         ),
         (
-            "/0/saves/1/tables/0/rows",
+            "/0/1#/tables/0/rows",
             json!(1_u64 << 60),
             "lists 1152921504606846976 ids for table `users`",
         ),
         (
-            "/0/tables/0/dim",
+            "/0/1#/tables/0/settings/dim",
             json!(1_u64 << 40),
             "a row has from 1 to 65536 weights",
         ),
-        ("/0/tables/0/dim", json!(4), "tensor `weights` lacks"),
-        ("/0/tables/1/name", json!("users"), "two of one name"),
-        ("/0/saves/1/step", json!(2), "do not follow one another"),
         (
-            "/0/saves/1/step",
-            json!(u64::MAX),
-            "do not follow one another",
-        ),
-        ("/0/saves", json!([]), "do not follow one another"),
-        (
-            "/0/saves/0/tables/0/parts",
-            json!([]),
-            "do not cover its shards",
+            "/0/0#/tables/0/settings/dim",
+            json!(4),
+            "the save before has no such rows",
         ),
         (
-            "/0/saves/1/tables/0/parts/0/shards/end",
+            "/0/0#/tables/0/is_full",
+            json!(false),
+            "the save before has no such rows",
+        ),
+        (
+            "/0/0#/tables/0/parts/0/file",
+            json!(1),
+            "out of order or range",
+        ),
+        ("/0/1/contents", json!(null), "has no list of tables"),
+        ("/0/0/rows/0/blocks", json!(""), "lacks the checksums"),
+        (
+            "/0/1#/tables/1/settings/name",
+            json!("users"),
+            "two of one name",
+        ),
+        ("/0/1/step", json!(2), "do not follow one another"),
+        ("/0/1/step", json!(u64::MAX), "do not follow one another"),
+        ("/0", json!([]), "do not follow one another"),
+        ("/0/0#/tables/0/parts", json!([]), "ids for table `users`"),
+        (
+            "/0/1#/tables/0/parts/0/shards/end",
             json!(65),
-            "do not cover its shards",
+            "out of order or range",
         ),
         (
-            "/0/saves/1/tables/0/updates",
+            "/0/1#/tables/0/updates",
             json!(5),
             "more updates than steps",
         ),
-        (
-            "/0/saves/1/tables/0/learning_rate",
-            json!(-1),
-            "learning rate",
-        ),
+        ("/0/1#/tables/0/learning_rate", json!(-1), "learning rate"),
     ];
     for (at, value, cause) in edits {
         let (path, _) = saved();
-        edit_manifest(path.path(), |chains| {
-            *chains.pointer_mut(at).unwrap() = value
-        });
+        // What follows a `#` is a place in that save's list of tables.
+        match at.split_once('#') {
+            Some((save, at)) => edit_contents(path.path(), save, |contents| {
+                *contents.pointer_mut(at).unwrap() = value
+            }),
+            None => edit_manifest(path.path(), |chains| {
+                *chains.pointer_mut(at).unwrap() = value
+            }),
+        }
         for said in [
             message(restored(&path)),
             message(StoreFollower::open(path.path())),
@@ -234,8 +257,7 @@ fn a_manifest_with_a_right_checksum_is_still_checked() {
 fn one_file_cannot_stand_for_many() {
     let (path, _) = saved();
     edit_manifest(path.path(), |chains| {
-        let saves = &mut chains[0]["saves"];
-        saves[1]["tables"][0]["parts"] = saves[0]["tables"][0]["parts"].clone();
+        chains[0][1]["rows"] = chains[0][0]["rows"].clone();
     });
     assert!(message(restored(&path)).contains("twice"));
 }
@@ -267,16 +289,16 @@ fn a_file_with_a_right_checksum_is_still_checked() {
         (
             "steps",
             |_| Some(Array1::<u64>::ones(1000).into()),
-            "tensor `steps` lacks",
+            "tensor `1.steps` lacks",
         ),
-        ("state", |_| None, "no tensor `state`"),
+        ("state", |_| None, "no tensor `1.state`"),
     ];
     for (name, edit, cause) in edits {
         let (path, expected) = saved();
-        edit_tensor(path.path(), FIRST_FILE, name, edit);
+        edit_tensor(path.path(), FIRST_FILE, &format!("1.{name}"), edit);
         let said = message(restored(&path));
         assert!(
-            said.contains(cause) && said.contains("-1-00.safetensors"),
+            said.contains(cause) && said.contains("-rows-0-0.safetensors"),
             "{name}: {said}"
         );
         // A follower reads no step, no state and no waiting id.

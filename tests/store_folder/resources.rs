@@ -1,12 +1,10 @@
-//! A store's folder on a disk that fills, and with locks that exclude nobody.
+//! A store's folder on a disk that fills.
 
 use std::io::ErrorKind;
 
-use tensorhold::embedding::{EmbeddingStore, StoreFolder};
+use tensorhold::embedding::EmbeddingStore;
 use tensorhold::{Error, Result};
 
-use crate::common::{in_parallel, while_repeating};
-use crate::local_locks::without_locks;
 use crate::run::{Run, digest};
 use crate::support::Folder;
 use crate::{TURN, with_room_for};
@@ -35,36 +33,4 @@ fn a_save_that_fills_the_disk_changes_nothing_and_a_later_one_has_its_rows() -> 
         );
     }
     Ok(())
-}
-
-#[test]
-fn savers_that_no_lock_keeps_apart_leave_only_whole_saves() -> Result<()> {
-    let _turn = TURN.lock();
-    let path = Folder::new();
-    let digests = [16, 17, 18]
-        .map(|ids| Run(ids).save_steps(path.path(), 0..=12).unwrap().2)
-        .concat();
-    let restore = || {
-        assert!(digests.contains(&digest(&EmbeddingStore::restore(path.path())?.snapshot())));
-        Ok(())
-    };
-    let save = |saver| {
-        let (run, mut folder) = (
-            Run(16 + saver),
-            StoreFolder::open(path.path())?.keep_older(0),
-        );
-        let store = run.start()?;
-        for _ in 0..12 {
-            run.step(&store)?;
-            if let Err(error) = folder.save(&store.snapshot()) {
-                assert!(
-                    error.to_string().contains("its draft was removed"),
-                    "{error}"
-                );
-            }
-        }
-        restore()
-    };
-    let saved = without_locks(|| while_repeating(1, |_| restore, || in_parallel(3, save)));
-    saved.into_iter().collect()
 }

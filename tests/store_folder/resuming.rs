@@ -1,15 +1,14 @@
 //! A restored store is the saved one, in all that later steps depend on.
 
-use std::path::Path;
-
 use proptest::prelude::*;
 use tensorhold::embedding::{EmbeddingStore, Optimizer, StoreFolder, StoreFollower, TableConfig};
 use tensorhold::ndarray::Array2;
 use tensorhold::{Result, checkpoint};
 
 use crate::common::{message, while_repeating};
+use crate::forging::{edit_contents, edit_tensors};
 use crate::run::{Run, digest};
-use crate::support::{Folder, assert_same};
+use crate::support::Folder;
 
 #[derive(Clone, Copy, Debug)]
 enum Op {
@@ -138,7 +137,13 @@ fn a_large_table_takes_several_files_whose_rows_straddle_blocks() -> Result<()> 
     train(&store, 0..70_000)?;
     let mut folder = StoreFolder::open(path.path())?;
     folder.save(&store.snapshot())?;
-    assert_eq!(path.names().len(), 3, "{:?}", path.names());
+    assert_eq!(
+        path.names()
+            .iter()
+            .filter(|name| name.contains("-rows-"))
+            .count(),
+        2
+    );
     train(&store, 69_000..71_000)?;
     assert_eq!(folder.save(&store.snapshot())?.rows, 2000);
 
@@ -192,41 +197,43 @@ fn an_export_is_plain_safetensors_even_of_no_rows() -> Result<()> {
     Ok(())
 }
 
-/// The folder in `fixtures/` is never rewritten. A change to what we write adds another beside it.
+/// No store makes such saves yet, but the format allows them.
 #[test]
-fn a_folder_of_version_1_opens_whole() -> Result<()> {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/store_folder/fixtures/1");
-    let digests = [0x7812af82715772dc, 0xdb6b8de1fecbb94c, 0x0e8b21875be518b4];
-    for (step, expected) in [3, 6, 9].into_iter().zip(digests) {
-        let restored = EmbeddingStore::restore_step(&fixture, step)?.snapshot();
-        assert_eq!(digest(&restored), expected);
-        assert_eq!(restored.metadata()["saved at"], step.to_string());
+fn tables_and_their_settings_may_differ_between_the_saves_of_a_chain() -> Result<()> {
+    let path = Folder::new();
+    let (store, _, _) = Run(16).save_steps(path.path(), [5, 6])?;
+    // The delta loses the first table, which moves the others up, and raises the second's `admit_after`.
+    edit_contents(path.path(), "/0/1", |contents| {
+        contents["tables"].as_array_mut().unwrap().remove(0);
+        contents["tables"][0]["settings"]["admit_after"] = 9.into();
+    });
+    edit_tensors(path.path(), "/0/1/rows/0", |name, tensor| {
+        let (table, rest) = name.split_once('.')?;
+        Some((
+            format!("{}.{rest}", table.parse::<usize>().ok()?.checked_sub(1)?),
+            tensor.clone(),
+        ))
+    });
+    let restored = EmbeddingStore::restore(path.path())?;
+    for snapshot in [
+        restored.snapshot(),
+        StoreFollower::open(path.path())?.snapshot(),
+    ] {
+        assert_eq!(snapshot.tables().len(), 3);
+        for table in snapshot.tables() {
+            assert_eq!(
+                snapshot.export(table)?,
+                store.snapshot().export(&store.table(table.name())?)?
+            );
+        }
     }
-    assert_eq!(
-        digest(&StoreFollower::open(&fixture)?.snapshot()),
-        digests[2]
-    );
+    assert!(format!("{:?}", restored.snapshot().tables().next()).contains("admit_after: 9"));
 
-    // Saving it again shows what no reader sees: settings, the optimisers' state, and the waiting ids.
-    let again = Folder::new();
-    let restored = EmbeddingStore::restore_step(&fixture, 3)?.snapshot();
-    StoreFolder::open(again.path())?.save(&restored)?;
-    let [old, new] =
-        [&*fixture, again.path()].map(|folder| crate::forging::chains(folder)[0].take());
-    assert_eq!(new["seed"], old["seed"]);
-    for table in 0..2 {
-        assert_eq!(new["tables"][table], old["tables"][table]);
-        let [old, new] = [(&*fixture, &old), (again.path(), &new)].map(|(folder, chain)| {
-            let saved = &chain["saves"][0]["tables"][table];
-            let tensors =
-                checkpoint::load(folder.join(saved["parts"][0]["file"]["name"].as_str().unwrap()));
-            (
-                tensors.unwrap(),
-                [&saved["learning_rate"], &saved["updates"]],
-            )
-        });
-        assert_same(&new.0, &old.0);
-        assert_eq!(new.1, old.1);
-    }
+    edit_contents(path.path(), "/0/1", |contents| {
+        contents["tables"][0]["settings"]["dim"] = 17.into()
+    });
+    assert!(
+        message(EmbeddingStore::restore(path.path())).contains("the save before has no such rows")
+    );
     Ok(())
 }

@@ -76,14 +76,17 @@ impl Run {
         Ok(())
     }
 
-    /// Trains a new store, and saves each of `steps`. Returns their digests too.
+    /// Trains a new store, and saves each of `steps` in place of any other run. Returns their digests too.
     pub fn save_steps(
         self,
         path: &Path,
         steps: impl IntoIterator<Item = u64>,
     ) -> Result<(EmbeddingStore, StoreFolder, Vec<u64>)> {
-        let (store, mut folder, mut digests) =
-            (self.start()?, StoreFolder::open(path)?, Vec::new());
+        let (store, mut folder, mut digests) = (
+            self.start()?,
+            StoreFolder::open(path)?.overwrite(true),
+            Vec::new(),
+        );
         for step in steps {
             self.go_to(step, &store)?;
             folder.save_with(&store.snapshot(), [("saved at", step.to_string())])?;

@@ -94,7 +94,7 @@ fn a_delta_has_files_only_from_the_ranks_that_changed() {
             .unwrap();
         assert_eq!(
             (report.is_full, report.rows, files()),
-            (false, 1, before + 2)
+            (false, 1, before + 3)
         );
         rows(&store.snapshot())
     });
@@ -148,7 +148,7 @@ fn faults_of_a_folder_are_every_ranks_error() {
         );
         let said = message(train(&store, transport, own, 1));
         assert!(
-            said.contains("rank 0's `store.json`; all ranks must share one folder"),
+            said.contains("rank 0's `manifest-000000000001.json`; all ranks must share one folder"),
             "{said}"
         );
         assert_eq!(fs::read_dir(&folders[1]).unwrap().count(), 0);
@@ -173,14 +173,43 @@ fn faults_of_a_folder_are_every_ranks_error() {
         let said = message(EmbeddingStore::restore_across(transport, &folders[0], step));
         assert!(said.contains("rank 1 has the store of step 3"), "{said}");
 
-        StoreFolder::open(own)
-            .unwrap()
-            .save(&EmbeddingStore::new(1).snapshot())
-            .unwrap();
+        // Rank 1's folder now has manifests too, but rank 0 does not find its files.
+        let (other, mut folder) = (EmbeddingStore::new(1), StoreFolder::open(own).unwrap());
+        for _ in 0..5 * transport.rank() {
+            folder.save(&other.snapshot()).unwrap();
+        }
         let said = message(train(&store, transport, own, 4));
         assert!(
-            said.contains("which rank 1 wrote; all ranks must share"),
+            said.contains("which this save wrote; all ranks must share"),
             "{said}"
         );
+    });
+}
+
+#[test]
+fn rank_0_refuses_another_run_for_all_and_overwrites_for_all() {
+    let folder = tempfile::tempdir().unwrap();
+    on_ranks(2, |transport| {
+        train(
+            &JOB.on_a_rank(transport).unwrap(),
+            transport,
+            folder.path(),
+            2,
+        )
+        .unwrap();
+        let forgetful = JOB.on_a_rank(transport).unwrap();
+        let said = message(train(&forgetful, transport, folder.path(), 1));
+        assert!(
+            said.starts_with("rank 0 failed") && said.contains("another run"),
+            "{said}"
+        );
+
+        let mut saves = StoreFolder::open(&folder)
+            .unwrap()
+            .overwrite(transport.rank() == 0);
+        saves
+            .save_across(transport, &forgetful.snapshot(), [("", ""); 0])
+            .unwrap();
+        assert_eq!(saves.steps().unwrap(), [1]);
     });
 }

@@ -73,16 +73,26 @@ impl Folder {
         self.with(py, |folder| folder.steps())
     }
 
+    fn verify(&self, py: Python<'_>) -> PyResult<(Vec<u64>, Vec<String>, u64)> {
+        let report = self.with(py, |folder| folder.verify())?;
+        let damaged = report.damaged.iter().map(ToString::to_string).collect();
+        Ok((report.sound_steps, damaged, report.bytes))
+    }
+
     fn save(
         &self,
         py: Python<'_>,
         snapshot: &Snapshot,
         metadata: BTreeMap<String, String>,
+        overwrite: bool,
         ranks: Option<Ranks>,
-    ) -> PyResult<(u64, bool, usize, usize, u64)> {
-        let report = self.with(py, |folder| match ranks {
-            Some(mut ranks) => folder.save_across(&mut ranks, &snapshot.0, metadata),
-            None => folder.save_with(&snapshot.0, metadata),
+    ) -> PyResult<(u64, bool, usize, usize, u64, Option<u64>)> {
+        let report = self.with(py, |folder| {
+            *folder = folder.clone().overwrite(overwrite);
+            match ranks {
+                Some(mut ranks) => folder.save_across(&mut ranks, &snapshot.0, metadata),
+                None => folder.save_with(&snapshot.0, metadata),
+            }
         })?;
         Ok((
             report.step,
@@ -90,6 +100,7 @@ impl Folder {
             report.rows,
             report.removed,
             report.bytes,
+            report.damaged_step,
         ))
     }
 }

@@ -182,7 +182,7 @@ impl Store {
         py: Python<'_>,
         dense: Option<PyRef<'_, Dense>>,
         ranks: Option<Ranks>,
-    ) -> PyResult<(u64, [usize; 6])> {
+    ) -> PyResult<(u64, [usize; 7])> {
         let dense = dense.map(|dense| dense.0.clone());
         let step = || match (ranks, dense) {
             (Some(mut ranks), dense) => self.0.step_across(&mut ranks, dense),
@@ -199,6 +199,7 @@ impl Store {
                 report.assigned,
                 report.removed,
                 report.evicted,
+                report.dropped,
             ],
         ))
     }

@@ -4,6 +4,7 @@ pub(super) mod checksums;
 mod deferred_errors;
 pub(super) mod index;
 mod json;
+pub(crate) mod listed;
 pub(super) mod npy;
 pub(super) mod npz;
 pub(super) mod safetensors;

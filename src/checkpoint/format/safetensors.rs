@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::io::{Seek, Write};
+use std::io::{self, Seek, Write};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -189,7 +189,7 @@ impl<'a> Plan<'a> {
         Self::of_layouts(&Vec::from_iter(tensors), options)
     }
 
-    /// `tensors` are in the order of their names.
+    /// If the file is to have checksums, `tensors` are in the order of their names.
     pub(crate) fn of_layouts(
         tensors: &[(&'a str, &'a Layout)],
         options: &'a Options,
@@ -237,15 +237,45 @@ impl<'a> Plan<'a> {
         [&(text.len() as u64).to_le_bytes()[..], &text].concat()
     }
 
-    /// Writes the file. `encode` gives the elements of the tensor at a position, in pieces of which all but
-    /// the last are whole blocks.
+    /// Writes the file, and returns a hash of all that is in it. `encode` gives the elements of the tensor
+    /// at a position, in pieces of which all but the last are whole blocks.
     pub(crate) fn write(
         &self,
-        mut encode: impl FnMut(usize, Out<'_>) -> Fallible<()>,
+        encode: impl FnMut(usize, Out<'_>) -> Fallible<()>,
         mut out: impl Write + Seek,
-    ) -> Fallible<Written> {
-        const { assert!(encode::PIECE_BYTES.is_multiple_of(BLOCK_BYTES)) };
+    ) -> Fallible<u64> {
         out.write_all(&self.provisional)?;
+        let elements = self.write_and_sum(encode, &mut out)?;
+        out.rewind()?;
+        out.write_all(&self.header(&elements))?;
+
+        let mut whole = Digest::new();
+        whole.text(&self.provisional);
+        elements.into_iter().for_each(|sum| whole.number(sum));
+        Ok(whole.finish())
+    }
+
+    /// Writes the file from front to back. If the header has checksums, `encode` runs twice for each tensor.
+    pub(crate) fn write_forwards(
+        &self,
+        mut encode: impl FnMut(usize, Out<'_>) -> Fallible<()>,
+        out: &mut dyn Write,
+    ) -> Fallible<()> {
+        match self.options.skip_checksums {
+            true => out.write_all(&self.provisional)?,
+            false => out.write_all(&self.header(&self.write_and_sum(&mut encode, io::sink())?))?,
+        }
+        let mut positions = self.order.iter();
+        positions.try_for_each(|&position| encode(position, &mut |piece| out.write_all(piece)))
+    }
+
+    /// Writes the elements of all tensors, and returns their checksums.
+    fn write_and_sum(
+        &self,
+        mut encode: impl FnMut(usize, Out<'_>) -> Fallible<()>,
+        mut out: impl Write,
+    ) -> Fallible<Vec<u64>> {
+        const { assert!(encode::PIECE_BYTES.is_multiple_of(BLOCK_BYTES)) };
         let mut elements = vec![0_u64; self.order.len()];
         for &position in &self.order {
             let (sum, mut offset) = (&mut elements[position], 0);
@@ -258,29 +288,8 @@ impl<'a> Plan<'a> {
                 })
             })?;
         }
-        let (bytes, header) = (out.stream_position()?, self.header(&elements));
-        out.rewind()?;
-        out.write_all(&header)?;
-
-        let mut whole = Digest::new();
-        whole.text(&self.provisional);
-        elements.into_iter().for_each(|sum| whole.number(sum));
-        let hash = whole.finish();
-        Ok(Written {
-            bytes,
-            header,
-            hash,
-        })
+        Ok(elements)
     }
-}
-
-/// A file that has been written.
-pub(crate) struct Written {
-    pub(crate) bytes: u64,
-    /// With its length before it.
-    pub(crate) header: Vec<u8>,
-    /// Of all that is in the file.
-    pub(crate) hash: u64,
 }
 
 fn entry<'a>(

@@ -30,6 +30,12 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 static BOOT_ID: LazyLock<Option<Vec<u8>>> =
     LazyLock::new(|| fs::read("/proc/sys/kernel/random/boot_id").ok());
 
+/// A number that no other call returns, in this process or any other.
+pub(crate) fn random_id() -> u64 {
+    // A forked process has its parent's keys.
+    RandomState::new().hash_one((std::process::id(), SystemTime::now()))
+}
+
 /// Two mounts of one network folder have different devices, and may not share local locks.
 fn machine(folder: &Path) -> Option<u64> {
     let (device, _) = inode(&fs::metadata(folder).ok()?)?;
@@ -52,13 +58,13 @@ impl Draft {
         permissions: Option<&Permissions>,
     ) -> io::Result<Self> {
         let on = |machine: Option<u64>| {
-            let id = RandomState::new().hash_one((std::process::id(), SystemTime::now()));
+            let id = random_id();
             let name = format!(
                 "{PREFIX}{key:016x}-{:016x}-{id:016x}{ENDING}",
                 machine.unwrap_or(0)
             );
             let path = folder.join(name);
-            let file = WriteBehind::new(create_new(&path, permissions)?);
+            let file = WriteBehind::create(&path, permissions)?;
             Ok(Self {
                 file,
                 path,
@@ -152,20 +158,6 @@ impl Name {
             id: numbers.next(),
         })
     }
-}
-
-fn create_new(path: &Path, permissions: Option<&Permissions>) -> io::Result<File> {
-    let mut options = File::options();
-    #[cfg(unix)]
-    if let Some(permissions) = permissions {
-        use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-        options.mode(permissions.mode()); // So that it is never more open than the target.
-    }
-    let file = options.write(true).create_new(true).open(path)?;
-    if let Some(permissions) = permissions {
-        let _ = file.set_permissions(permissions.clone()); // Not every file system has them.
-    }
-    Ok(file)
 }
 
 impl Write for Draft {

@@ -2,7 +2,8 @@
 //! for several in [`shards`](super::shards).
 
 pub(crate) mod draft;
+pub(crate) mod forward;
 mod lock;
 pub(crate) mod replace;
 pub(super) mod sweep;
-mod write_behind;
+pub(crate) mod write_behind;

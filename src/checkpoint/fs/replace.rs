@@ -7,8 +7,9 @@
 //! Saves to one target take turns by a [`Lock`], where locks work. Nothing is lost where they do
 //! not: each save has a [`Draft`] of its own, and the last rename wins.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind};
+use std::io::{self, BufWriter, ErrorKind, IntoInnerError};
 use std::path::{Path, PathBuf};
 
 use twox_hash::XxHash3_64;
@@ -18,6 +19,22 @@ use super::lock::Lock;
 use super::write_behind::or_fsync;
 use crate::checkpoint::fault::{Fallible, refuse};
 
+/// Replaces the file at `path` by what `contents` writes.
+pub(crate) fn replace(
+    path: &Path,
+    file_name: &OsStr,
+    contents: impl FnOnce(&mut BufWriter<Draft>) -> Fallible<()>,
+) -> Fallible<()> {
+    let replacement = Replacement::begin(path, &file_name.to_string_lossy())?;
+    let draft = replacement.draft()?;
+    replacement.clear_abandoned(&draft);
+    let mut draft = BufWriter::new(draft);
+    contents(&mut draft)?;
+    let mut draft = draft.into_inner().map_err(IntoInnerError::into_error)?;
+    draft.install(file_name)?;
+    Ok(replacement.confirm()?)
+}
+
 /// One save's turn at a target.
 pub(crate) struct Replacement {
     folder: PathBuf,
@@ -25,26 +42,12 @@ pub(crate) struct Replacement {
     key: u64,
     /// Those of the file being replaced, which the new files inherit.
     permissions: Option<Permissions>,
-    _lock: Option<Lock>,
+    _lock: Lock,
 }
 
 impl Replacement {
     /// Waits for other saves to `target`'s folder that gave the same `key`.
     pub(crate) fn begin(target: &Path, key: &str) -> Fallible<Self> {
-        let joined = Self::join(target, key)?;
-        let lock = Lock::wait_for(
-            joined
-                .folder
-                .join(format!("{PREFIX}{:016x}.lock", joined.key)),
-        )?;
-        Ok(Self {
-            _lock: Some(lock),
-            ..joined
-        })
-    }
-
-    /// For drafts that belong to another process's turn.
-    pub(crate) fn join(target: &Path, key: &str) -> Fallible<Self> {
         let permissions = match fs::metadata(target) {
             Ok(old) if old.is_file() => Some(old.permissions()),
             Ok(old) if old.is_dir() => refuse!("it is a folder; name a file inside it"),
@@ -56,11 +59,12 @@ impl Replacement {
         // A hash fits beside a name of any length. Some file systems ignore case. Releases that
         // share a folder take turns only while they agree on this name.
         let key = XxHash3_64::oneshot(key.to_lowercase().as_bytes());
+        let lock = Lock::wait_for(folder.join(format!("{PREFIX}{key:016x}.lock")))?;
         Ok(Self {
             folder,
             key,
             permissions,
-            _lock: None,
+            _lock: lock,
         })
     }
 
@@ -89,30 +93,12 @@ impl Replacement {
 
     /// The ids of the other drafts for this target, whose saves may be under way.
     pub(crate) fn rivals(&self, ours: &Draft) -> io::Result<Vec<Option<u64>>> {
-        Ok(self
-            .rival_drafts(ours)?
-            .into_iter()
-            .map(|(_, id)| id)
-            .collect())
-    }
-
-    /// Removes the other drafts for this target, so that their saves cannot take effect.
-    pub(crate) fn fence_off_rivals(&self, ours: &Draft) -> io::Result<()> {
-        self.rival_drafts(ours)?
-            .into_iter()
-            .try_for_each(|(path, _)| match fs::remove_file(path) {
-                Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
-                removed => removed,
-            })
-    }
-
-    fn rival_drafts(&self, ours: &Draft) -> io::Result<Vec<(PathBuf, Option<u64>)>> {
         let mut rivals = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
             let name = entry.file_name().to_str().and_then(draft::Name::parse);
             let rival = name.filter(|name| name.key == self.key && name.id != Some(ours.id()));
-            rivals.extend(rival.map(|name| (entry.path(), name.id)));
+            rivals.extend(rival.map(|name| name.id));
         }
         Ok(rivals)
     }

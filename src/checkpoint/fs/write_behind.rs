@@ -1,35 +1,38 @@
-//! A file that starts going to the disk while it is still being written.
+//! A new file that starts going to the disk while it is still being written.
 //!
 //! Left alone, the system keeps a gigabyte in memory until the final sync, so that the copying and
-//! the disk take turns. Here a second thread syncs what has been written so far.
+//! the disk take turns. Here Linux is asked to start on what has been written so far. That request is
+//! no sync, which matters on a mounted bucket: there a sync ends the file.
 
-use std::fs::File;
+#![allow(unsafe_code)]
+
+use std::fs::{File, Permissions};
 use std::io::{self, Seek, SeekFrom, Write};
-use std::sync::mpsc::{self, SyncSender};
-use std::thread::{self, JoinHandle};
+use std::path::Path;
 
-/// A file shorter than this needs no thread.
-const SYNC_BYTES: usize = 16 << 20;
+/// The disk is started after each run of this many bytes.
+const RUN_BYTES: usize = 16 << 20;
 
 pub(crate) struct WriteBehind {
     file: File,
-    /// The bytes written since the last request.
-    unsynced: usize,
-    syncer: Option<Syncer>,
-}
-
-struct Syncer {
-    request: SyncSender<()>,
-    thread: JoinHandle<io::Result<()>>,
+    /// The bytes written since the disk was last started.
+    unstarted: usize,
 }
 
 impl WriteBehind {
-    pub(crate) fn new(file: File) -> Self {
-        Self {
-            file,
-            unsynced: 0,
-            syncer: None,
+    /// Creates the file at `path`, and fails if there is one.
+    pub(crate) fn create(path: &Path, permissions: Option<&Permissions>) -> io::Result<Self> {
+        let mut options = File::options();
+        #[cfg(unix)]
+        if let Some(permissions) = permissions {
+            use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+            options.mode(permissions.mode()); // So that it is never more open than it should be.
         }
+        let file = options.write(true).create_new(true).open(path)?;
+        if let Some(permissions) = permissions {
+            let _ = file.set_permissions(permissions.clone()); // Not every file system has them.
+        }
+        Ok(Self { file, unstarted: 0 })
     }
 
     pub(crate) fn file(&self) -> &File {
@@ -37,50 +40,42 @@ impl WriteBehind {
     }
 
     /// Puts all of the file on the disk.
-    pub(crate) fn sync(&mut self) -> io::Result<()> {
-        // The system reports a failed write to one sync only, so the syncer's error counts.
-        self.stop_syncer()?;
+    pub(crate) fn sync(&self) -> io::Result<()> {
         or_fsync(&self.file, self.file.sync_all())
     }
 
-    fn request_sync(&mut self) {
-        if self.syncer.is_none() {
-            self.syncer = Syncer::start(&self.file).ok(); // Without one we are only slower.
-        }
-        if let Some(syncer) = &self.syncer {
-            let _ = syncer.request.try_send(()); // One request that is waiting is enough.
-        }
-    }
+    /// Syncs the file and closes it. Some mounted buckets store a file only as it is closed, so an
+    /// error from closing counts.
+    pub(crate) fn finish(self) -> io::Result<()> {
+        self.sync()?;
+        #[cfg(unix)]
+        {
+            use std::os::fd::{IntoRawFd, RawFd};
 
-    fn stop_syncer(&mut self) -> io::Result<()> {
-        let Some(Syncer { request, thread }) = self.syncer.take() else {
-            return Ok(());
-        };
-        drop(request);
-        thread.join().expect("syncing does not panic")
-    }
-}
-
-impl Syncer {
-    fn start(file: &File) -> io::Result<Self> {
-        let (file, (request, requests)) = (file.try_clone()?, mpsc::sync_channel(1));
-        let sync = move || {
-            requests
-                .into_iter()
-                .try_for_each(|()| or_fsync(&file, file.sync_data()))
-        };
-        let thread = thread::Builder::new().spawn(sync)?;
-        Ok(Self { request, thread })
+            unsafe extern "C" {
+                fn close(file: RawFd) -> std::ffi::c_int;
+            }
+            // SAFETY: this is POSIX's signature, and `into_raw_fd` has made the descriptor ours to close.
+            if unsafe { close(self.file.into_raw_fd()) } != 0 {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        Ok(())
     }
 }
 
 impl Write for WriteBehind {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.file.write(bytes)?;
-        self.unsynced += written;
-        if self.unsynced >= SYNC_BYTES {
-            self.unsynced = 0;
-            self.request_sync();
+        self.unstarted += written;
+        if self.unstarted >= RUN_BYTES {
+            self.unstarted = 0;
+            #[cfg(all(target_os = "linux", not(miri)))]
+            {
+                let file = std::os::fd::AsRawFd::as_raw_fd(&self.file);
+                // SAFETY: the call touches no memory. If the disk fails, the final sync reports that.
+                unsafe { libc::sync_file_range(file, 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+            }
         }
         Ok(written)
     }
@@ -96,16 +91,9 @@ impl Seek for WriteBehind {
     }
 }
 
-impl Drop for WriteBehind {
-    fn drop(&mut self) {
-        let _ = self.stop_syncer(); // The save has failed already.
-    }
-}
-
 /// On macOS a sync is `F_FULLFSYNC`, which SMB and some other file systems refuse. There, a plain
 /// `fsync` is the most that can be had.
 #[cfg(unix)]
-#[allow(unsafe_code)]
 pub(crate) fn or_fsync(file: &File, synced: io::Result<()>) -> io::Result<()> {
     use std::os::fd::{AsFd, BorrowedFd};
 

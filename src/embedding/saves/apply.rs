@@ -3,15 +3,16 @@
 //! Each save is one step, by the protocol of [`versions`](crate::embedding::versions). So a file that turns out
 //! to be damaged is a step that failed: no reader has seen it, and the next attempt undoes it.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use foldhash::HashMap;
 
-use super::manifest::{Chain, File, Part};
-use super::read::{self, Ids};
+use super::format::{Save, SavedTable};
+use super::read::{PartReader, Stage};
 use crate::checkpoint::fault::{Fallible, refuse};
-use crate::checkpoint::format::streamed::Listed;
 use crate::embedding::config::TableConfig;
 use crate::embedding::state::{State, TableState};
 use crate::embedding::table::{Table, TableShard};
@@ -25,10 +26,6 @@ pub(super) struct Applier {
     shards: Vec<Vec<TableShard>>,
     /// After the last save that was applied, without its dense weights.
     pub(super) state: State,
-    /// That save's dense file.
-    pub(super) dense: Option<File>,
-    /// False if that save lacks some of the tables, which a later delta of its chain adds.
-    pub(super) has_all_tables: bool,
 }
 
 impl Applier {
@@ -42,110 +39,149 @@ impl Applier {
             timeline,
             shards: Vec::new(),
             state,
-            dense: None,
-            has_all_tables: true,
         }
     }
 
     /// Applies the saves of `chain` that it lacks, up to the first that fails.
-    pub(super) fn catch_up(&mut self, folder: &Path, chain: &Chain) -> Result<()> {
-        self.check_tables(chain)
-            .map_err(|fault| fault.loading(folder))?;
+    pub(super) fn catch_up(&mut self, folder: &Path, chain: &[Save]) -> Result<()> {
         let applied = self.state.origin.as_ref().map(|origin| origin.base.id);
-        let applied = chain
-            .saves
+        let applied = chain.iter().rposition(|save| Some(save.id.0) == applied);
+        let new = &chain[applied.map_or(0, |position| position + 1)..];
+        if new.is_empty() {
+            return Ok(());
+        }
+        let stages = Stage::read_all(folder, new, applied.is_some())?;
+        let newest = &stages[stages.len() - 1].contents.tables;
+        self.check_tables(newest)
+            .map_err(|fault| fault.loading(folder))?;
+        stages
             .iter()
-            .rposition(|save| Some(save.id.0) == applied);
-        let mut new = applied.map_or(0, |position| position + 1)..chain.saves.len();
-        new.try_for_each(|position| self.apply(folder, chain, position))
+            .try_for_each(|stage| self.apply(folder, stage, newest))
     }
 
-    /// Refuses a chain that the handles on our tables could not read.
-    fn check_tables(&self, chain: &Chain) -> Fallible<()> {
-        for (number, TableState { table, .. }) in self.state.tables.iter().enumerate() {
-            let describe = |name: &str, config: &TableConfig| {
-                format!("`{name}`, with {} of {}", config.dim, config.dtype)
-            };
-            let ours = describe(table.name(), &table.0.config);
-            let theirs = chain
-                .tables
-                .get(number)
-                .map(|saved| describe(&saved.name, &saved.config()));
+    /// Refuses a save that the handles on our tables could not read.
+    fn check_tables(&self, saved: &[SavedTable]) -> Fallible<()> {
+        let describe = |config: &TableConfig| format!("rows of {} in {}", config.dim, config.dtype);
+        let saved = HashMap::from_iter(
+            saved
+                .iter()
+                .map(|table| (&*table.settings.name, &table.settings)),
+        );
+        for TableState { table, .. } in &self.state.tables {
+            let (name, ours) = (table.name(), describe(&table.0.config));
+            let theirs = saved.get(name).map(|settings| describe(&settings.config()));
             if theirs.as_ref() != Some(&ours) {
-                let theirs = theirs.as_deref().unwrap_or("missing");
+                let theirs = theirs.map_or("is now missing".into(), |theirs| {
+                    format!("now has {theirs}")
+                });
                 refuse!(
-                    "it has another model, which needs a new follower: table {number} was {ours}, and is now {theirs}"
+                    "it has another model, which needs a new follower: table `{name}` had {ours}, and {theirs}"
                 );
             }
         }
         Ok(())
     }
 
-    fn apply(&mut self, folder: &Path, chain: &Chain, position: usize) -> Result<()> {
-        let (save, old) = (&chain.saves[position], &self.state.lease);
+    /// Applies what `stage` has of the `newest` save's tables, which include all of ours.
+    fn apply(&mut self, folder: &Path, stage: &Stage<'_>, newest: &[SavedTable]) -> Result<()> {
+        let (old, seed) = (&self.state.lease, stage.contents.seed);
         let mut tables = self.state.tables.clone();
         self.shards.truncate(tables.len()); // Any others are a failed attempt's.
-        for number in tables.len()..save.tables.len() {
-            let settings = &chain.tables[number];
-            let table = Table::new(
-                old,
-                chain.seed,
-                number,
-                &settings.name,
-                settings.config_for_serving(),
-            )?;
-            self.shards
-                .push(table.0.shards.take().expect("the table is new"));
-            tables.push(TableState::new(table));
+        let known = HashMap::from_iter(
+            self.state
+                .tables
+                .iter()
+                .map(|state| state.table.name())
+                .zip(0..),
+        );
+        // For each table of the newest save, our own number for it.
+        let mut numbers = Vec::new();
+        for SavedTable { settings, .. } in newest {
+            numbers.push(known.get(&*settings.name).copied().unwrap_or(tables.len()));
+            if numbers.last() == Some(&tables.len()) {
+                let table = Table::new(
+                    old,
+                    seed,
+                    tables.len(),
+                    &settings.name,
+                    settings.config_for_serving(),
+                )?;
+                self.shards
+                    .push(table.0.shards.take().expect("the table is new"));
+                tables.push(TableState::new(table));
+            }
         }
 
-        let (attempt, replaced) = (self.timeline.attempt(), (position == 0).then_some(old));
-        for (number, (state, shards)) in tables.iter_mut().zip(&mut self.shards).enumerate() {
-            let (table, saved) = (&state.table, save.tables.get(number));
-            let editors = shards.iter_mut().map(|shard| shard.rows.begin(&attempt));
-            let mut editors = editors.collect::<Result<Vec<_>>>()?;
-            for part in saved.into_iter().flat_map(|saved| &saved.parts) {
-                part.file.read(folder, |file| {
-                    apply_part(file, part, table, replaced, &mut editors)
-                })?;
-            }
-            for (shard, editor) in editors.iter_mut().enumerate().filter(|_| saved.is_none()) {
-                remove(editor, &compare(table, replaced, shard, &[]).0)?;
-            }
-            state.count(shards);
-            read::check_count(
-                folder,
-                state.table.name(),
-                saved.map_or(0, |saved| saved.rows),
-                state.stats.rows,
-            )?;
+        let attempt = self.timeline.attempt();
+        let editors = self.shards.iter_mut().map(|shards| {
+            shards
+                .iter_mut()
+                .map(|shard| shard.rows.begin(&attempt))
+                .collect()
+        });
+        let mut editors = editors.collect::<Result<Vec<Vec<_>>>>()?;
+        for (file, pieces) in stage.files() {
+            file.read(folder, |listed| {
+                let tensors = listed.tensors()?;
+                pieces.into_iter().try_for_each(|piece| {
+                    let (part, number) = (
+                        PartReader::new(file, &tensors, piece),
+                        numbers[piece.number],
+                    );
+                    let (table, replaces) =
+                        (&tables[number].table, piece.table.is_full.then_some(old));
+                    apply_part(
+                        &part,
+                        piece.part.shards.clone(),
+                        table,
+                        replaces,
+                        &mut editors[number],
+                    )
+                })
+            })?;
         }
-        (self.dense, self.has_all_tables) = (save.dense.clone(), save.tables.len() == tables.len());
+        for (position, &number) in numbers.iter().enumerate() {
+            let Some(saved) = stage.table(position).filter(|saved| saved.is_full) else {
+                continue;
+            };
+            for (shard, editor) in editors[number].iter_mut().enumerate() {
+                if !saved.parts.iter().any(|part| part.shards.contains(&shard)) {
+                    remove(
+                        editor,
+                        &compare(&tables[number].table, Some(old), shard, &[]).0,
+                    )?;
+                }
+            }
+        }
+        for (position, &number) in numbers.iter().enumerate() {
+            let state = &mut tables[number];
+            state.count(&self.shards[number]);
+            if let Some(saved) = stage.table(position) {
+                stage.check_count(folder, state.table.name(), saved.rows, state.stats.rows)?;
+            }
+        }
         let state = &mut self.state;
-        (state.lease, state.tables, state.seed) = (attempt.publish(), tables, chain.seed);
-        state.origin = Some(Arc::new(read::origin(save, None)));
+        (state.lease, state.tables, state.seed) = (attempt.publish(), tables, seed);
+        state.origin = Some(Arc::new(stage.origin(None)));
         Ok(())
     }
 }
 
-/// A full save has a lease on the step that it `replaces`, whose other rows go.
+/// A part of a full table has a lease on the step that it `replaces`, whose other rows go.
 fn apply_part(
-    file: &Listed,
-    part: &Part,
+    part: &PartReader<'_>,
+    shards: Range<usize>,
     table: &Table,
     replaces: Option<&Lease>,
     editors: &mut [Editor<'_>],
 ) -> Fallible<()> {
-    let (ids, removed) = (
-        Ids::read(file, "ids", &part.shards)?,
-        Ids::read(file, "removed", &part.shards)?,
-    );
+    let (ids, removed) = (part.ids("ids")?, part.ids("removed")?);
     let (mut weights, range) = (
-        ids.weights(file, &table.0.config)?,
+        part.weights(&ids, &table.0.config)?,
         table.0.format.weight_bytes(),
     );
     let mut row = vec![0_u8; range.len()];
-    for shard in part.shards.clone() {
+    for shard in shards {
         let (ids, editor) = (ids.of(shard), &mut editors[shard]);
         let (absent, kept) = compare(table, replaces, shard, ids);
         editor.reserve(ids.len() - kept)?;

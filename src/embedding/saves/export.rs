@@ -20,7 +20,8 @@ impl StoreSnapshot {
     /// Writes what [`export`](Self::export) gives to a safetensors file, as the tensors `ids` (`U64`) and
     /// `weights` (`F32`). Only the ids are ever in memory together.
     ///
-    /// **Not lock-free:** it replaces the file as [`checkpoint::save`](crate::checkpoint::save) does.
+    /// **Not lock-free:** it replaces the file as [`checkpoint::save`](crate::checkpoint::save) does. On a
+    /// mounted bucket that has no renames, it removes an old file once a hidden copy of the new one is complete.
     ///
     /// # Errors
     ///
@@ -45,16 +46,16 @@ impl StoreSnapshot {
         };
         let tensors = [
             Streamed {
-                name: "ids",
+                name: "ids".into(),
                 dtype: DType::U64,
                 shape: vec![ids.len()],
-                fill: &|out| Ok(ids.chunks(BATCH).try_for_each(|ids| out.append(ids))?),
+                fill: Box::new(|out| Ok(ids.chunks(BATCH).try_for_each(|ids| out.append(ids))?)),
             },
             Streamed {
-                name: "weights",
+                name: "weights".into(),
                 dtype: DType::F32,
                 shape: vec![ids.len(), table.dim()],
-                fill: &weights,
+                fill: Box::new(weights),
             },
         ];
         with_enough_stack(|| save_streamed(&tensors, path)).map_err(|fault| fault.saving(path))

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::manifest::Manifest;
+use super::format::Newest;
+use super::verify::{VerifyReport, verify};
 use super::write::{Policy, SaveReport, Saving, create_folder};
 use crate::embedding::ranks::{Alone, Group, Transport};
 use crate::embedding::read::StoreSnapshot;
@@ -15,6 +16,9 @@ use crate::sync::with_enough_stack;
 ///
 /// A save has all that later steps depend on, so a [restored](crate::embedding::EmbeddingStore::restore)
 /// store goes on to the same bits. Commits that are still pending are not part of a snapshot.
+///
+/// A folder belongs to one training run: a new store, and the stores that are restored from its saves. The
+/// last of them to begin saving there has taken the folder over, and all other stores are refused.
 ///
 /// ```
 /// use tensorhold::embedding::{EmbeddingStore, StoreFolder, TableConfig};
@@ -30,9 +34,12 @@ use crate::sync::with_enough_stack;
 /// assert_eq!(EmbeddingStore::restore(&path)?.snapshot().step(), 1);
 /// # Ok::<(), tensorhold::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct StoreFolder {
     path: PathBuf,
     policy: Policy,
+    /// Whether the next save may replace another run's saves.
+    overwrite: bool,
     /// The timeline of the store that this last saved, and that save.
     last: Option<(u64, Base)>,
 }
@@ -44,20 +51,21 @@ impl StoreFolder {
     /// # Errors
     ///
     /// [`Error::Io`](crate::Error::Io) if it cannot be created or read, or has a save's files and no
-    /// manifest. [`Error::Checkpoint`](crate::Error::Checkpoint) if its `store.json` is damaged or foreign.
+    /// manifest. [`Error::Checkpoint`](crate::Error::Checkpoint) if its newest manifest is damaged or foreign.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let create = || {
             let path = std::path::absolute(&path)?;
             create_folder(&path).map(|()| path)
         };
         let path = create().map_err(|fault| fault.saving(path.as_ref()))?;
-        Manifest::read(&path)?;
+        Newest::read(&path)?;
         Ok(Self {
             path,
             policy: Policy {
                 max_deltas: 100,
                 keep_older: 1,
             },
+            overwrite: false,
             last: None,
         })
     }
@@ -76,36 +84,60 @@ impl StoreFolder {
         self
     }
 
+    /// Sets whether the next save that succeeds takes the folder from whichever store has it, and **deletes** the
+    /// saves of any other run. Later saves are checked as usual.
+    #[must_use]
+    pub fn overwrite(mut self, overwrite: bool) -> Self {
+        self.overwrite = overwrite;
+        self
+    }
+
     /// The steps that are kept, for [`restore_step`](crate::embedding::EmbeddingStore::restore_step), in the
-    /// order that they were saved. It reads only the manifest, so it does not show that their files are whole.
+    /// order that they were saved. It reads only the manifest, where [`verify`](Self::verify) checks their files.
     ///
     /// # Errors
     ///
     /// Those of [`open`](Self::open).
     pub fn steps(&self) -> Result<Vec<u64>> {
-        Ok(Manifest::read(&self.path)?.unwrap_or_default().steps())
+        Ok(Newest::read(&self.path)?.manifest.steps())
     }
 
-    /// Saves `snapshot`, from any thread, while steps go on. It then **deletes** the saves that
-    /// [`keep_older`](Self::keep_older) does not keep, even another run's.
+    /// Reads every file of every save that is kept, and checks it against the manifest. It changes nothing, and may
+    /// run while another process saves.
+    ///
+    /// **Not lock-free:** it waits for the disk.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open`](Self::open). Damage to any other file is in the report.
+    pub fn verify(&self) -> Result<VerifyReport> {
+        with_enough_stack(|| verify(&self.path))
+    }
+
+    /// Saves `snapshot`, from any thread, while steps go on. After a full save it deletes the saves that
+    /// [`keep_older`](Self::keep_older) does not keep. The save that the store was restored from stays until the
+    /// store has made that many full saves and one more.
     ///
     /// It writes a delta, unless:
     ///
-    /// - the folder's newest save is not one that this store went on from, or has lost a file;
+    /// - the folder's newest save is not one that this store went on from;
+    /// - a file under the delta is missing or damaged. Each delta checks a twentieth of their bytes, and the
+    ///   report [names](SaveReport::damaged_step) the save that was damaged;
     /// - [`max_deltas`](Self::max_deltas) have followed the last full save, or they add up to 1 MiB and to
-    ///   what a full save would now take, or the manifest has half of its 256 MiB;
+    ///   what a full save would now take, or the manifest has half of its 1 GiB;
     /// - or a table's log of removed ids has overflowed since. It holds at least a quarter of the table's ids.
     ///
     /// If the save fails, or the process or the machine dies, the folder has the earlier saves or also the new one, whole.
     ///
-    /// **Not lock-free:** it waits for the disk, and for other saves to the folder. Where locks do not work,
-    /// one or both of two such saves fail. It holds up no step and no reader.
+    /// **Not lock-free:** it waits for the disk. It holds up no step and no reader. Of two saves that overlap in one
+    /// folder, one or both fail.
     ///
     /// # Errors
     ///
-    /// Those of [`open`](Self::open), and [`Error::Io`](crate::Error::Io) if the disk refuses.
-    /// [`Error::Checkpoint`](crate::Error::Checkpoint) for a follower's snapshot, over 4,096 tables, or a dense
-    /// tensor of text.
+    /// [`Error::FolderInUse`](crate::Error::FolderInUse) if the folder's newest save is of another run, another
+    /// store has taken the folder over, or another save overlaps this one. Those of [`open`](Self::open), and
+    /// [`Error::Io`](crate::Error::Io) if the disk refuses. [`Error::Checkpoint`](crate::Error::Checkpoint) for a
+    /// follower's snapshot.
     pub fn save(&mut self, snapshot: &StoreSnapshot) -> Result<SaveReport> {
         self.save_with(snapshot, [("", ""); 0])
     }
@@ -128,7 +160,7 @@ impl StoreFolder {
     /// writes its own shards into a folder that all share, and one manifest lists them. So the save is like
     /// that of one process, and any number of ranks can restore it.
     ///
-    /// Rank 0's metadata, dense weights and retention count. The report counts all ranks.
+    /// Rank 0 decides for all: its run, metadata, dense weights and retention count. The report counts all ranks.
     ///
     /// **Not lock-free:** it is collective, and waits for all ranks and for the disk.
     ///
@@ -153,6 +185,8 @@ impl StoreFolder {
         let saving = Saving {
             path: &self.path,
             policy: self.policy,
+            overwrite: self.overwrite,
+            has_saved: saved.clone().next().is_some(),
             state,
             bases: saved
                 .chain(state.origin.iter().map(|origin| &origin.base))
@@ -163,7 +197,7 @@ impl StoreFolder {
                 .collect(),
         };
         let (report, saved) = with_enough_stack(|| saving.run(&mut Group::new(transport)?))?;
-        self.last = Some((timeline, saved));
+        (self.last, self.overwrite) = (Some((timeline, saved)), false);
         Ok(report)
     }
 }

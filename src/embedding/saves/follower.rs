@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use super::apply::Applier;
-use super::manifest::{File, Manifest};
+use super::format::{File, Newest, manifest_name};
 use super::read;
 use crate::checkpoint::fault::Fault;
+use crate::checkpoint::source::Stamp;
 use crate::embedding::read::StoreSnapshot;
 use crate::embedding::state::State;
 use crate::embedding::table::Table;
@@ -37,9 +38,51 @@ use crate::sync::{ArcCell, SchedulingPoint, with_enough_stack};
 pub struct StoreFollower {
     path: PathBuf,
     state: ArcCell<State>,
-    /// With the file of the dense weights that are being served.
-    applier: Mutex<(Applier, Option<File>)>,
+    poller: Mutex<Poller>,
     point: SchedulingPoint,
+}
+
+/// What one poll leaves for the next.
+struct Poller {
+    applier: Applier,
+    /// The file of the dense weights that are being served.
+    dense: Option<File>,
+    /// The manifest that is being served, unless the last poll failed.
+    served: Option<Served>,
+}
+
+/// Lets a poll find that nothing has changed from two names, however many files the folder has.
+///
+/// A new manifest takes the next number, and old ones are removed in the order of their numbers. So
+/// while the served manifest is there and the next is not, no later one exists. A mounted bucket may
+/// cache both answers, so a poll reads the folder now and then all the same.
+struct Served {
+    manifest: Stamp,
+    next: PathBuf,
+    /// How many more polls may trust those two names.
+    polls_left: usize,
+}
+
+/// Between two readings of the folder, one poll trusts the names for each so many of its files.
+const FILES_FOR_A_POLL: usize = 16;
+
+impl Served {
+    fn of(folder: &Path, newest: &Newest) -> Option<Self> {
+        Some(Self {
+            manifest: newest.stamp.clone()?,
+            next: folder.join(manifest_name(newest.number + 1)),
+            polls_left: newest.listing.files.len() / FILES_FOR_A_POLL,
+        })
+    }
+
+    fn is_newest(&mut self) -> bool {
+        let Some(polls_left) = self.polls_left.checked_sub(1) else {
+            return false;
+        };
+        self.polls_left = polls_left;
+        // In this order, a save that comes between the two looks cannot hide.
+        matches!(self.next.try_exists(), Ok(false)) && self.manifest.is_current()
+    }
 }
 
 impl StoreFollower {
@@ -56,7 +99,11 @@ impl StoreFollower {
         let follower = Self {
             path,
             state: ArcCell::new(applier.state.clone()),
-            applier: Mutex::new((applier, None)),
+            poller: Mutex::new(Poller {
+                applier,
+                dense: None,
+                served: None,
+            }),
             point: SchedulingPoint::new(),
         };
         follower.poll().map(|_| follower)
@@ -73,46 +120,47 @@ impl StoreFollower {
     ///
     /// [`Error::Io`] for a file that is missing or cannot be read, and [`Error::Checkpoint`] for one that is
     /// damaged or foreign, and both name it. `Checkpoint` too if the newest save lacks a table that is being served. Also
-    /// [`Error::Exhausted`]. The follower goes on serving the last save that it could apply, and the next
+    /// [`Error::Exhausted`]. After an error the follower serves what it did before the call, and the next
     /// `poll` tries again.
     pub fn poll(&self) -> Result<bool> {
         self.point.reach(); // Not under the lock, which a user's model cannot see.
         // A panic leaves what an error does.
-        let mut applier = self.applier.lock().unwrap_or_else(PoisonError::into_inner);
-        let (applier, dense) = &mut *applier;
-        let mut has_moved = false;
-        let poll = |manifest: &Manifest| {
-            let applied = match manifest.chains.last() {
-                Some(chain) => applier.catch_up(&self.path, chain),
-                None if applier.state.origin.is_none() => Ok(()),
-                None => Err(Fault::Refused("its saves have gone".into()).loading(&self.path)),
-            };
-            let served = self.serve(applier, dense).map(|is_new| has_moved |= is_new);
-            applied.and(served)
-        };
-        with_enough_stack(|| Manifest::load_with(&self.path, poll))?;
-        Ok(has_moved)
-    }
-
-    /// Publishes the last save that was applied, and says whether that is new.
-    fn serve(&self, applier: &Applier, dense_file: &mut Option<File>) -> Result<bool> {
-        let served = self.state.load();
-        if served.lease.step() == applier.state.lease.step() || !applier.has_all_tables {
+        let poller = &mut *self.poller.lock().unwrap_or_else(PoisonError::into_inner);
+        if poller.served.as_mut().is_some_and(Served::is_newest) {
             return Ok(false);
         }
-        let dense = match applier.dense == *dense_file {
-            true => served.dense.clone(),
-            false => read::dense(&self.path, applier.dense.as_ref())?,
-        };
-        dense_file.clone_from(&applier.dense);
-        self.state.swap(State {
-            dense,
-            ..applier.state.clone()
-        });
-        Ok(true)
+        poller.served = None;
+        with_enough_stack(|| Newest::load_with(&self.path, |newest| self.serve(poller, newest)))
     }
 
-    /// The newest save that has been applied.
+    /// Applies and publishes the last save of the `newest` manifest, and says whether that is new.
+    fn serve(&self, poller: &mut Poller, newest: &Newest) -> Result<bool> {
+        let (Poller { applier, .. }, served) = (&mut *poller, self.state.load());
+        let Some(chain) = newest.manifest.chains.last() else {
+            return match served.origin {
+                Some(_) => Err(Fault::Refused("its saves have gone".into()).loading(&self.path)),
+                None => Ok(false),
+            };
+        };
+        applier.catch_up(&self.path, chain)?;
+        let is_new = served.lease.step() != applier.state.lease.step();
+        if is_new {
+            let file = &chain[chain.len() - 1].dense;
+            let dense = match *file == poller.dense {
+                true => served.dense.clone(),
+                false => read::dense(&self.path, file.as_ref())?,
+            };
+            poller.dense.clone_from(file);
+            self.state.swap(State {
+                dense,
+                ..poller.applier.state.clone()
+            });
+        }
+        poller.served = Served::of(&self.path, newest);
+        Ok(is_new)
+    }
+
+    /// The save that the last successful [`poll`](Self::poll) found.
     ///
     /// **Progress:** lock-free, O(1).
     pub fn snapshot(&self) -> StoreSnapshot {

@@ -2,12 +2,13 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `settings` | a table's settings, as the manifest spells them |
-//! | `manifest` | the list of saves and their files |
+//! | `format` | the folder's files: their names, the manifest, and a save's list of tables |
 //! | `write`, `folder` | making a save; the folder that it goes to |
-//! | `read` | checking and reading its files |
+//! | `read` | checking and reading the files of a save |
 //! | `restore` | building a store from saves |
 //! | `apply`, `follower` | applying saves to tables that have readers; serving them |
+//! | `verify` | checking a whole folder |
+//! | `export` | writing one table as a plain file |
 //!
 //! `docs/store-format.md` specifies the format, and stored folders depend on that.
 
@@ -15,12 +16,13 @@ mod apply;
 mod export;
 mod folder;
 mod follower;
-mod manifest;
+mod format;
 mod read;
 mod restore;
-mod settings;
+mod verify;
 mod write;
 
 pub use folder::StoreFolder;
 pub use follower::StoreFollower;
+pub use verify::VerifyReport;
 pub use write::SaveReport;

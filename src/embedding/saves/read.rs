@@ -1,12 +1,15 @@
 //! Reads a save's files. A tensor's size has been checked against its file's length before it is allocated.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::path::Path;
 
-use super::manifest::{File, MANIFEST, Save};
+use foldhash::HashMap;
+
+use super::format::{Contents, File, Part, Save, SavedTable};
 use crate::checkpoint::Options;
 use crate::checkpoint::fault::{Fallible, Fault, refuse};
-use crate::checkpoint::format::streamed::{Elements, Listed};
+use crate::checkpoint::format::listed::{Elements, Tensors};
 use crate::embedding::config::TableConfig;
 use crate::embedding::state::{Base, Origin};
 use crate::embedding::versions::shard_of;
@@ -14,38 +17,192 @@ use crate::error::Result;
 use crate::holder::Snapshot;
 use crate::tensor::DType;
 
-/// A file's distinct ids, by shard and then by id.
-pub(super) struct Ids(pub(super) Vec<u64>);
+/// A save of a chain, and what it has of the tables of the chain's last save.
+pub(super) struct Stage<'a> {
+    pub(super) save: &'a Save,
+    pub(super) contents: Cow<'a, Contents>,
+    /// For each table of the last save, its position in this one. It has none if the last save does
+    /// not depend on what this one has of it.
+    positions: Vec<Option<usize>>,
+}
 
-impl Ids {
-    pub(super) fn read(file: &Listed, name: &'static str, shards: &Range<usize>) -> Fallible<Self> {
-        let ids: Vec<u64> = file.vector(name, DType::U64, None)?;
+/// One part of a table that the last save of a chain has as its table `number`.
+#[derive(Clone, Copy)]
+pub(super) struct Piece<'a> {
+    pub(super) number: usize,
+    pub(super) table: &'a SavedTable,
+    pub(super) part: &'a Part,
+    /// The table's position in the save that has this part.
+    position: usize,
+}
+
+impl<'a> Stage<'a> {
+    /// Reads the lists of tables of consecutive `saves`, of which there is at least one. If the first
+    /// is a delta, `is_continued` must hold.
+    pub(super) fn read_all(
+        folder: &Path,
+        saves: &'a [Save],
+        is_continued: bool,
+    ) -> Result<Vec<Self>> {
+        let mut stages: Vec<Self> = Vec::new();
+        for save in saves.iter().rev() {
+            let contents = save.read_contents(folder)?;
+            let positions = match stages.last() {
+                None => (0..contents.tables.len()).map(Some).collect(),
+                Some(later) => later
+                    .positions_in(&contents)
+                    .map_err(|fault| later.naming(folder, fault))?,
+            };
+            stages.push(Self {
+                save,
+                contents,
+                positions,
+            });
+        }
+        let first = stages.last().expect("there is a save");
+        if !is_continued {
+            let nothing = Contents {
+                tables: Vec::new(),
+                ..first.contents.as_ref().clone()
+            };
+            first
+                .positions_in(&nothing)
+                .map_err(|fault| first.naming(folder, fault))?;
+        }
+        stages.reverse();
+        Ok(stages)
+    }
+
+    /// The `positions` of the save that comes just before this one.
+    fn positions_in(&self, earlier: &Contents) -> Fallible<Vec<Option<usize>>> {
+        let by_name = HashMap::from_iter(
+            earlier
+                .tables
+                .iter()
+                .map(|table| &table.settings.name)
+                .zip(0..),
+        );
+        let position = |number| {
+            let Some(table) = self.table(number).filter(|table| !table.is_full) else {
+                return Ok(None);
+            };
+            match by_name.get(&table.settings.name) {
+                Some(&found)
+                    if table
+                        .settings
+                        .has_the_rows_of(&(&earlier.tables[found] as &SavedTable).settings) =>
+                {
+                    Ok(Some(found))
+                }
+                _ => refuse!(
+                    "it has changes to table `{}`, and the save before has no such rows",
+                    table.settings.name
+                ),
+            }
+        };
+        (0..self.positions.len()).map(position).collect()
+    }
+
+    /// What this save has of the last save's table `number`.
+    pub(super) fn table(&self, number: usize) -> Option<&SavedTable> {
+        self.positions[number].map(|position| &self.contents.tables[position])
+    }
+
+    /// Each file that has parts of the last save's tables, and those parts.
+    pub(super) fn files(&self) -> impl Iterator<Item = (&File, Vec<Piece<'_>>)> {
+        let mut pieces = vec![Vec::new(); self.save.rows.len()];
+        for (number, position) in self.positions.iter().enumerate() {
+            let Some(position) = *position else { continue };
+            let table = &self.contents.tables[position];
+            for part in &table.parts {
+                pieces[part.file].push(Piece {
+                    number,
+                    table,
+                    part,
+                    position,
+                });
+            }
+        }
+        self.save
+            .rows
+            .iter()
+            .zip(pieces)
+            .filter(|(_, pieces)| !pieces.is_empty())
+    }
+
+    pub(super) fn origin(&self, dense: Option<&Snapshot>) -> Origin {
+        Origin {
+            base: Base::new(self.save.id.0, self.contents.tables.len(), dense),
+            step: self.save.step,
+            metadata: self.contents.metadata.clone(),
+        }
+    }
+
+    /// Refuses a save whose files have left a table with another number of ids than it lists.
+    pub(super) fn check_count(
+        &self,
+        folder: &Path,
+        table: &str,
+        listed: usize,
+        found: usize,
+    ) -> Result<()> {
+        check_count(table, listed, found).map_err(|fault| self.naming(folder, fault))
+    }
+
+    fn naming(&self, folder: &Path, fault: Fault) -> crate::error::Error {
+        match &self.save.contents {
+            Some(file) => fault.loading(&folder.join(&file.name)),
+            None => fault.loading(folder),
+        }
+    }
+}
+
+pub(super) fn check_count(table: &str, listed: usize, found: usize) -> Fallible<()> {
+    if listed != found {
+        refuse!("it lists {listed} ids for table `{table}`, and its files give {found}");
+    }
+    Ok(())
+}
+
+/// The tensors of one part.
+pub(super) struct PartReader<'a> {
+    tensors: &'a Tensors<'a>,
+    /// What the names of those tensors start with.
+    prefix: String,
+    shards: Range<usize>,
+}
+
+impl<'a> PartReader<'a> {
+    /// `tensors` are those of `file`.
+    pub(super) fn new(file: &File, tensors: &'a Tensors<'a>, piece: Piece<'_>) -> Self {
+        let prefix = if file.is_of_version_1() {
+            String::new()
+        } else {
+            format!("{}.", piece.position)
+        };
+        Self {
+            tensors,
+            prefix,
+            shards: piece.part.shards.clone(),
+        }
+    }
+
+    pub(super) fn ids(&self, name: &str) -> Fallible<Ids> {
+        let name = format!("{}{name}", self.prefix);
+        let ids: Vec<u64> = self.tensors.vector(&name, DType::U64, None)?;
         let mut ends = ids.first().into_iter().chain(ids.last());
         if !ids.is_sorted_by(|&a, &b| (shard_of(a), a) < (shard_of(b), b))
-            || !ends.all(|&id| shards.contains(&shard_of(id)))
+            || !ends.all(|&id| self.shards.contains(&shard_of(id)))
         {
             refuse!("tensor `{name}` has ids that are out of order, or not in its shards");
         }
-        Ok(Self(ids))
+        Ok(Ids(ids))
     }
 
-    pub(super) fn positions_of(&self, shard: usize) -> Range<usize> {
-        let start_of = |shard| self.0.partition_point(|&id| shard_of(id) < shard);
-        start_of(shard)..start_of(shard + 1)
-    }
-
-    pub(super) fn of(&self, shard: usize) -> &[u64] {
-        &self.0[self.positions_of(shard)]
-    }
-
-    /// The steps that last wrote them, from the tensor `name` of a save of the step `newest`.
-    pub(super) fn steps(
-        &self,
-        file: &Listed,
-        name: &'static str,
-        newest: u64,
-    ) -> Fallible<Vec<u64>> {
-        let steps: Vec<u64> = file.vector(name, DType::U64, Some(self.0.len()))?;
+    /// The steps that last wrote `ids`, from the tensor `name` of a save of the step `newest`.
+    pub(super) fn steps(&self, name: &str, ids: &Ids, newest: u64) -> Fallible<Vec<u64>> {
+        let name = format!("{}{name}", self.prefix);
+        let steps: Vec<u64> = self.tensors.vector(&name, DType::U64, Some(ids.0.len()))?;
         match steps.iter().find(|step| !(1..=newest).contains(step)) {
             Some(step) => {
                 refuse!("tensor `{name}` has the step {step}, in a save of step {newest}")
@@ -54,32 +211,58 @@ impl Ids {
         }
     }
 
-    /// Their weights, in order.
-    pub(super) fn weights(&self, file: &Listed, config: &TableConfig) -> Fallible<Elements> {
-        file.tensor("weights", config.dtype, Some(self.0.len()), &[config.dim])
+    /// A number for each of `ids`.
+    pub(super) fn words(&self, name: &str, ids: &Ids) -> Fallible<Vec<u32>> {
+        self.tensors.vector(
+            &format!("{}{name}", self.prefix),
+            DType::U32,
+            Some(ids.0.len()),
+        )
+    }
+
+    /// The weights of `ids`, in order.
+    pub(super) fn weights(&self, ids: &Ids, config: &TableConfig) -> Fallible<Elements<'a>> {
+        self.rows("weights", config.dtype, ids, config.dim)
+    }
+
+    /// A row of `width` elements for each of `ids`, in order.
+    pub(super) fn rows(
+        &self,
+        name: &str,
+        dtype: DType,
+        ids: &Ids,
+        width: usize,
+    ) -> Fallible<Elements<'a>> {
+        self.tensors.tensor(
+            &format!("{}{name}", self.prefix),
+            dtype,
+            Some(ids.0.len()),
+            &[width],
+        )
+    }
+}
+
+/// A part's distinct ids, by shard and then by id.
+pub(super) struct Ids(pub(super) Vec<u64>);
+
+impl Ids {
+    pub(super) fn positions_of(&self, shard: usize) -> Range<usize> {
+        let start_of = |shard| self.0.partition_point(|&id| shard_of(id) < shard);
+        start_of(shard)..start_of(shard + 1)
+    }
+
+    pub(super) fn of(&self, shard: usize) -> &[u64] {
+        &self.0[self.positions_of(shard)]
     }
 }
 
 pub(super) fn dense(folder: &Path, file: Option<&File>) -> Result<Option<Snapshot>> {
     let options = Options::new().max_bytes(u64::MAX); // The file's length bounds them.
-    let load = |file: &File| file.read(folder, |_| Ok(options.load(folder.join(&file.name))?));
+    let load = |file: &File| {
+        file.read(folder, |listed| {
+            listed.check(|_| true)?;
+            Ok(options.load(folder.join(&file.name))?)
+        })
+    };
     file.map(load).transpose()
-}
-
-pub(super) fn origin(save: &Save, dense: Option<&Snapshot>) -> Origin {
-    let (step, metadata) = (save.step, save.metadata.clone());
-    Origin {
-        base: Base::new(save.id.0, dense),
-        step,
-        metadata,
-    }
-}
-
-/// Refuses a save whose files have left a table with another number of ids than it lists.
-pub(super) fn check_count(folder: &Path, table: &str, listed: usize, found: usize) -> Result<()> {
-    if listed == found {
-        return Ok(());
-    }
-    let reason = format!("it lists {listed} ids for table `{table}`, and its files give {found}");
-    Err(Fault::Refused(reason).loading(&folder.join(MANIFEST)))
 }

@@ -1,17 +1,16 @@
-//! Builds a store from a full save and its deltas, oldest first, a table at a time.
+//! Builds a store from a full save and its deltas, oldest first.
 
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use bytemuck::cast_slice_mut;
 use rayon::prelude::*;
 
-use super::manifest::{Chain, Manifest, Save};
-use super::read::{self, Ids};
+use super::format::{File, Manifest, Newest, Save, SavedTable};
+use super::read::{self, PartReader, Piece, Stage};
 use crate::checkpoint::fault::{Fallible, refuse};
-use crate::checkpoint::format::streamed::Listed;
-use crate::embedding::config::TableConfig;
+use crate::checkpoint::format::listed::Tensors;
+use crate::embedding::admission::{self, WAITING_WORDS};
 use crate::embedding::ranks::{Alone, Group, Transport, describe};
 use crate::embedding::state::{State, TableState};
 use crate::embedding::store::EmbeddingStore;
@@ -26,7 +25,8 @@ const LOOKAHEAD: usize = 8;
 
 impl EmbeddingStore {
     /// The store as it was last [saved](crate::embedding::StoreFolder::save) in the folder at `path`. The
-    /// same commits then give the same bits as they would have given that store.
+    /// same commits then give the same bits as they would have given that store. It belongs to the same
+    /// run, so it may save to that folder, and takes the folder over when it does.
     ///
     /// It changes nothing in the folder, and may run while another process saves there.
     ///
@@ -42,7 +42,8 @@ impl EmbeddingStore {
     }
 
     /// Like [`restore`](Self::restore), for the last save of `step`, which is one of the folder's
-    /// [`steps`](crate::embedding::StoreFolder::steps). Later saves stay until retention removes them.
+    /// [`steps`](crate::embedding::StoreFolder::steps). Later saves stay until retention removes them,
+    /// and this one until the store has made as many full saves as retention keeps.
     ///
     /// # Errors
     ///
@@ -72,26 +73,29 @@ impl EmbeddingStore {
 
 fn restore(group: &mut Group<'_>, folder: &Path, step: Option<u64>) -> Result<EmbeddingStore> {
     let placement = group.placement;
-    let load = |manifest: &Manifest| {
-        let (chain, saves) = find(manifest, step).map_err(|fault| fault.loading(folder))?;
-        let save = &saves[saves.len() - 1];
-        let (timeline, lease) = Timeline::new(save.step);
+    let load = |newest: &Newest| {
+        let saves = find(&newest.manifest, step).map_err(|fault| fault.loading(folder))?;
+        let stages = Stage::read_all(folder, saves, false)?;
+        let last = &stages[stages.len() - 1];
+        let (timeline, lease) = Timeline::new(last.save.step);
         let mut state = State {
             placement,
-            ..State::empty(lease, chain.seed)
+            ..State::empty(lease, last.contents.seed)
         };
-        for number in 0..save.tables.len() {
-            state
+        state.identity.run = last.save.run();
+        state.tables = load_tables(folder, &stages, &state)?;
+        state.dense = read::dense(folder, last.save.dense.as_ref())?;
+        state.origin = Some(Arc::new(last.origin(state.dense.as_ref())));
+        let listed = Vec::from_iter(
+            last.contents
                 .tables
-                .push(load_table(folder, chain, saves, number, &state)?);
-        }
-        state.dense = read::dense(folder, save.dense.as_ref())?;
-        state.origin = Some(Arc::new(read::origin(save, state.dense.as_ref())));
-        let listed = Vec::from_iter(save.tables.iter().map(|table| [table.rows, table.waiting]));
-        Ok((save.id.0, timeline, state, listed))
+                .iter()
+                .map(|table| [table.rows, table.waiting]),
+        );
+        Ok((last.save.id.0, timeline, state, listed))
     };
     let ((timeline, state, listed), mut received) = group.begin(|messages| {
-        let (id, timeline, state, listed) = Manifest::load_with(folder, load)?;
+        let (id, timeline, state, listed) = Newest::load_with(folder, load)?;
         for count in state
             .tables
             .iter()
@@ -112,21 +116,21 @@ fn restore(group: &mut Group<'_>, folder: &Path, step: Option<u64>) -> Result<Em
                 .iter_mut()
                 .map(|from| from.number())
                 .sum::<Result<_>>()?;
-            read::check_count(folder, table.name(), listed, found as usize)?;
+            read::check_count(table.name(), listed, found as usize)
+                .map_err(|fault| fault.loading(folder))?;
         }
     }
     Ok(EmbeddingStore::starting_from(timeline, state))
 }
 
 /// The saves from a full one up to the one that is wanted.
-fn find(manifest: &Manifest, step: Option<u64>) -> Fallible<(&Chain, &[Save])> {
+fn find(manifest: &Manifest, step: Option<u64>) -> Fallible<&[Save]> {
     for chain in manifest.chains.iter().rev() {
         if let Some(position) = chain
-            .saves
             .iter()
             .rposition(|save| step.is_none_or(|step| step == save.step))
         {
-            return Ok((chain, &chain.saves[..=position]));
+            return Ok(&chain[..=position]);
         }
     }
     match (step, manifest.steps()) {
@@ -137,81 +141,103 @@ fn find(manifest: &Manifest, step: Option<u64>) -> Fallible<(&Chain, &[Save])> {
     }
 }
 
-fn load_table(
-    folder: &Path,
-    chain: &Chain,
-    saves: &[Save],
-    number: usize,
-    State {
-        lease, placement, ..
-    }: &State,
-) -> Result<TableState> {
-    let (name, config) = (&chain.tables[number].name, chain.tables[number].config());
-    let (mut rows, mut waiting) = (
-        Loading::new(lease, config.format()?.words),
-        Loading::new(lease, 1),
-    );
-    for save in saves {
-        let ours = |(shard, maps)| placement.shards().contains(&shard).then_some(maps);
-        let mut maps = Vec::from_iter(rows.shards().zip(waiting.shards()).enumerate().map(ours));
-        let parts = save
-            .tables
-            .get(number)
-            .into_iter()
-            .flat_map(|table| &table.parts);
-        let jobs = parts.map(|part| {
+/// The rows and the waiting ids of one shard.
+type Maps<'a> = (LoadingShard<'a>, LoadingShard<'a>);
+
+fn load_tables(folder: &Path, stages: &[Stage<'_>], state: &State) -> Result<Vec<TableState>> {
+    let saved = &stages[stages.len() - 1].contents.tables;
+    let loading = |table: &SavedTable| {
+        let words = [table.settings.config().format()?.words, WAITING_WORDS];
+        Ok(words.map(|words| Loading::new(&state.lease, words)))
+    };
+    let mut tables = saved.iter().map(loading).collect::<Result<Vec<_>>>()?;
+
+    for stage in stages {
+        let ours = |(shard, maps)| state.placement.shards().contains(&shard).then_some(maps);
+        let shards = tables
+            .iter_mut()
+            .map(|[rows, waiting]| rows.shards().zip(waiting.shards()));
+        let mut shards =
+            Vec::from_iter(shards.map(|maps| Vec::from_iter(maps.enumerate().map(ours))));
+        let mut with_maps = |piece: Piece<'_>| {
+            let maps = &mut shards[piece.number][piece.part.shards.clone()];
+            Vec::from_iter(maps.iter_mut().map(Option::take))
+        };
+        let jobs = stage.files().map(|(file, pieces)| {
+            let pieces = pieces.into_iter().map(|piece| (piece, with_maps(piece)));
             (
-                part,
-                Vec::from_iter(maps[part.shards.clone()].iter_mut().map(Option::take)),
+                file,
+                Vec::from_iter(pieces.filter(|(_, maps)| maps.iter().any(Option::is_some))),
             )
         });
-        let jobs = Vec::from_iter(jobs.filter(|(_, maps)| maps.iter().any(Option::is_some)));
-        let outcomes = jobs.into_par_iter().map(|(part, maps)| {
-            part.file.read(folder, |file| {
-                load_part(file, &part.shards, maps, &config, save.step)
+        let jobs = Vec::from_iter(jobs.filter(|(_, pieces)| !pieces.is_empty()));
+        let outcomes = jobs.into_par_iter().map(|(file, pieces)| {
+            file.read(folder, |listed| {
+                let tensors = listed.tensors()?;
+                pieces
+                    .into_iter()
+                    .try_for_each(|(piece, maps)| load_part(stage, file, &tensors, piece, maps))
             })
         });
         outcomes.collect::<Result<()>>()?;
     }
 
-    let saved = &saves[saves.len() - 1].tables[number];
-    let maps = [
-        rows.finish(config.row_limits())?,
-        waiting.finish(config.waiting_limits())?,
-    ];
-    let mut state = TableState::new(Table::with_maps(
-        lease, chain.seed, number, name, config, maps,
-    )?);
-    (state.learning_rate, state.updates) = (saved.learning_rate, saved.updates);
-    let shards = state.table.0.shards.take().expect("the table is new");
-    state.count(&shards);
-    state.table.0.shards.put(shards);
-    Ok(state)
+    let finish = |(number, ([rows, waiting], saved)): (usize, ([Loading; 2], &SavedTable))| {
+        let (name, config) = (&saved.settings.name, saved.settings.config());
+        let maps = [
+            rows.finish(config.row_limits())?,
+            waiting.finish(config.waiting_limits())?,
+        ];
+        let mut table = TableState::new(Table::with_maps(
+            &state.lease,
+            state.seed,
+            number,
+            name,
+            config,
+            maps,
+        )?);
+        (table.learning_rate, table.updates) = (saved.learning_rate, saved.updates);
+        let shards = table.table.0.shards.take().expect("the table is new");
+        table.count(&shards);
+        table.table.0.shards.put(shards);
+        Ok(table)
+    };
+    tables
+        .into_iter()
+        .zip(saved)
+        .enumerate()
+        .map(finish)
+        .collect()
 }
 
-/// `maps` has the rows and the waiting ids of each of `shards` that is this rank's.
+/// `maps` has an entry for each of the part's shards, which is empty unless the shard is this rank's.
 fn load_part(
-    file: &Listed,
-    shards: &Range<usize>,
-    maps: Vec<Option<(LoadingShard<'_>, LoadingShard<'_>)>>,
-    config: &TableConfig,
-    step: u64,
+    stage: &Stage<'_>,
+    file: &File,
+    tensors: &Tensors<'_>,
+    piece: Piece<'_>,
+    maps: Vec<Option<Maps<'_>>>,
 ) -> Fallible<()> {
+    let (part, step) = (PartReader::new(file, tensors, piece), stage.save.step);
+    let (config, shards) = (&piece.table.settings.config(), &piece.part.shards);
     let format = config.format()?;
-    let (ids, removed) = (
-        Ids::read(file, "ids", shards)?,
-        Ids::read(file, "removed", shards)?,
+    let (ids, removed) = (part.ids("ids")?, part.ids("removed")?);
+    let (steps, mut weights) = (
+        part.steps("steps", &ids, step)?,
+        part.weights(&ids, config)?,
     );
-    let (steps, mut weights) = (ids.steps(file, "steps", step)?, ids.weights(file, config)?);
-    let mut state = file.tensor(
-        "state",
-        DType::F32,
-        Some(ids.0.len()),
-        &[format.state.len()],
-    )?;
-    let waiting_ids = Ids::read(file, "waiting.ids", shards)?;
-    let waiting_steps = waiting_ids.steps(file, "waiting.steps", step)?;
-    let counts: Vec<u32> = file.vector("waiting.counts", DType::U32, Some(waiting_ids.0.len()))?;
+    let mut state = part.rows("state", DType::F32, &ids, format.state.len())?;
+    let waiting_ids = part.ids("waiting.ids")?;
+    let waiting_steps = part.steps("waiting.steps", &waiting_ids, step)?;
+    let counts = part.words("waiting.counts", &waiting_ids)?;
+    let classes = if file.is_of_version_1() {
+        let drawn = waiting_ids.0.iter().zip(&waiting_steps);
+        drawn
+            .map(|(&id, &step)| admission::draw_class(step, id))
+            .collect()
+    } else {
+        part.words("waiting.classes", &waiting_ids)?
+    };
     if let Some(count) = counts
         .iter()
         .find(|count| !(1..config.admit_after).contains(count))
@@ -224,7 +250,7 @@ fn load_part(
 
     for (shard, maps) in shards.clone().zip(maps) {
         let Some((mut rows, mut waiting)) = maps else {
-            // They are read all the same, since a checksum covers a whole tensor.
+            // They are read all the same, since a tensor is read in order.
             let mut row = vec![0_u8; size_of::<u32>() * format.words];
             for _ in ids.positions_of(shard) {
                 weights.read(&mut row[format.weight_bytes()])?;
@@ -250,7 +276,7 @@ fn load_part(
         }
         for position in waiting_ids.positions_of(shard) {
             let words = waiting.put(waiting_ids.0[position], waiting_steps[position]);
-            words?[0] = counts[position];
+            words?.copy_from_slice(&[counts[position], classes[position]]);
         }
     }
     Ok(())

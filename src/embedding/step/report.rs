@@ -18,16 +18,19 @@ pub struct StepReport {
     pub removed: usize,
     /// The rows that `evict_idle` or `max_rows` removed.
     pub evicted: usize,
+    /// The waiting ids that `evict_idle` or `max_waiting` dropped, with their counts.
+    pub dropped: usize,
 }
 
 impl StepReport {
-    pub(crate) fn row_counts(&mut self) -> [&mut usize; 5] {
+    pub(crate) fn row_counts(&mut self) -> [&mut usize; 6] {
         [
             &mut self.updated,
             &mut self.admitted,
             &mut self.assigned,
             &mut self.removed,
             &mut self.evicted,
+            &mut self.dropped,
         ]
     }
 

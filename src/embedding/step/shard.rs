@@ -5,6 +5,7 @@ use pulp::{Arch, Simd};
 use super::gather::{Edit, Gathered};
 use super::report::StepReport;
 use super::rows::{RowMaker, Start};
+use crate::embedding::admission;
 use crate::embedding::commit::Batch;
 use crate::embedding::row::{Format, Kernel, Update};
 use crate::embedding::table::{Table, TableShard};
@@ -71,7 +72,12 @@ impl<'a> Worker<'a> {
             },
         )?;
         outcome.report.evicted = rows.evict()?;
-        waiting.map(Editor::evict).transpose()?;
+        if let Some(waiting) = waiting {
+            let limit = self.task.table.0.config.waiting_limits().rows;
+            let class = |words: &[u32]| admission::class_under(limit, words[1]);
+            outcome.report.dropped =
+                waiting.evict_by_class(class, |counts| admission::excess(counts, limit))?;
+        }
         Ok(outcome)
     }
 }
@@ -134,14 +140,17 @@ fn admit(
     occurrences: u32,
     admit_after: u32,
 ) -> Result<bool> {
+    let step = waiting.step();
     let counted = waiting.cursor(id);
+    let waited = counted.get().filter(|_| edit.is_none());
+    let class = waited.map_or_else(|| admission::draw_class(step, id), |words| words[1]);
     let count = match edit {
         Some(Edit::Assign(_)) => admit_after,
         Some(Edit::Remove) => occurrences,
         None => occurrences.saturating_add(counted.get().map_or(0, |words| words[0])),
     };
     if (1..admit_after).contains(&count) {
-        counted.put()?.1[0] = count;
+        counted.put()?.1.copy_from_slice(&[count, class]);
     } else {
         counted.remove()?;
     }

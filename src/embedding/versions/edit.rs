@@ -261,6 +261,45 @@ impl Editor<'_> {
         Ok(())
     }
 
+    pub(crate) fn step(&self) -> u64 {
+        self.0.step
+    }
+
+    /// Like [`evict`](Self::evict), for rows that each have a `class`. Given the number of rows in each, `excess`
+    /// says how many each loses.
+    pub(crate) fn evict_by_class(
+        self,
+        class: impl Fn(&[u32]) -> usize,
+        excess: impl FnOnce(&[usize]) -> Vec<usize>,
+    ) -> Result<usize> {
+        let map = self.0;
+        let most = std::mem::replace(&mut map.limits.rows, usize::MAX);
+        let idle = Editor(map).evict();
+        map.limits.rows = most;
+        let (idle, mut classes) = (idle?, Vec::<Vec<_>>::new());
+        if map.rows() <= most {
+            return Ok(idle);
+        }
+        for (entry, link) in map.shard.index().linked().filter(|(_, link)| link.is_row()) {
+            let version = map.shard.version(link);
+            // SAFETY: only this shard's writer writes its slots, and it is borrowed.
+            let class = class(unsafe { map.shard.slots().words(version) });
+            classes.resize(classes.len().max(class + 1), Vec::new());
+            classes[class].push((version.step(), map.shard.index().id(entry), entry.0));
+        }
+        let (excess, before) = (
+            excess(&Vec::from_iter(classes.iter().map(Vec::len))),
+            map.rows(),
+        );
+        for (mut rows, lost) in classes.into_iter().zip(excess) {
+            rows.sort_unstable();
+            for &(_, id, entry) in &rows[..lost] {
+                map.change(Entry(entry), id, true)?;
+            }
+        }
+        Ok(idle + before - map.rows())
+    }
+
     /// Ends the shard's part of the step by evicting what is past its limits, and counts those rows.
     pub(crate) fn evict(self) -> Result<usize> {
         let map = self.0;

@@ -78,5 +78,5 @@ pub(super) use timeline::{Attempt, Lease, Timeline};
 #[cfg(feature = "checkpoint")]
 pub(super) use {
     load::{Loading, LoadingShard},
-    read::Row,
+    read::{KeptView, Row},
 };

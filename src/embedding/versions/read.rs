@@ -81,6 +81,41 @@ impl Versions {
     }
 }
 
+/// A [`View`] that may be kept. It keeps alive any index that the map outgrows meanwhile.
+#[cfg(feature = "checkpoint")]
+pub(crate) struct KeptView<'a> {
+    versions: &'a Versions,
+    indexes: crate::sync::Arc<Indexes>,
+    lease: &'a Lease,
+}
+
+#[cfg(feature = "checkpoint")]
+impl<'a> KeptView<'a> {
+    /// # Panics
+    ///
+    /// If the lease is of another timeline.
+    pub(crate) fn new(versions: &'a Versions, lease: &'a Lease) -> Self {
+        assert_eq!(
+            lease.timeline, versions.timeline,
+            "a lease of another store"
+        );
+        let indexes = versions.indexes.load();
+        Self {
+            versions,
+            indexes,
+            lease,
+        }
+    }
+
+    pub(crate) fn view(&self) -> View<'_> {
+        View {
+            versions: self.versions,
+            indexes: &self.indexes,
+            step: self.lease.step,
+        }
+    }
+}
+
 /// A map at one step, for as long as its lease is borrowed.
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {

@@ -12,7 +12,7 @@ from importlib.metadata import version as _version
 
 from tensorhold._arrays import hash_ids
 from tensorhold._reading import Snapshot, Table, TableStats
-from tensorhold._saves import SaveReport, StoreFolder, StoreFollower
+from tensorhold._saves import SaveReport, StoreFolder, StoreFollower, VerifyReport
 from tensorhold._settings import SGD, Adagrad, Adam, Normal, RowwiseAdagrad, Uniform, Zeros
 from tensorhold._store import EmbeddingStore, StepReport, get_num_threads, set_num_threads
 from tensorhold._writer import Writer
@@ -33,6 +33,7 @@ __all__ = [
     "Table",
     "TableStats",
     "Uniform",
+    "VerifyReport",
     "Writer",
     "Zeros",
     "__version__",

@@ -1,5 +1,6 @@
 """Saving a store to a folder, and serving that folder."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -12,12 +13,26 @@ from tensorhold._reading import Snapshot, Table, Unpicklable
 
 @dataclass(frozen=True)
 class SaveReport:
-    """What one save wrote. ``is_full`` is false for a delta."""
+    """What one save wrote. ``is_full`` is false for a delta.
+
+    ``damaged_step`` is that of an earlier save in which this one found a file damaged or missing.
+    This save is then full, and sound.
+    """
 
     step: int
     is_full: bool
     rows: int
     removed: int
+    bytes: int
+    damaged_step: int | None
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    """The steps that can be restored, a message for each bad file, and the others' size."""
+
+    sound_steps: list[int]
+    damaged: list[str]
     bytes: int
 
 
@@ -25,7 +40,11 @@ class StoreFolder(Unpicklable):
     """A folder that snapshots are saved to, mostly as deltas. It is created if need be.
 
     At most ``max_deltas`` follow a full save. The newest full save and ``keep_older`` before it are
-    kept, each with its deltas, and **a save deletes the rest**, even another run's.
+    kept, each with its deltas, and a save deletes the rest. The save that a store was restored from
+    stays until the store has made that many full saves itself.
+
+    A folder belongs to one run: a new store, and the stores that are restored from its saves or
+    from its optimiser's ``state_dict``. The last of them to begin saving there has taken it over.
     """
 
     def __init__(
@@ -38,11 +57,25 @@ class StoreFolder(Unpicklable):
         """The steps that are kept, in the order that they were saved."""
         return self._native.steps()
 
-    def save(self, snapshot: Snapshot, metadata: Mapping[str, str] | None = None) -> SaveReport:
+    def verify(self) -> VerifyReport:
+        """Reads every file of every save that is kept, and checks it against the manifest."""
+        return VerifyReport(*self._native.verify())
+
+    def save(
+        self,
+        snapshot: Snapshot,
+        metadata: Mapping[str, str] | None = None,
+        *,
+        overwrite: bool = False,
+    ) -> SaveReport:
         """Saves all that later steps depend on, from any thread, while steps go on.
 
-        A failure is an ``OSError``, or a ``ValueError`` for a damaged folder. Neither it nor a
-        crash spoils an earlier save. Across ranks it is collective, so make it between two steps.
+        It is a ``ValueError`` if the folder has another run, or another store has taken it over.
+        With ``overwrite``, this save takes the folder anyway, and deletes any other run's saves.
+
+        A failure is an ``OSError``, or a ``ValueError`` for a damaged manifest. Neither it nor a
+        crash spoils an earlier save. If it finds an earlier save damaged, it makes a full one and
+        gives a ``RuntimeWarning``. Across ranks it is collective, so make it between two steps.
         All must share the folder, and rank 0's metadata is saved.
         """
         if not isinstance(snapshot, Snapshot):
@@ -53,7 +86,17 @@ class StoreFolder(Unpicklable):
                 if not (isinstance(key, str) and isinstance(value, str)):
                     raise TypeError(f"metadata must be text, and it has {key!r}: {value!r}")
                 (key + value).encode()  # It refuses half of a surrogate pair.
-        return SaveReport(*self._native.save(snapshot._native, pairs, snapshot._ranks))
+            if not isinstance(overwrite, bool):
+                raise TypeError(f"`overwrite` must be True or False, not {overwrite!r}")
+        report = SaveReport(*self._native.save(snapshot._native, pairs, overwrite, snapshot._ranks))
+        if report.damaged_step is not None:
+            warnings.warn(
+                f"the save of step {report.damaged_step} is damaged, so that of step {report.step} "
+                "was made full; `StoreFolder.verify` names the file",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return report
 
 
 class StoreFollower(Unpicklable):
@@ -69,7 +112,7 @@ class StoreFollower(Unpicklable):
         """Applies the saves that are new, and says whether it moved on. It holds up no reader.
 
         A missing file is an ``OSError`` and a damaged one a ``ValueError``, and the follower goes
-        on serving what it has.
+        on serving what it did before the call.
         """
         return self._native.poll()
 

@@ -34,7 +34,10 @@ def set_num_threads(threads: int) -> None:
 
 @dataclass(frozen=True)
 class StepReport:
-    """A step's number, the commits that it applied, and what it did to the rows of all tables."""
+    """A step's number, the commits that it applied, and what it did to the rows of all tables.
+
+    ``dropped`` counts the waiting ids that ``max_waiting`` or ``evict_idle`` dropped.
+    """
 
     step: int
     commits: int
@@ -43,6 +46,7 @@ class StepReport:
     assigned: int
     removed: int
     evicted: int
+    dropped: int
 
 
 class EmbeddingStore(Unpicklable):
@@ -177,11 +181,16 @@ class EmbeddingStore(Unpicklable):
         self._refusals.clear()
 
     def save(
-        self, path: str | PathLike[str], metadata: Mapping[str, str] | None = None
+        self,
+        path: str | PathLike[str],
+        metadata: Mapping[str, str] | None = None,
+        *,
+        overwrite: bool = False,
     ) -> SaveReport:
         """Saves the newest step to a folder, as a ``StoreFolder`` with its defaults does.
 
-        So it **deletes** all but the last two full saves there, even another run's.
+        It keeps the last two full saves, with their deltas. A folder that has another run is a
+        ``ValueError``: ``restore`` that run to resume it, or give ``overwrite`` to replace it.
         """
         with before_a_collective_call(self._ranks):
             if not os.fspath(path):
@@ -189,7 +198,7 @@ class EmbeddingStore(Unpicklable):
             key = os.path.realpath(path)
             if key not in self._folders:
                 self._folders[key] = StoreFolder(key)
-        return self._folders[key].save(self.snapshot(), metadata)
+        return self._folders[key].save(self.snapshot(), metadata, overwrite=overwrite)
 
     def __repr__(self) -> str:
         snapshot = self.snapshot()

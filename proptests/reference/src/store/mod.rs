@@ -25,11 +25,16 @@ pub type TableNumber = Pick<2>;
 /// A place for a snapshot.
 pub type Hand = Pick<3>;
 
+/// The finaliser of SplitMix64.
+fn mix(bits: u64) -> u64 {
+    let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ bits >> 31
+}
+
 /// The shard that the manual gives an id.
 fn shard_of(id: u64) -> u64 {
-    let bits = (id ^ id >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    (bits ^ bits >> 31) >> (64 - SHARDS.ilog2())
+    mix(id) >> (64 - SHARDS.ilog2())
 }
 
 /// Twelve ids in one shard, so that its index overflows and grows, and four in another.

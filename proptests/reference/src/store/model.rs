@@ -1,5 +1,6 @@
 //! The store as maps that are cloned for each step and each snapshot.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::optimizer::{Floats, update};
@@ -13,7 +14,8 @@ type Aged<T> = BTreeMap<u64, (u64, T)>;
 struct Table {
     /// The bits of the weights and the optimiser's state.
     rows: Aged<[[u32; DIM]; 3]>,
-    waiting: Aged<u8>,
+    /// The occurrences so far, and the class.
+    waiting: Aged<(u8, usize)>,
     updates: u64,
 }
 
@@ -35,8 +37,8 @@ pub struct Model {
     hands: [Option<Published>; 3],
 }
 
-/// Updated, admitted, assigned, removed and evicted.
-type Counts = [usize; 5];
+/// Updated, admitted, assigned, removed, evicted and dropped.
+type Counts = [usize; 6];
 
 const FRESH: [Floats; 3] = [[INITIAL; DIM], [0.0; DIM], [0.0; DIM]];
 
@@ -94,18 +96,31 @@ impl Call {
     }
 }
 
-/// Removes what is idle or past the shard's limit, and counts it.
-fn evict<T>(map: &mut Aged<T>, now: u64, idle: Option<Pick<6>>, most: Option<usize>) -> usize {
+/// Removes what is idle, and then the oldest of the fullest class while a shard is past its limit. Returns how many went.
+fn evict<T>(
+    map: &mut Aged<T>,
+    now: u64,
+    idle: Option<Pick<6>>,
+    most: Option<usize>,
+    class: impl Fn(&T) -> usize,
+) -> usize {
     let before = map.len();
     map.retain(|_, (written, _)| idle.is_none_or(|idle| now - *written <= idle.0.into()));
-    let newest_first = BTreeSet::from_iter(map.iter().map(|(&id, &(written, _))| (written, id)))
-        .into_iter()
-        .rev();
-    let mut kept = BTreeMap::<u64, usize>::new();
-    for (_, id) in newest_first {
-        let kept = kept.entry(shard_of(id)).or_default();
-        *kept += 1;
-        if most.is_some_and(|most| *kept > most + 1) {
+    for shard in BTreeSet::from_iter(map.keys().map(|&id| shard_of(id))) {
+        while let Some(most) = most
+            && let ours = Vec::from_iter(map.iter().filter(|&(&id, _)| shard_of(id) == shard))
+            && ours.len() > most + 1
+        {
+            let class = |value| class(value).min(most);
+            let members = |of| {
+                ours.iter()
+                    .filter(|(_, (_, value))| class(value) == of)
+                    .count()
+            };
+            let order = ours.iter().map(|&(&id, (written, value))| {
+                (Reverse(members(class(value))), class(value), *written, id)
+            });
+            let (.., id) = order.min().expect("there are some");
             map.remove(&id);
         }
     }
@@ -122,7 +137,7 @@ impl Table {
         commits: &[Vec<&Call>],
         counts: &mut Counts,
     ) -> Option<()> {
-        let [updated, admitted, assigned, removed, evicted] = counts;
+        let [updated, admitted, assigned, removed, evicted, dropped] = counts;
         let bits = |row: [Floats; 3]| (now, row.map(|floats| floats.map(f32::to_bits)));
         for (id, edit) in
             BTreeMap::from_iter(commits.iter().flatten().flat_map(|call| call.edits()))
@@ -152,8 +167,9 @@ impl Table {
         self.updates += u64::from(!totals.is_empty());
 
         for (id, (occurrences, gradient)) in totals {
-            let count =
-                occurrences.saturating_add(self.waiting.remove(&id).map_or(0, |(_, count)| count));
+            let drawn = mix(id ^ mix(now)).leading_zeros() as usize;
+            let (_, (count, class)) = self.waiting.remove(&id).unwrap_or((now, (0, drawn)));
+            let count = occurrences.saturating_add(count);
             let old = match self.rows.get(&id) {
                 Some((_, row)) => row.map(|bits| bits.map(f32::from_bits)),
                 None if count > setup.admit_after.0 => {
@@ -161,7 +177,7 @@ impl Table {
                     FRESH
                 }
                 None => {
-                    self.waiting.insert(id, (now, count));
+                    self.waiting.insert(id, (now, (count, class)));
                     continue;
                 }
             };
@@ -175,12 +191,13 @@ impl Table {
         }
 
         let max_rows = setup.max_rows.map(Pick::index);
-        *evicted += evict(&mut self.rows, now, setup.evict_idle, max_rows);
-        evict(
+        *evicted += evict(&mut self.rows, now, setup.evict_idle, max_rows, |_| 0);
+        *dropped += evict(
             &mut self.waiting,
             now,
             setup.evict_idle,
             setup.max_waiting.map(Pick::index).or(max_rows),
+            |&(_, class)| class,
         );
         Some(())
     }

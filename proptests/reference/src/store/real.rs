@@ -127,7 +127,9 @@ impl Real {
             .map(|r| {
                 (
                     r.step,
-                    vec![r.updated, r.admitted, r.assigned, r.removed, r.evicted],
+                    vec![
+                        r.updated, r.admitted, r.assigned, r.removed, r.evicted, r.dropped,
+                    ],
                 )
             })
             .answer()

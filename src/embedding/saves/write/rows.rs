@@ -1,19 +1,21 @@
-//! Writes a table's rows, or those that have changed, as files of consecutive shards.
+//! Writes the tables' rows, or those that have changed. A file has consecutive shards of consecutive tables, so
+//! small tables share one, and a large table has several.
 
 use std::ops::Range;
 
 use bytemuck::cast_slice;
 
 use crate::checkpoint::fault::{Fallible, Fault};
-use crate::checkpoint::format::streamed::{Appender, Streamed};
+use crate::checkpoint::format::streamed::{Appender, Fill, Streamed};
+use crate::embedding::admission::WAITING_WORDS;
 use crate::embedding::state::{State, TableState};
 use crate::embedding::table::Table;
-use crate::embedding::versions::{Row, View, shard_of};
+use crate::embedding::versions::{KeptView, Row, View, shard_of};
 use crate::error::Error;
 use crate::rows::kernel::prefetch;
 use crate::tensor::DType;
 
-/// A file ends with the shard that brings it to this part of the table's ids, or to `LEAST_IDS` if that is
+/// A file ends with the shard that brings it to this part of the store's ids, or to `LEAST_IDS` if that is
 /// more. Its list of rows is most of the memory that a save needs.
 const SHARE: usize = 16;
 const LEAST_IDS: usize = if cfg!(fuzzing) { 4 } else { 1 << 16 };
@@ -21,63 +23,99 @@ const LEAST_IDS: usize = if cfg!(fuzzing) { 4 } else { 1 << 16 };
 /// How many rows ahead of the one that is being copied are prefetched.
 const LOOKAHEAD: usize = 12;
 
-/// One file's ids, each list by shard and then by id.
-#[derive(Default)]
-pub(super) struct Contents<'a> {
+/// What one file has of one table. Each list is sorted by shard and then by id.
+pub(super) struct PartRows<'a> {
+    pub(super) table: &'a Table,
     pub(super) shards: Range<usize>,
     pub(super) rows: Vec<(u64, Row<'a>)>,
     waiting: Vec<(u64, Row<'a>)>,
-    pub(super) removed: &'a [u64],
+    pub(super) removed: Vec<u64>,
 }
 
-/// Calls `write` for each file of a full save, or of a delta on the step `base`, which the table's log reaches.
+impl<'a> PartRows<'a> {
+    fn new(table: &'a Table, shard: usize) -> Self {
+        let (rows, waiting, removed) = Default::default();
+        Self {
+            table,
+            shards: shard..shard,
+            rows,
+            waiting,
+            removed,
+        }
+    }
+
+    fn ids(&self) -> usize {
+        self.rows.len() + self.waiting.len() + self.removed.len()
+    }
+}
+
+/// Calls `write` with the parts of each file. For a table's number, `base` gives the step that its delta rests on,
+/// which the table's log reaches, or nothing if all of its rows are to be written.
 pub(super) fn for_each_file(
-    state: &TableState,
-    State {
-        lease, placement, ..
-    }: &State,
-    base: Option<u64>,
-    mut write: impl FnMut(&Contents<'_>) -> Fallible<()>,
+    state: &State,
+    base: impl Fn(usize) -> Option<u64>,
+    mut write: impl FnMut(&[PartRows<'_>]) -> Fallible<()>,
 ) -> Fallible<()> {
-    let (table, since) = (&state.table.0, base.unwrap_or(0));
-    let enough = LEAST_IDS.max((state.stats.rows + state.stats.waiting) / SHARE);
-    table.rows.read(lease, |rows| {
-        table.waiting.read(lease, |waiting| {
-            let logged = base.map(|step| state.removals.since(step).expect("the log reaches it"));
-            let mut removed = Vec::from_iter(
-                logged
-                    .into_iter()
-                    .flatten()
-                    .filter(|&id| rows.get(id).is_none()),
-            );
-            removed.sort_unstable_by_key(|&id| (shard_of(id), id));
-            removed.dedup();
+    let ids: usize = state
+        .tables
+        .iter()
+        .map(|table| table.stats.rows + table.stats.waiting)
+        .sum();
+    let (enough, owned) = (LEAST_IDS.max(ids / SHARE), state.placement.shards());
+    let maps = state
+        .tables
+        .iter()
+        .map(|TableState { table, .. }| [&table.0.rows, &table.0.waiting]);
+    let views = Vec::from_iter(maps.map(|maps| maps.map(|map| KeptView::new(map, &state.lease))));
 
-            let owned = placement.shards();
-            let mut file = Contents {
-                shards: owned.start..owned.start,
-                ..Default::default()
-            };
-            for shard in owned.clone() {
-                append(rows, shard, since, &mut file.rows)?;
-                append(waiting, shard, since, &mut file.waiting)?;
-                file.shards.end = shard + 1;
-                let [start, end] = [file.shards.start, file.shards.end]
-                    .map(|bound| removed.partition_point(|&id| shard_of(id) < bound));
-                file.removed = &removed[start..end];
+    // The parts that the next file has so far, and their number of ids.
+    let (mut file, mut ids) = (Vec::new(), 0);
+    for (
+        TableState {
+            table, removals, ..
+        },
+        [rows, waiting],
+    ) in state.tables.iter().zip(&views)
+    {
+        let (rows, waiting, base) = (rows.view(), waiting.view(), base(table.0.number));
+        let logged = base.map(|step| removals.since(step).expect("the log reaches it"));
+        let mut removed = Vec::from_iter(
+            logged
+                .into_iter()
+                .flatten()
+                .filter(|&id| rows.get(id).is_none()),
+        );
+        removed.sort_unstable_by_key(|&id| (shard_of(id), id));
+        removed.dedup();
+        let mut removed = removed.into_iter().peekable();
 
-                let ids = file.rows.len() + file.waiting.len() + file.removed.len();
-                let is_unchanged = base.is_some() && ids == 0;
-                if ids >= enough || file.shards.end == owned.end && !is_unchanged {
-                    write(&file)?;
-                    file.shards.start = file.shards.end;
-                    file.rows.clear();
-                    file.waiting.clear();
-                }
+        let mut part = PartRows::new(table, owned.start);
+        for shard in owned.clone() {
+            append(rows, shard, base.unwrap_or(0), &mut part.rows)?;
+            append(waiting, shard, base.unwrap_or(0), &mut part.waiting)?;
+            part.removed.extend(std::iter::from_fn(|| {
+                removed.next_if(|&id| shard_of(id) == shard)
+            }));
+            part.shards.end = shard + 1;
+            if ids + part.ids() >= enough {
+                file.push(std::mem::replace(
+                    &mut part,
+                    PartRows::new(table, shard + 1),
+                ));
+                write(&file)?;
+                (file, ids) = (Vec::new(), 0);
             }
-            Ok(())
-        })
-    })
+        }
+        if part.ids() > 0 {
+            ids += part.ids();
+            file.push(part);
+        }
+    }
+    if file.is_empty() {
+        Ok(())
+    } else {
+        write(&file)
+    }
 }
 
 fn append<'a>(
@@ -95,50 +133,64 @@ fn append<'a>(
     Ok(())
 }
 
-impl Contents<'_> {
-    /// Runs `write` on the file's tensors.
-    pub(super) fn with_tensors<R>(
-        &self,
-        table: &Table,
-        write: impl FnOnce(&[Streamed<'_>]) -> R,
-    ) -> R {
-        let (format, dtype) = (&table.0.format, table.0.config.dtype);
-        let (rows, waiting) = (&self.rows[..], &self.waiting[..]);
-        let tensor = |name, dtype, shape: &[usize], fill| Streamed {
-            name,
+impl<'a> PartRows<'a> {
+    /// The part's tensors, whose names start with the table's number.
+    pub(super) fn tensors(&'a self) -> [Streamed<'a>; 9] {
+        let (format, dtype) = (&self.table.0.format, self.table.0.config.dtype);
+        let (rows, waiting, removed) = (&self.rows[..], &self.waiting[..], &self.removed[..]);
+        let tensor = |name, dtype, shape: &[usize], fill: Fill<'a>| Streamed {
+            name: format!("{}.{name}", self.table.0.number),
             dtype,
             shape: shape.into(),
             fill,
         };
-        write(&[
-            tensor("ids", DType::U64, &[rows.len()], &|out| {
-                numbers(rows, out, |id, _| id)
-            }),
-            tensor("removed", DType::U64, &[self.removed.len()], &|out| {
-                Ok(out.append(self.removed)?)
-            }),
+        let ids = |rows| -> Fill<'a> { Box::new(move |out| numbers(rows, out, |id, _| id)) };
+        let steps =
+            |rows| -> Fill<'a> { Box::new(move |out| numbers(rows, out, |_, row| row.made)) };
+        let each = |rows, range: Range<usize>| -> Fill<'a> {
+            Box::new(move |out| bytes(rows, out, range.clone()))
+        };
+        [
+            tensor("ids", DType::U64, &[rows.len()], ids(rows)),
+            tensor(
+                "removed",
+                DType::U64,
+                &[removed.len()],
+                Box::new(|out| Ok(out.append(removed)?)),
+            ),
+            tensor("steps", DType::U64, &[rows.len()], steps(rows)),
+            tensor(
+                "weights",
+                dtype,
+                &[rows.len(), format.dim],
+                each(rows, format.weight_bytes()),
+            ),
             tensor(
                 "state",
                 DType::F32,
                 &[rows.len(), format.state.len()],
-                &|out| bytes(rows, out, format.state_bytes()),
+                each(rows, format.state_bytes()),
             ),
-            tensor("steps", DType::U64, &[rows.len()], &|out| {
-                numbers(rows, out, |_, row| row.made)
-            }),
-            tensor("waiting.counts", DType::U32, &[waiting.len()], &|out| {
-                bytes(waiting, out, 0..size_of::<u32>())
-            }),
-            tensor("waiting.ids", DType::U64, &[waiting.len()], &|out| {
-                numbers(waiting, out, |id, _| id)
-            }),
-            tensor("waiting.steps", DType::U64, &[waiting.len()], &|out| {
-                numbers(waiting, out, |_, row| row.made)
-            }),
-            tensor("weights", dtype, &[rows.len(), format.dim], &|out| {
-                bytes(rows, out, format.weight_bytes())
-            }),
-        ])
+            tensor("waiting.ids", DType::U64, &[waiting.len()], ids(waiting)),
+            tensor(
+                "waiting.steps",
+                DType::U64,
+                &[waiting.len()],
+                steps(waiting),
+            ),
+            tensor(
+                "waiting.counts",
+                DType::U32,
+                &[waiting.len()],
+                each(waiting, 0..4),
+            ),
+            tensor(
+                "waiting.classes",
+                DType::U32,
+                &[waiting.len()],
+                each(waiting, 4..8),
+            ),
+        ]
     }
 }
 
@@ -167,5 +219,5 @@ fn bytes(rows: &[(u64, Row<'_>)], out: &mut Appender<'_>, range: Range<usize>) -
 pub(super) fn full_bytes(TableState { table, stats, .. }: &TableState) -> u64 {
     let (format, id_and_step) = (&table.0.format, 2 * size_of::<u64>());
     let row = id_and_step + format.weight_bytes().len() + format.state_bytes().len();
-    (stats.rows * row + stats.waiting * (id_and_step + size_of::<u32>())) as u64
+    (stats.rows * row + stats.waiting * (id_and_step + WAITING_WORDS * size_of::<u32>())) as u64
 }

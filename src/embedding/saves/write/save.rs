@@ -1,25 +1,28 @@
 //! One save, in four exchanges among its ranks, of which there may be only one.
 //!
 //! 1. The ranks compare their snapshots, and say what they hold.
-//! 2. Rank 0 takes its [turn](super::turn) at the folder, and tells the others the save's id and its base.
+//! 2. Rank 0 [claims](super::claim) the folder, begins a [turn](super::turn), and tells the others its plan.
 //! 3. Each writes the files of its shards, and lists them.
-//! 4. Rank 0 installs the manifest, and tells the others.
+//! 4. Rank 0 adds the manifest, and tells the others.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::claim::Claim;
+use super::files::Files;
 use super::policy::{self, Holdings, Policy};
-use super::rows;
-use super::turn::{Files, Turn};
+use super::rows::{self, PartRows};
+use super::turn::Turn;
+use crate::checkpoint::Options;
 use crate::checkpoint::fault::{Fallible, Fault, refuse};
 use crate::checkpoint::format::streamed;
 use crate::embedding::ranks::{Group, describe};
-use crate::embedding::saves::manifest::{
-    Chain, File, Hex, MAX_STEP, MAX_TABLES, Manifest, Part, Save, SavedTable,
+use crate::embedding::saves::format::{
+    Contents, File, Hex, Listing, MAX_STEP, Manifest, Part, Save, SavedTable, Settings, Tag,
+    manifest_name,
 };
-use crate::embedding::saves::settings::Settings;
 use crate::embedding::state::{Base, State, TableState};
 use crate::error::Result;
 
@@ -37,48 +40,70 @@ pub struct SaveReport {
     pub rows: usize,
     /// The ids that it lists as removed or evicted.
     pub removed: usize,
-    /// The size of its new files, without the manifest.
+    /// The size of its new files of rows and of dense weights.
     pub bytes: u64,
+    /// The step of an earlier save in which this one found a file damaged or missing. This save is then full, and
+    /// sound. [`verify`](crate::embedding::StoreFolder::verify) names the file, and the saves that it spoils.
+    pub damaged_step: Option<u64>,
 }
 
 pub(in crate::embedding) struct Saving<'a> {
     pub(in crate::embedding) path: &'a Path,
     pub(in crate::embedding) policy: Policy,
+    pub(in crate::embedding) overwrite: bool,
+    /// Whether the store is known to have saved to this folder before.
+    pub(in crate::embedding) has_saved: bool,
     pub(in crate::embedding) state: &'a State,
     /// The saves that `state` is known to have gone on from.
     pub(in crate::embedding) bases: Vec<&'a Base>,
     pub(in crate::embedding) metadata: BTreeMap<String, String>,
 }
 
+/// What rank 0 has decided.
 #[derive(Clone, Copy, Deserialize, Serialize)]
 struct Plan {
-    id: u64,
-    /// The step that a delta rests on.
-    since: Option<u64>,
+    tag: Tag,
+    /// The number of the newest manifest, which all ranks must be able to see.
+    manifest: u64,
+    /// The step that a delta rests on, and the number of tables that the store then had.
+    base: Option<(u64, usize)>,
+    damaged_step: Option<u64>,
+}
+
+impl Plan {
+    /// The step that the changes to a table rest on, unless all of its rows are written.
+    fn since(self, table: usize) -> Option<u64> {
+        self.base
+            .filter(|&(_, tables)| table < tables)
+            .map(|(step, _)| step)
+    }
 }
 
 /// What rank 0 has between its turn's beginning and its end.
-struct Lead {
-    turn: Turn,
+struct Lead<'a> {
+    turn: Turn<'a>,
     manifest: Manifest,
     plan: Plan,
-    /// Whether the newest chain has all its files.
-    is_whole: bool,
+    /// The file of an earlier save that has the snapshot's dense weights.
     dense: Option<File>,
-    /// The size of that, if it is new.
-    dense_bytes: u64,
 }
 
 /// What one rank has written.
 #[derive(Default, Deserialize, Serialize)]
 struct Written {
-    /// With its own counts and parts.
-    tables: Vec<SavedTable>,
+    files: Vec<File>,
+    /// For each table, the rank's counts of rows and of waiting ids, and its parts.
+    tables: Vec<([usize; 2], Vec<Part>)>,
     rows: usize,
     removed: usize,
 }
 
-impl Saving<'_> {
+/// The manifest has the checksums of a save's files, so they need none of their own.
+fn plain() -> Options {
+    Options::new().skip_checksums(true)
+}
+
+impl<'a> Saving<'a> {
     /// Also gives the base for the next delta.
     pub(in crate::embedding) fn run(self, group: &mut Group<'_>) -> Result<(SaveReport, Base)> {
         let (state, placement) = (self.state, group.placement);
@@ -90,7 +115,7 @@ impl Saving<'_> {
             Ok((describe("save_across", state, true), ()))
         })?;
 
-        let (mut lead, mut received) = group.exchange(|messages| {
+        let (lead, mut received) = group.exchange(|messages| {
             if placement.rank > 0 {
                 return Ok(None);
             }
@@ -105,11 +130,7 @@ impl Saving<'_> {
 
         let (plan, mut received) = group.exchange(|messages| {
             let plan = received[0].json()?;
-            let written = match &mut lead {
-                Some(lead) => self.write(&mut lead.turn.files, plan),
-                None => Files::beside_a_turn(self.path, |files| self.write(files, plan)),
-            };
-            messages[0].json(&written.map_err(naming)?);
+            messages[0].json(&self.write(plan).map_err(naming)?);
             Ok(plan)
         })?;
 
@@ -125,144 +146,184 @@ impl Saving<'_> {
             Ok(())
         })?;
         let (rows, removed, bytes) = received[0].json()?;
-        let (step, is_full) = (state.step(), plan.since.is_none());
+        let report = SaveReport {
+            step: state.step(),
+            is_full: plan.base.is_none(),
+            rows,
+            removed,
+            bytes,
+            damaged_step: plan.damaged_step,
+        };
         Ok((
-            SaveReport {
-                step,
-                is_full,
-                rows,
-                removed,
-                bytes,
-            },
-            Base::new(plan.id, state.dense.as_ref()),
+            report,
+            Base::new(plan.tag.id, state.tables.len(), state.dense.as_ref()),
         ))
     }
 
-    /// Also writes the dense weights.
-    fn begin_turn(&self, ranks: &[Holdings]) -> Fallible<Lead> {
-        let (state, (mut turn, manifest)) = (self.state, Turn::begin(self.path)?);
-        let is_whole = manifest
-            .chains
-            .last()
-            .is_none_or(|chain| policy::is_whole(self.path, chain));
-        let newest = self
-            .policy
-            .base_for_a_delta(&manifest, state, ranks)
-            .filter(|_| is_whole);
+    fn begin_turn(&self, ranks: &[Holdings]) -> Fallible<Lead<'a>> {
+        let (folder, state) = (self.path, self.state);
+        let claim = Claim {
+            folder,
+            identity: state.identity,
+            overwrite: self.overwrite,
+            has_saved: self.has_saved,
+        };
+        let newest = claim.make()?;
+        let turn = Turn::after(folder, &newest)?;
+
+        let chain = newest.manifest.chains.last().map_or(&[][..], Vec::as_slice);
+        let base = self.policy.base_for_a_delta(&newest, state.step(), ranks);
+        let damaged_step = match policy::find_missing(folder, chain) {
+            None if base.is_some() => policy::find_damaged(folder, chain)?,
+            missing => missing,
+        };
+        let base = base.filter(|_| damaged_step.is_none());
         let plan = Plan {
-            id: turn.id(),
-            since: newest.map(|save| save.step),
+            tag: turn.tag,
+            manifest: newest.number,
+            base: base.map(|(save, tables)| (save.step, tables)),
+            damaged_step,
         };
 
-        let ours = Base::new(plan.id, state.dense.as_ref());
+        let ours = Base::new(plan.tag.id, state.tables.len(), state.dense.as_ref()).dense;
         let has_our_dense = |save: &&Save| {
             self.bases
                 .iter()
-                .any(|base| base.id == save.id.0 && base.dense == ours.dense)
+                .any(|base| base.id == save.id.0 && base.dense == ours)
         };
-        let (dense, dense_bytes) = match (newest.filter(has_our_dense), &state.dense) {
-            (Some(save), _) => (save.dense.clone(), 0),
-            (None, None) => (None, 0),
-            (None, Some(dense)) => {
-                let name = File::name_for(state.step(), plan.id, "dense");
-                let file = turn
-                    .files
-                    .write(name, |out| streamed::write_snapshot(dense, out))?;
-                (Some(file.clone()), file.bytes)
-            }
-        };
+        let dense = base
+            .map(|(save, _)| save)
+            .filter(has_our_dense)
+            .and_then(|save| save.dense.clone());
         Ok(Lead {
             turn,
-            manifest,
+            manifest: newest.manifest,
             plan,
-            is_whole,
             dense,
-            dense_bytes,
         })
     }
 
-    fn write(&self, files: &mut Files, plan: Plan) -> Fallible<Written> {
-        let mut written = Written::default();
-        for state in &self.state.tables {
-            let (TableState { table, stats, .. }, mut parts) = (state, Vec::new());
-            rows::for_each_file(state, self.state, plan.since, |contents| {
-                let shards = contents.shards.clone();
-                let name = format!("{}-{:02}", table.0.number, shards.start);
-                let file = files
-                    .write(File::name_for(self.state.step(), plan.id, &name), |out| {
-                        contents.with_tensors(table, |tensors| streamed::write(tensors, out))
-                    })?;
-                written.rows += contents.rows.len();
-                written.removed += contents.removed.len();
-                parts.push(Part { shards, file });
-                Ok(())
-            })?;
-            written.tables.push(SavedTable {
-                learning_rate: state.learning_rate,
-                updates: state.updates,
-                rows: stats.rows,
-                waiting: stats.waiting,
-                parts,
-            });
+    /// Writes this rank's rows.
+    fn write(&self, plan: Plan) -> Fallible<Written> {
+        let (state, rank) = (self.state, self.state.placement.rank);
+        if rank > 0 && Listing::of(self.path)?.highest() < plan.manifest {
+            refuse!(
+                "it lacks rank 0's `{}`; all ranks must share one folder",
+                manifest_name(plan.manifest)
+            );
         }
-        Ok(written)
+        let counts = state
+            .tables
+            .iter()
+            .map(|table| ([table.stats.rows, table.stats.waiting], Vec::new()));
+        let mut written = Written {
+            tables: counts.collect(),
+            ..Written::default()
+        };
+        let mut files = Files::new(self.path, plan.tag);
+        let write = |parts: &[PartRows<'_>]| {
+            let (tensors, file) = (
+                Vec::from_iter(parts.iter().flat_map(PartRows::tensors)),
+                written.files.len(),
+            );
+            let ending = format!("rows-{rank}-{file}.safetensors");
+            written
+                .files
+                .push(files.write(state.step(), &ending, |out| {
+                    streamed::write(&tensors, &plain(), out)
+                })?);
+            for part in parts {
+                let shards = part.shards.clone();
+                written.tables[part.table.0.number]
+                    .1
+                    .push(Part { shards, file });
+                written.rows += part.rows.len();
+                written.removed += part.removed.len();
+            }
+            Ok(())
+        };
+        rows::for_each_file(state, |table| plan.since(table), write)?;
+        files.finish().map(|()| written)
     }
 
     /// Gives the rows, the removed ids and the bytes that all `ranks` wrote.
-    fn commit(&self, lead: Lead, ranks: Vec<Written>) -> Fallible<(usize, usize, u64)> {
-        let Lead {
-            turn,
-            mut manifest,
-            plan,
-            is_whole,
-            dense,
-            dense_bytes,
-        } = lead;
-        let mut ranks = ranks.into_iter().enumerate();
-        let (_, mut all) = ranks.next().expect("this is rank 0");
-        for (rank, written) in ranks {
-            (all.rows, all.removed) = (all.rows + written.rows, all.removed + written.removed);
-            for (table, theirs) in all.tables.iter_mut().zip(written.tables) {
-                if let Some(Part { file, .. }) =
-                    theirs.parts.iter().find(|part| !part.file.is_in(self.path))
-                {
-                    refuse!(
-                        "it lacks `{}`, which rank {rank} wrote; all ranks must share one folder",
-                        file.name
-                    );
-                }
-                (table.rows, table.waiting) =
-                    (table.rows + theirs.rows, table.waiting + theirs.waiting);
-                table.parts.extend(theirs.parts);
+    fn commit(&self, lead: Lead<'_>, ranks: Vec<Written>) -> Fallible<(usize, usize, u64)> {
+        let (
+            Lead {
+                turn,
+                mut manifest,
+                plan,
+                mut dense,
+            },
+            state,
+        ) = (lead, self.state);
+        let saved = |TableState {
+                         table,
+                         learning_rate,
+                         updates,
+                         ..
+                     }: &TableState| SavedTable {
+            settings: Settings::of(table),
+            is_full: plan.since(table.0.number).is_none(),
+            learning_rate: *learning_rate,
+            updates: *updates,
+            rows: 0,
+            waiting: 0,
+            parts: Vec::new(),
+        };
+        let mut tables = Vec::from_iter(state.tables.iter().map(saved));
+        let mut all = Written::default();
+        for written in ranks {
+            for (table, ([rows, waiting], parts)) in tables.iter_mut().zip(written.tables) {
+                (table.rows, table.waiting) = (table.rows + rows, table.waiting + waiting);
+                let renumber = |part: Part| Part {
+                    file: all.files.len() + part.file,
+                    ..part
+                };
+                table.parts.extend(parts.into_iter().map(renumber));
             }
+            all.files.extend(written.files);
+            (all.rows, all.removed) = (all.rows + written.rows, all.removed + written.removed);
         }
 
-        let save = Save {
-            id: Hex(plan.id),
-            step: self.state.step(),
+        let (mut files, step) = (turn.files(), state.step());
+        let mut bytes = all.files.iter().map(|file| file.bytes).sum();
+        if let (None, Some(weights)) = (&dense, &state.dense) {
+            let file = files.write(step, "dense.safetensors", |out| {
+                streamed::write_snapshot(weights, &plain(), out)
+            })?;
+            bytes += dense.insert(file).bytes;
+        }
+        let contents = Contents {
+            seed: state.seed,
             metadata: self.metadata.clone(),
-            tables: all.tables,
-            dense,
-        };
-        let bytes = dense_bytes + save.parts().map(|file| file.bytes).sum::<u64>();
-        let continued = manifest.chains.pop_if(|_| plan.since.is_some());
-        let saves = continued
-            .into_iter()
-            .flat_map(|chain| chain.saves)
-            .chain([save])
-            .collect();
-        self.policy.retain(&mut manifest.chains, is_whole);
-        let tables = self
-            .state
-            .tables
-            .iter()
-            .map(|state| Settings::of(&state.table))
-            .collect();
-        manifest.chains.push(Chain {
-            seed: self.state.seed,
             tables,
-            saves,
-        });
+        };
+        let save = Save {
+            id: Hex(plan.tag.id),
+            run: Some(Hex(state.identity.run)),
+            saver: Some(Hex(state.identity.saver)),
+            step,
+            contents: Some(files.write_contents(step, "tables.json", &contents)?),
+            rows: all.files,
+            dense,
+            inline: None,
+        };
+        files.finish()?;
+
+        match manifest.chains.last_mut().filter(|_| plan.base.is_some()) {
+            Some(chain) => chain.push(save),
+            None => {
+                if self.overwrite {
+                    manifest
+                        .chains
+                        .retain(|chain| chain.iter().any(|save| save.run() == state.identity.run));
+                }
+                self.policy
+                    .retain(&mut manifest.chains, state, plan.damaged_step.is_some());
+                manifest.chains.push(vec![save]);
+            }
+        }
         turn.commit(&manifest)
             .map(|()| (all.rows, all.removed, bytes))
     }
@@ -277,11 +338,6 @@ fn check(state: &State, metadata: &BTreeMap<String, String>) -> Fallible<()> {
     if state.is_followed {
         refuse!(
             "a follower's snapshot lacks the optimisers' state; restore the store, or export its tables"
-        );
-    } else if state.tables.len() > MAX_TABLES {
-        refuse!(
-            "a folder holds {MAX_TABLES} tables, and the store has {}",
-            state.tables.len()
         );
     } else if state.step() > MAX_STEP {
         refuse!("a folder holds steps up to {MAX_STEP}");

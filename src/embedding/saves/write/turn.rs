@@ -1,176 +1,186 @@
-//! One save's turn at a folder. Replacing the manifest is the one instant at which it takes effect.
+//! One turn at adding a manifest to a folder. It needs no lock and no rename, and replaces no file.
 //!
-//! A save's files have its random id in their names, so nothing that a manifest lists is ever written
-//! again. They are on the disk before the manifest that lists them, and a file is removed only once a
-//! manifest without it is on the disk.
+//! A turn reads the newest finished manifest, and picks the number after the highest that it saw. It
+//! writes its files under names that have that number and a random id. To take effect it then:
 //!
-//! Saves take turns by a lock, but a lock may not hold between machines. So a save also makes the draft
-//! of its manifest, removes every other draft, and only then reads the manifest. Of two that overlap, the
-//! later finds the earlier's draft unless that has been installed. So either the earlier fails, or the
-//! later reads its result, if it is not fenced off itself: each manifest is made from the one that it replaces.
+//! 1. creates the manifest of that number, empty, and fails if there is one;
+//! 2. reads the folder again, and fails if another manifest has been finished or a higher one begun;
+//! 3. writes its manifest, which is the instant at which it takes effect;
+//! 4. lists the folder, and fails if there is a higher number that does not build on its own.
 //!
-//! A file that was there before our draft belongs to a save that has taken effect or now never can. If the
-//! manifest does not list it, no later one will, and it can go.
+//! A manifest that is cut short is skipped, though its writer may only be slow. That writer finishes and
+//! then lists (3, 4), while the turn that skips it creates and then reads (1, 2). So at least one of the two
+//! sees the other, and fails. Step 2 also stops a turn whose number has been used and removed since. Every
+//! manifest that succeeds is therefore made from the one before it, and all later ones from it.
 //!
-//! That also holds for the files of other ranks, since those learn the save's id only after its draft was made.
+//! Only a turn that has succeeded removes files, and only those that its manifest does not list and whose
+//! names have its number or a lower one. Their saves are over, or can no longer take effect. A rival that
+//! still can has a higher number, so its unfinished files stay.
+//!
+//! A mounted bucket shows a file only once it is closed, so two turns can both pass step 1. The mount then refuses
+//! the second close, or lets it replace the first manifest. So step 4 also reads the manifest back.
 
-use std::collections::BTreeSet;
 use std::fs;
-use std::io::Write;
+use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
-use crate::checkpoint::fault::{Fallible, refuse};
-use crate::checkpoint::format::streamed::Fingerprint;
-use crate::checkpoint::fs::draft::Draft;
-use crate::checkpoint::fs::replace::{Replacement, sync_folder};
-use crate::embedding::saves::manifest::{File, MANIFEST, Manifest, NOT_A_FOLDER, saved_files};
+use super::files::{Files, permissions};
+use crate::checkpoint::fault::{Fallible, Fault, refuse};
+use crate::checkpoint::fs::draft::random_id;
+use crate::checkpoint::fs::replace::sync_folder;
+use crate::checkpoint::fs::write_behind::WriteBehind;
+use crate::embedding::saves::format::{Listing, Manifest, Newest, Tag, manifest_name};
+use crate::error::Error;
 
-/// Creates the folder at an absolute `path` unless it is there, so that a power cut does not undo that.
-pub(crate) fn create_folder(path: &Path) -> Fallible<()> {
-    if path.exists() && !path.is_dir() {
-        refuse!("{NOT_A_FOLDER}");
-    }
-    let new = path
-        .ancestors()
-        .take_while(|folder| !folder.exists())
-        .count();
-    fs::create_dir_all(path)?;
-    Ok(path
-        .ancestors()
-        .skip(1)
-        .take(new)
-        .try_for_each(sync_folder)?)
+/// Dropping a turn removes the files that any rank wrote for it, unless its manifest may have been finished.
+pub(super) struct Turn<'a> {
+    folder: &'a Path,
+    pub(super) tag: Tag,
+    /// The number of the manifest that it builds on.
+    pub(super) base: u64,
+    keeps_files: bool,
 }
 
-pub(super) struct Turn {
-    manifest: Draft,
-    /// What the manifest listed at the start.
-    listed: BTreeSet<String>,
-    /// Last, since it has the lock.
-    pub(super) files: Files,
+pub(super) fn in_use(folder: &Path, reason: impl Into<String>) -> Fault {
+    let (path, reason) = (folder.into(), reason.into());
+    Fault::Complete(Error::FolderInUse { path, reason })
 }
 
-impl Turn {
-    /// Waits for other saves, and removes what dead ones left.
-    pub(super) fn begin(folder: &Path) -> Fallible<(Self, Manifest)> {
-        create_folder(folder)?;
-        let replacement = Replacement::begin(&folder.join(MANIFEST), MANIFEST)?;
-        let found = saved_files(folder)?;
-        let draft = replacement.draft()?;
-        replacement.fence_off_rivals(&draft)?;
-        replacement.clear_abandoned(&draft);
-        let manifest = Manifest::read(folder)?;
-        let turn = Self {
-            manifest: draft,
-            listed: manifest
-                .as_ref()
-                .map(Manifest::file_names)
-                .unwrap_or_default(),
-            files: Files::new(replacement),
+impl<'a> Turn<'a> {
+    pub(super) fn after(folder: &'a Path, newest: &Newest) -> Fallible<Self> {
+        let Some(manifest) = newest.listing.next_number() else {
+            refuse!("its manifests have reached the highest number");
         };
-        let Some(manifest) = manifest else {
-            // So files with no manifest are never a killed save's, and are never taken for garbage.
-            turn.commit(&Manifest::default())?;
-            return Self::begin(folder);
-        };
-        if !found.is_subset(&turn.listed) {
-            turn.files.replacement.sync_folder()?; // The last save may have died before it did.
-            turn.files.remove(found.difference(&turn.listed));
-        }
-        Ok((turn, manifest))
+        Ok(Self {
+            folder,
+            tag: Tag {
+                manifest,
+                id: random_id(),
+            },
+            base: newest.number,
+            keeps_files: false,
+        })
     }
 
-    /// Random, and the save's own.
-    pub(super) fn id(&self) -> u64 {
-        self.manifest.id()
+    pub(super) fn files(&self) -> Files<'a> {
+        Files::new(self.folder, self.tag)
     }
 
-    /// Installs `manifest`, and removes the files that it no longer lists.
+    /// Makes `manifest` the folder's newest, and removes the files that no save needs any longer.
     pub(super) fn commit(mut self, manifest: &Manifest) -> Fallible<()> {
-        self.manifest.write_all(manifest.text()?.as_bytes())?;
-        // A network's rename can succeed and report failure, so from here the next save decides.
-        self.files.keep()?;
-        self.manifest.install(MANIFEST)?;
-        self.files.replacement.confirm()?;
-        self.files
-            .remove(self.listed.difference(&manifest.file_names()));
+        let (text, path) = (
+            manifest.text()?,
+            self.folder.join(manifest_name(self.tag.manifest)),
+        );
+        let file = match WriteBehind::create(&path, permissions(self.folder).as_ref()) {
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => return Err(self.overtaken()),
+            created => created?,
+        };
+        let file = self
+            .fill(file, manifest, &text)
+            .inspect_err(|_| _ = fs::remove_file(&path))?;
+
+        self.keeps_files = true;
+        match file.finish().and_then(|()| sync_folder(self.folder)) {
+            Err(cause) if cause.kind() == ErrorKind::StaleNetworkFileHandle => {
+                return Err(self.overtaken());
+            }
+            synced => synced.map_err(|cause| {
+                let state = "the new save may be in place, but a power cut could undo that";
+                io::Error::new(cause.kind(), format!("{state}: {cause}"))
+            })?,
+        }
+
+        let listing = Listing::of(self.folder)?;
+        if listing.highest() > self.tag.manifest {
+            // A successor may already have built on it, and then does the removing.
+            let newest = Newest::read(self.folder)?;
+            let is_ours = |id| id == self.tag.id;
+            let has_ours = newest.number > self.tag.manifest
+                && newest.manifest.saves().any(|save| is_ours(save.id.0));
+            return if has_ours {
+                Ok(())
+            } else {
+                Err(self.overtaken())
+            };
+        } else if fs::read(&path)? != text.as_bytes() {
+            return Err(self.overtaken());
+        }
+        self.sweep(&listing, manifest);
         Ok(())
     }
-}
 
-/// The files that one rank writes for a save. Dropping this removes them, unless they have been kept.
-pub(super) struct Files {
-    /// Those that are in place, and that no manifest can list yet.
-    installed: Vec<String>,
-    /// The last, which goes to the disk while the next is being written.
-    unsynced: Option<(Draft, String)>,
-    replacement: Replacement,
-}
-
-impl Files {
-    fn new(replacement: Replacement) -> Self {
-        Self {
-            installed: Vec::new(),
-            unsynced: None,
-            replacement,
+    /// Steps 2 and 3. After an error the manifest is not whole.
+    fn fill(
+        &self,
+        mut file: WriteBehind,
+        manifest: &Manifest,
+        text: &str,
+    ) -> Fallible<WriteBehind> {
+        let Newest {
+            number, listing, ..
+        } = Newest::read_below(self.folder, self.tag.manifest)?;
+        if number != self.base || listing.highest() > self.tag.manifest {
+            return Err(self.overtaken());
         }
+        let is_missing =
+            |name: &&str| Tag::of(name) == Some(self.tag) && !listing.files.contains_key(*name);
+        if let Some(name) = manifest.file_names().into_iter().find(is_missing) {
+            refuse!(
+                "it lacks `{name}`, which this save wrote; all ranks must share one folder, and nothing else may remove its files"
+            );
+        }
+        let written = file.write_all(text.as_bytes()).inspect_err(|cause| {
+            if matches!(
+                cause.kind(),
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+            ) {
+                // A killed save may have filled the disk. Its number is ours now, so it cannot take effect.
+                self.remove_files(&listing, |_, tag| tag.manifest == self.tag.manifest);
+            }
+        });
+        Ok(written.map(|()| file)?)
     }
 
-    /// Runs `write` during another rank's turn. This rank may never learn how that ends, so it keeps its files.
-    pub(super) fn beside_a_turn<R>(
-        folder: &Path,
-        write: impl FnOnce(&mut Self) -> Fallible<R>,
-    ) -> Fallible<R> {
-        // Listed rather than looked up, since a network's client may remember that it was missing.
-        if !fs::read_dir(folder)?
-            .flatten()
-            .any(|entry| entry.file_name() == MANIFEST)
+    fn overtaken(&self) -> Fault {
+        in_use(
+            self.folder,
+            "another save to it overlapped this one, and only one store at a time may save to a folder",
+        )
+    }
+
+    /// Any file that stays is left to a later save.
+    fn sweep(&self, listing: &Listing, manifest: &Manifest) {
+        let listed = manifest.file_names();
+        self.remove_files(listing, |name, tag| {
+            tag.manifest <= self.tag.manifest && !listed.contains(name)
+        });
+        // The manifest before ours stays, in case ours is damaged. Followers rely on the order of removal.
+        let mut old = listing
+            .manifests
+            .range(..self.tag.manifest)
+            .filter(|&&number| number < self.base);
+        let _ =
+            old.try_for_each(|&number| fs::remove_file(self.folder.join(manifest_name(number))));
+    }
+
+    fn remove_files(&self, listing: &Listing, is_needless: impl Fn(&str, Tag) -> bool) {
+        for (name, _) in listing
+            .files
+            .iter()
+            .filter(|&(name, &tag)| is_needless(name, tag))
         {
-            refuse!("it lacks rank 0's `{MANIFEST}`; all ranks must share one folder");
-        }
-        let mut files = Self::new(Replacement::join(&folder.join(MANIFEST), MANIFEST)?);
-        let written = write(&mut files)?;
-        files.keep().map(|()| written)
-    }
-
-    pub(super) fn write(
-        &mut self,
-        name: String,
-        contents: impl FnOnce(&mut Draft) -> Fallible<Fingerprint>,
-    ) -> Fallible<File> {
-        let mut draft = self.replacement.draft()?;
-        let fingerprint = contents(&mut draft)?;
-        self.install_unsynced()?;
-        self.unsynced = Some((draft, name.clone()));
-        Ok(File::new(name, fingerprint))
-    }
-
-    fn install_unsynced(&mut self) -> Fallible<()> {
-        if let Some((mut draft, name)) = self.unsynced.take() {
-            draft.install(&name)?;
-            self.installed.push(name);
-        }
-        Ok(())
-    }
-
-    /// Puts them on the disk, where a manifest may then list them.
-    fn keep(&mut self) -> Fallible<()> {
-        self.install_unsynced()?;
-        self.replacement.sync_folder()?;
-        self.installed.clear();
-        Ok(())
-    }
-
-    /// Any that stay are left to a later save.
-    fn remove<'a>(&self, names: impl IntoIterator<Item = &'a String>) {
-        for name in names {
-            let _ = fs::remove_file(self.replacement.folder().join(name));
+            let _ = fs::remove_file(self.folder.join(name));
         }
     }
 }
 
-impl Drop for Files {
+impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        self.remove(&self.installed);
+        if !self.keeps_files
+            && let Ok(listing) = Listing::of(self.folder)
+        {
+            self.remove_files(&listing, |_, tag| tag == self.tag);
+        }
     }
 }

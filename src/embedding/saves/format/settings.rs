@@ -1,4 +1,4 @@
-//! A table's name and settings, as the manifest spells them. The public types may grow, and these may not
+//! A table's name and settings, as a save spells them. The public types may grow, and these may not
 //! without a new version of the format.
 
 use serde::{Deserialize, Serialize};
@@ -10,8 +10,8 @@ use crate::tensor::DType;
 
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Settings {
-    pub(super) name: String,
+pub(crate) struct Settings {
+    pub(crate) name: String,
     dim: usize,
     #[serde(with = "PrecisionSpelling")]
     dtype: Precision,
@@ -64,7 +64,7 @@ struct OptimizerSpelling {
 }
 
 impl Settings {
-    pub(super) fn of(table: &Table) -> Self {
+    pub(crate) fn of(table: &Table) -> Self {
         let TableConfig {
             dim,
             init,
@@ -89,7 +89,7 @@ impl Settings {
         }
     }
 
-    pub(super) fn config(&self) -> TableConfig {
+    pub(crate) fn config(&self) -> TableConfig {
         let Self {
             name: _,
             dim,
@@ -114,8 +114,14 @@ impl Settings {
         }
     }
 
+    /// Whether rows that were saved under `earlier` settings are laid out as these call for.
+    pub(crate) fn has_the_rows_of(&self, earlier: &Self) -> bool {
+        let layout = |of: &Self| (of.dim, of.dtype, of.optimizer.method);
+        layout(self) == layout(earlier)
+    }
+
     /// For a table that only holds weights: it has no optimiser's state, and evicts nothing.
-    pub(super) fn config_for_serving(&self) -> TableConfig {
+    pub(crate) fn config_for_serving(&self) -> TableConfig {
         TableConfig::new(self.dim).dtype(dtype_of(self.dtype))
     }
 }

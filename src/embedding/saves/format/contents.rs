@@ -1,0 +1,82 @@
+//! A save's own list of its tables, with their settings. It is a file apart from the manifest, so that
+//! the manifest does not grow with the number of tables.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::settings::Settings;
+use crate::checkpoint::fault::{Fallible, Fault, refuse};
+use crate::embedding::row::check_rate;
+use crate::embedding::state::MAX_TABLES;
+use crate::embedding::versions::SHARDS;
+use crate::error::Error;
+
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Contents {
+    pub(crate) seed: u64,
+    pub(crate) metadata: BTreeMap<String, String>,
+    pub(crate) tables: Vec<SavedTable>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SavedTable {
+    pub(crate) settings: Settings,
+    /// Whether the parts have all of its rows. If not, they change the table of this name in the save before.
+    pub(crate) is_full: bool,
+    pub(crate) learning_rate: f64,
+    pub(crate) updates: u64,
+    /// How many rows and waiting ids the table has at this save, however many its parts have.
+    pub(crate) rows: usize,
+    pub(crate) waiting: usize,
+    /// They are in the order of their shards, and may leave out shards for which they would have no id.
+    pub(crate) parts: Vec<Part>,
+}
+
+/// What one file has of one table.
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Part {
+    pub(crate) shards: Range<usize>,
+    /// The file's position among the save's files of rows.
+    pub(crate) file: usize,
+}
+
+impl Contents {
+    /// Checks it as the list of a save of `step` that has so many `files` of rows.
+    pub(super) fn check(&self, step: u64, files: usize) -> Fallible<()> {
+        let names = BTreeSet::from_iter(self.tables.iter().map(|table| &table.settings.name));
+        if self.tables.len() > MAX_TABLES || names.len() < self.tables.len() {
+            refuse!("it has over {MAX_TABLES} tables, or two of one name");
+        }
+        self.tables
+            .iter()
+            .try_for_each(|table| table.check(step, files))
+    }
+}
+
+impl SavedTable {
+    fn check(&self, step: u64, files: usize) -> Fallible<()> {
+        let name = &self.settings.name;
+        let in_table = |error: Error| Fault::Refused(error.about_table(name).to_string());
+        self.settings.config().format().map_err(in_table)?;
+        check_rate(self.learning_rate).map_err(in_table)?;
+
+        let end = self.parts.iter().try_fold(0, |end, Part { shards, .. }| {
+            (shards.start >= end && !shards.is_empty()).then_some(shards.end)
+        });
+        let are_listed = self.parts.is_sorted_by(|a, b| a.file < b.file)
+            && self.parts.last().is_none_or(|last| last.file < files);
+        if !are_listed || end.is_none_or(|end| end > SHARDS) {
+            refuse!(
+                "at step {step}, the parts of table `{name}` have shards or files that are out of order or range"
+            );
+        } else if self.updates > step {
+            refuse!("at step {step}, table `{name}` has had more updates than steps");
+        }
+        Ok(())
+    }
+}

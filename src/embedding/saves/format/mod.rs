@@ -1,0 +1,25 @@
+//! What a store's folder holds. Whatever has been read through these modules has been checked.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `names` | what files are called, and which a folder has |
+//! | `file` | a manifest's entry for one file |
+//! | `settings`, `contents` | a save's list of tables |
+//! | `manifest` | the list of saves |
+//! | `version_1` | the manifest of the first format |
+//! | `newest` | finding a folder's newest manifest |
+
+mod contents;
+mod file;
+mod manifest;
+mod names;
+mod newest;
+mod settings;
+mod version_1;
+
+pub(super) use contents::{Contents, Part, SavedTable};
+pub(super) use file::{File, Hex};
+pub(super) use manifest::{MARKER_TEXT, MAX_BYTES, MAX_STEP, Manifest, Save};
+pub(super) use names::{Listing, MARKER, Tag, manifest_name};
+pub(super) use newest::{NOT_A_FOLDER, Newest};
+pub(super) use settings::Settings;

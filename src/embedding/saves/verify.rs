@@ -1,0 +1,61 @@
+//! Checks a whole folder.
+
+use std::path::Path;
+
+use foldhash::HashMap;
+
+use super::format::{Newest, Save};
+use crate::error::{Error, Result};
+
+/// What [`verify`](crate::embedding::StoreFolder::verify) found in a folder.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct VerifyReport {
+    /// The [steps](crate::embedding::StoreFolder::steps) whose saves, and all that those rest on, are sound.
+    pub sound_steps: Vec<u64>,
+    /// An error for each file that is damaged, missing or unreadable. It names the file.
+    pub damaged: Vec<Error>,
+    /// The size of the sound files.
+    pub bytes: u64,
+}
+
+pub(super) fn verify(folder: &Path) -> Result<VerifyReport> {
+    let (manifest, mut bytes) = (Newest::read(folder)?.manifest, 0);
+    let mut faults = HashMap::default();
+    for file in manifest.saves().flat_map(Save::files) {
+        faults.entry(&*file.name).or_insert_with(|| {
+            let verified = file.verify(folder, |_| true);
+            verified.inspect(|()| bytes += file.bytes).err()
+        });
+    }
+
+    // `restore_step` takes the last save of a step, so that is the one that counts.
+    let mut is_sound_by_step = HashMap::default();
+    for chain in &manifest.chains {
+        let mut has_its_rows = true;
+        for save in chain {
+            has_its_rows &= save
+                .contents
+                .iter()
+                .chain(&save.rows)
+                .all(|file| faults[&*file.name].is_none());
+            let has_its_dense = save.dense.iter().all(|file| faults[&*file.name].is_none());
+            is_sound_by_step.insert(save.step, has_its_rows && has_its_dense);
+        }
+    }
+
+    // A file that retention has removed meanwhile is not damaged.
+    let kept = Newest::read(folder)?.manifest;
+    let mut sound_steps = kept.steps();
+    sound_steps.retain(|step| is_sound_by_step.get(step) == Some(&true));
+    let damaged = kept
+        .file_names()
+        .into_iter()
+        .filter_map(|name| faults.remove(name)?)
+        .collect();
+    Ok(VerifyReport {
+        sound_steps,
+        damaged,
+        bytes,
+    })
+}

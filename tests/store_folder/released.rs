@@ -1,0 +1,182 @@
+//! The folders in `fixtures/` are never rewritten. A change to what we write adds another beside them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tensorhold::embedding::{EmbeddingStore, StoreFolder, StoreFollower};
+use tensorhold::{Result, Snapshot, checkpoint};
+
+use crate::common::message;
+use crate::forging;
+use crate::run::{Run, digest};
+use crate::support::{Folder, assert_same};
+
+/// The fixtures of both versions hold the same run.
+const DIGESTS: [u64; 3] = [0x7812af82715772dc, 0xdb6b8de1fecbb94c, 0x0e8b21875be518b4];
+
+fn fixture(version: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/store_folder/fixtures")
+        .join(version)
+}
+
+fn copy_of(version: &str) -> Folder {
+    let copy = Folder::new();
+    for file in fs::read_dir(fixture(version)).unwrap().flatten() {
+        fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+    }
+    copy
+}
+
+fn assert_opens(folder: &Path) -> Result<()> {
+    for (step, expected) in [3, 6, 9].into_iter().zip(DIGESTS) {
+        let restored = EmbeddingStore::restore_step(folder, step)?.snapshot();
+        assert_eq!(digest(&restored), expected);
+        assert_eq!(restored.metadata()["saved at"], step.to_string());
+    }
+    let report = StoreFolder::open(folder)?.verify()?;
+    assert!(report.damaged.is_empty() && report.sound_steps.starts_with(&[3, 6, 9]));
+    Ok(())
+}
+
+#[test]
+fn a_folder_of_version_1_opens_whole() -> Result<()> {
+    let fixture = fixture("1");
+    assert_opens(&fixture)?;
+    assert_eq!(
+        digest(&StoreFollower::open(&fixture)?.snapshot()),
+        DIGESTS[2]
+    );
+
+    // Saving it again shows what no reader sees: settings, the optimisers' state, and the waiting ids.
+    let again = Folder::new();
+    let restored = EmbeddingStore::restore_step(&fixture, 3)?.snapshot();
+    StoreFolder::open(again.path())?.save(&restored)?;
+    let (old, new) = (
+        forging::chains(&fixture)[0].take(),
+        forging::contents(again.path(), "/0/0"),
+    );
+    let load = |folder: &Path, file: &serde_json::Value| {
+        checkpoint::load(folder.join(file["name"].as_str().unwrap()))
+    };
+    let tensors = load(
+        again.path(),
+        &forging::chains(again.path())[0][0]["rows"][0],
+    )?;
+    assert_eq!(new["seed"], old["seed"]);
+    for table in 0..2 {
+        let (saved, ours) = (&old["saves"][0]["tables"][table], &new["tables"][table]);
+        assert_eq!(ours["settings"], old["tables"][table]);
+        assert!(
+            ["learning_rate", "updates"]
+                .iter()
+                .all(|&member| ours[member] == saved[member])
+        );
+        let theirs = load(&fixture, &saved["parts"][0]["file"])?;
+        let ours = theirs.iter().map(|(name, _)| {
+            (
+                name,
+                tensors.get(&format!("{table}.{name}")).unwrap().clone(),
+            )
+        });
+        assert_same(&Snapshot::from_iter(ours), &theirs);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_folder_of_version_1_takes_further_saves_of_its_own_run() -> Result<()> {
+    let (path, run) = (copy_of("1"), Run(16));
+    let (follower, mut folder) = (
+        StoreFollower::open(path.path())?,
+        StoreFolder::open(path.path())?,
+    );
+    let before = path.contents();
+    assert!(message(folder.save(&run.start()?.snapshot())).contains("another run"));
+    assert_eq!(path.contents(), before);
+
+    let store = EmbeddingStore::restore_step(path.path(), 6)?;
+    for (step, is_full) in [(10, true), (11, false)] {
+        run.go_to(step, &store)?;
+        assert!(folder.save(&store.snapshot())?.is_full == is_full && follower.poll()?);
+        assert_eq!(digest(&follower.snapshot()), digest(&store.snapshot()));
+    }
+    assert_opens(path.path())?;
+    // This is what makes a release that reads only version 1 refuse the folder.
+    assert_eq!(
+        path.contents()["store.json"],
+        br#"{"format": "tensorhold-store", "version": 2}"#
+    );
+
+    folder.max_deltas(0).save(&store.snapshot())?;
+    assert!(
+        path.names()
+            .iter()
+            .all(|name| name == "store.json" || !before.contains_key(name))
+    );
+    Ok(())
+}
+
+#[test]
+fn a_migration_that_was_killed_leaves_version_1_in_force() -> Result<()> {
+    let path = copy_of("1");
+    let (store, old) = (EmbeddingStore::restore(path.path())?, path.contents());
+    StoreFolder::open(path.path())?.save(&store.snapshot())?;
+    // Back to the instant before `store.json` was replaced, after which the old release dropped a save.
+    fs::remove_file(forging::newest_manifest(path.path())).unwrap();
+    path.write("store.json", &old["store.json"]);
+    let manifest = path.join("manifest-000000000001.json");
+    let converted = fs::read(&manifest).unwrap();
+    fs::remove_file(&manifest).unwrap();
+    forging::edit_manifest(path.path(), |chains| {
+        drop(chains[0]["saves"].as_array_mut().unwrap().pop())
+    });
+    fs::write(manifest, converted).unwrap();
+
+    let mut folder = StoreFolder::open(path.path())?;
+    assert_eq!(folder.steps()?, [3, 6]);
+    folder.save(&EmbeddingStore::restore(path.path())?.snapshot())?;
+    assert!(folder.verify()?.damaged.is_empty());
+    Ok(())
+}
+
+#[test]
+fn verify_finds_damage_in_a_folder_of_version_1() -> Result<()> {
+    let path = copy_of("1");
+    let (name, mut bytes) = path
+        .contents()
+        .into_iter()
+        .find(|(name, _)| name.starts_with("000000000006"))
+        .unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    path.write(&name, bytes);
+    let report = StoreFolder::open(path.path())?.verify()?;
+    assert!(report.sound_steps == [3] && report.damaged[0].to_string().contains(&name));
+    Ok(())
+}
+
+#[test]
+fn a_folder_of_version_2_opens_whole() -> Result<()> {
+    let (fixture, again) = (fixture("2"), Folder::new());
+    assert_opens(&fixture)?;
+    assert_eq!(
+        digest(&StoreFollower::open(&fixture)?.snapshot()),
+        DIGESTS[2]
+    );
+
+    // Saving it again shows what no reader sees.
+    let restored = EmbeddingStore::restore_step(&fixture, 3)?.snapshot();
+    StoreFolder::open(again.path())?.save_with(&restored, restored.metadata().clone())?;
+    let [old, new] = [&*fixture, again.path()].map(|folder| {
+        let save = forging::chains(folder)[0][0].take();
+        let rows = checkpoint::load(folder.join(save["rows"][0]["name"].as_str().unwrap()));
+        (
+            rows.unwrap(),
+            save["run"].clone(),
+            forging::contents(folder, "/0/0"),
+        )
+    });
+    assert_same(&new.0, &old.0);
+    assert_eq!((new.1, new.2), (old.1, old.2));
+    Ok(())
+}
