@@ -1,87 +1,70 @@
-//! What a ratings file's first line says about it: its separator, its header and its columns.
+//! Which columns of a ratings file hold the user, the item and the rating.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, ensure};
+use bstr::ByteSlice;
 
-/// Those that titles and ids are likeliest to contain come last.
-const SEPARATORS: [&str; 6] = ["\t", "::", "|", ";", ",", " "];
-
-/// What the names of the user's, the item's and the rating's columns have in them.
-const NAMES: [&[&str]; 3] = [
-    &["user", "customer", "reviewer"],
-    &["item", "movie", "product", "book", "isbn", "asin"],
-    &["rating", "score", "stars", "overall"],
+/// The names that each column may have, in lower case and with only their letters and digits.
+const NAMES: [&str; 3] = [
+    "user userid uid customer customerid reviewer reviewerid",
+    "item itemid iid movie movieid product productid book bookid isbn asin",
+    "rating ratings userrating bookrating score stars overall",
 ];
-
-/// The first separator that makes three columns of `line`.
-pub fn separator(line: &str) -> Option<&'static str> {
-    SEPARATORS
-        .into_iter()
-        .find(|separator| line.matches(separator).count() >= 2)
-}
 
 /// A finite number, with a point or a comma before its fraction.
 pub fn number(field: &[u8]) -> Result<f32> {
-    let text = String::from_utf8_lossy(field);
-    let Some(number) = text
-        .replace(',', ".")
-        .parse()
-        .ok()
-        .filter(|number: &f32| number.is_finite())
-    else {
-        bail!("the rating {text:?} is not a finite number");
-    };
-    if text
-        .split_once(',')
-        .is_some_and(|(_, digits)| digits.len() == 3)
-    {
-        bail!(
-            "the comma in the rating {text:?} may mark thousands or a fraction; remove it, or write a point"
-        );
-    }
-    Ok(number)
+    let text = field.to_str_lossy();
+    ensure!(
+        text.split_once(',').is_none_or(|(_, end)| end.len() != 3),
+        "the comma in the rating {text:?} may mark thousands or a fraction; remove it, or write a point"
+    );
+    let number = text.replace(',', ".").parse().ok();
+    (number.filter(|number: &f32| number.is_finite()))
+        .with_context(|| format!("the rating {text:?} is not a finite number"))
 }
 
-#[derive(Clone, Copy)]
 pub struct Layout {
     /// The number of columns.
     pub width: usize,
-    /// Those of the user, the item and the rating.
+    /// The positions of the user, the item and the rating.
     pub columns: [usize; 3],
     pub has_header: bool,
 }
 
 impl Layout {
-    /// A header is a first row with no number, and with more than a word for a missing one as its rating.
+    /// Reads the `first` row, which has three fields or more. `chosen` comes from `--columns`.
     pub fn of(first: &[&[u8]], chosen: Option<[usize; 3]>) -> Result<Self> {
-        let names = Vec::from_iter(
-            first
-                .iter()
-                .map(|name| String::from_utf8_lossy(name).to_lowercase()),
+        let width = first.len();
+        let row = Vec::from_iter(first.iter().take(12).map(|field| field.as_bstr()));
+        let filled = first.iter().filter(|field| !field.is_empty());
+        ensure!(
+            !(filled.zip(0..)).all(|(field, count)| *field == count.to_string().as_bytes()),
+            "{row:?} may be a rating, or pandas's header for unnamed columns; delete it, or put a header above it"
         );
-        let (width, usual) = (names.len(), chosen.unwrap_or([0, 1, 2]));
-        if let Some(last) = usual.iter().find(|&&column| column >= width) {
-            bail!("it has {width} columns, and column {} is needed", last + 1);
-        }
-        let is_numeric = |name: &String| name.replace(',', ".").parse::<f64>().is_ok();
-        let has_header = !names.iter().any(is_numeric)
-            && !["", "na", "n/a", "null", "none"].contains(&&*names[usual[2]]);
+        let named = NAMES.map(|names| column_named(first, names));
+        let has_header = !named.contains(&None) || first.iter().all(|field| number(field).is_err());
 
-        let named = [0, 1, 2].map(|kind| column_named(&names, kind));
-        let may_be = |kind: usize| {
-            let is_other = names[kind].is_empty()
-                || ["time", "date"]
-                    .iter()
-                    .any(|word| names[kind].contains(word));
-            named[kind].map_or(!is_other, |column| column == kind)
+        // MovieLens's fourth column is a time. A small number there could be the rating itself.
+        let is_small = |field: &&[u8]| number(field).is_ok_and(|number| number.abs() < 1e6);
+        let is_usual = named[0].is_none()
+            && first.iter().skip(4).all(|field| field.is_empty())
+            && (is_small(&first[2]) || number(first[2]).is_err())
+            && !first.get(3).is_some_and(is_small);
+        let columns = match (chosen, named) {
+            (Some(columns), _) => Some(columns),
+            (None, [Some(user), Some(item), Some(rating)]) => Some([user, item, rating]),
+            _ => (is_usual && !has_header).then_some([0, 1, 2]),
         };
-        let columns = match named {
-            _ if chosen.is_some() || !has_header => usual,
-            [Some(user), Some(item), Some(rating)] => [user, item, rating],
-            _ if width <= 4 && (0..3).all(may_be) => usual,
-            _ => bail!(
-                "its header does not say which columns are the user, the item and the rating; give their numbers with --columns"
-            ),
-        };
+        let columns = columns.with_context(|| {
+            format!(
+                "{row:?} leaves doubt about which columns are the user, the item and the rating; \
+                 if each row is one rating, give their numbers with --columns"
+            )
+        })?;
+        let needed = 1 + columns.into_iter().fold(0, usize::max);
+        ensure!(
+            needed <= width,
+            "it has {width} columns, and --columns asks for column {needed}"
+        );
         Ok(Self {
             width,
             columns,
@@ -90,18 +73,16 @@ impl Layout {
     }
 }
 
-/// The column whose name best fits this `kind`. `user_rating` is a rating, `movie_id` comes before
-/// `movie_title`, and `rating` before `score` and `rating_date`.
-fn column_named(names: &[String], kind: usize) -> Option<usize> {
-    let word = |name: &str, kind: usize| NAMES[kind].iter().position(|word| name.contains(word));
-    let fits =
-        |&column: &usize| (0..3).rfind(|&kind| word(&names[column], kind).is_some()) == Some(kind);
-    (0..names.len()).filter(fits).min_by_key(|&column| {
-        let name = names[column].as_str();
-        (
-            kind == 2 || !name.contains("id"),
-            !NAMES[kind].contains(&name),
-            word(name, kind),
-        )
-    })
+/// The column that has one of these `names`, unless another's name also ends with one of them, as
+/// `my_rating` does beside `rating`. RecBole's types, as in `user_id:token`, are left out.
+fn column_named(header: &[&[u8]], names: &str) -> Option<usize> {
+    let plain = header.iter().map(|name| {
+        let name = name.iter().take_while(|&&byte| byte != b':');
+        let letters = name.filter(|byte| byte.is_ascii_alphanumeric());
+        Vec::from_iter(letters.map(u8::to_ascii_lowercase))
+    });
+    let names = || names.split(' ').map(str::as_bytes);
+    let mut alike = (plain.enumerate()).filter(|(_, name)| names().any(|end| name.ends_with(end)));
+    let (column, name) = alike.next()?;
+    (names().any(|known| known == name) && alike.next().is_none()).then_some(column)
 }

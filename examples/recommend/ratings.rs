@@ -1,12 +1,14 @@
 //! Ratings, and reading them from a file.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::{fmt, mem};
 
 use anyhow::{Context, Result, bail, ensure};
+use bstr::ByteSlice;
+use csv_nose::Sniffer;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::digest::Digest;
@@ -27,6 +29,8 @@ pub struct Ratings {
     pub items: HashMap<u64, String>,
     /// The header's names of the three columns.
     header: Option<[String; 3]>,
+    /// Where a row first takes several lines. Two stray quotes can look just like a long review.
+    first_long_row: Option<String>,
 }
 
 /// A number is its own id, and any other text is hashed. `007` is text, so it is not `7`.
@@ -50,112 +54,100 @@ impl Ratings {
     }
 
     pub fn parse(bytes: &[u8], columns: Option<[usize; 3]>) -> Result<Self> {
-        // Counted here, since the CSV reader's count stops short of the blank lines before a row.
-        let line_at = |offset: usize| {
-            let start = bytes.len() - bytes[offset..].trim_ascii_start().len();
-            let ends = bytes[..start]
-                .windows(2)
-                .filter(|pair| *pair == b"\r\n")
-                .count();
-            1 + bytes[..start]
-                .iter()
-                .filter(|byte| b"\r\n".contains(byte))
-                .count()
-                - ends
-        };
-        let is_text = !bytes.iter().take(1024).any(|&byte| byte == 0);
+        let start = bytes[..bytes.len().min(1 << 16)].trim_ascii_start();
+        ensure!(!start.is_empty(), "it is empty");
         ensure!(
-            is_text,
+            !start.contains(&0),
             "it is not plain text; decompress it, or save it as CSV in UTF-8"
         );
-        let first = bytes
-            .trim_ascii_start()
-            .split(|byte| b"\r\n".contains(byte))
-            .next();
-        let first = String::from_utf8_lossy(first.unwrap_or_default());
-        ensure!(!first.is_empty(), "it is empty");
-        let Some(separator) = layout::separator(&first) else {
-            bail!(
-                "line {}: expected a user, an item and a rating, between tabs, commas, semicolons or `::`",
-                line_at(0)
-            );
+        // No CSV library takes MovieLens's `::`, a separator of two bytes.
+        let first = start.lines().next().unwrap_or_default();
+        let ratings = if first.split_str("::").count() >= 3 {
+            Self::of_table(&bytes.replace("::", "\t"), b'\t', columns)
+        } else {
+            // For columns that spaces align, the sniffer gives a comma that the file does not have.
+            let found = Sniffer::new().sniff_bytes(start)?.dialect.delimiter;
+            let separator = if start.contains(&found) { found } else { b' ' };
+            Self::of_table(bytes, separator, columns)
         };
-        let mut reader = csv::ReaderBuilder::new();
-        reader
-            .delimiter(separator.as_bytes()[0])
-            .has_headers(false)
-            .flexible(true);
-        let mut reader = reader.from_reader(bytes);
+        ratings.map_err(|error| match start[0] {
+            b'{' | b'[' => error.context("it looks like JSON; convert it to CSV"),
+            _ => error,
+        })
+    }
 
-        let (mut ratings, mut record, mut layout) = (Self::default(), csv::ByteRecord::new(), None);
+    fn of_table(bytes: &[u8], separator: u8, chosen: Option<[usize; 3]>) -> Result<Self> {
+        let mut reader = csv::ReaderBuilder::new();
+        let reader = reader.delimiter(separator).has_headers(false);
+        let mut reader = reader.flexible(true).from_reader(bytes);
+        let (mut ratings, mut record) = (Self::default(), csv::ByteRecord::new());
+        let (mut layout, mut title, mut end) = (None, None, 0);
+        let mut is_padded = separator == b' ';
+
         while reader.read_byte_record(&mut record)? {
-            let rejoined;
-            let fields: Vec<&[u8]> = match separator {
-                "::" => {
-                    rejoined = Vec::from_iter(&record).join(&b':');
-                    split_at_double_colons(&rejoined)
-                        .map(<[u8]>::trim_ascii)
-                        .collect()
-                }
-                " " => record.iter().filter(|field| !field.is_empty()).collect(),
-                _ => record.iter().map(<[u8]>::trim_ascii).collect(),
-            };
-            if fields.iter().any(|field| !field.is_empty()) {
-                let offset = record
-                    .position()
-                    .map_or(0, |position| position.byte() as usize);
-                let added = ratings.add_row(&fields, separator, &mut layout, columns);
-                added.with_context(|| format!("line {}", line_at(offset)))?;
+            let start = mem::replace(&mut end, reader.position().byte() as usize);
+            let text = bytes[start..end].trim_ascii_start();
+            // The reader's own count stops short of the blank lines before a row.
+            let offset = end - text.len();
+            let line = move || format!("line {}", line_at(bytes, offset));
+
+            // The reader lets a quote run on through later rows, and reports no error.
+            for field in record.iter().filter(|f| f.find_byteset("\r\n").is_some()) {
+                let quoted = [b"\"", &*field.replace("\"", "\"\""), b"\""].concat();
+                ensure!(
+                    text.contains_str(quoted),
+                    "{}: a quote is not closed",
+                    line()
+                );
+                ratings.first_long_row.get_or_insert_with(line);
+            }
+
+            let mut fields = Vec::from_iter(record.iter().map(<[u8]>::trim_ascii));
+            let filled = fields.iter().filter(|field| !field.is_empty()).count();
+            if filled == 0 || (layout.is_none() && filled < 3) {
+                title = title.or((filled > 0).then_some(line));
+                continue;
+            }
+            // Runs of tabs may align the columns, and NumPy writes `#` before its header.
+            is_padded |= layout.is_none() && separator == b'\t' && fields[1].is_empty();
+            if is_padded {
+                fields.retain(|&field| !field.is_empty() && (layout.is_some() || field != b"#"));
+            }
+            if let Some(layout) = &layout {
+                ratings.add_row(&fields, layout).with_context(line)?;
+                continue;
+            }
+            let first = layout.insert(Layout::of(&fields, chosen).with_context(line)?);
+            if first.has_header {
+                ratings.header = Some(first.columns.map(|at| fields[at].to_str_lossy().into()));
+                title = None;
+            } else {
+                ratings.add_row(&fields, first).with_context(line)?;
             }
         }
+        // With no header below it, a short line may be a broken rating and not a title.
+        if let Some(line) = title {
+            let (line, separator) = (line(), char::from(separator));
+            bail!(
+                "{line}: expected a user, an item and a rating, between {separator:?}; if this is a title, remove it"
+            );
+        }
+        ensure!(!ratings.all.is_empty(), "it has no ratings");
         Ok(ratings)
     }
 
-    /// The first row sets `layout`.
-    fn add_row(
-        &mut self,
-        fields: &[&[u8]],
-        separator: &str,
-        layout: &mut Option<Layout>,
-        chosen: Option<[usize; 3]>,
-    ) -> Result<()> {
-        let is_first = layout.is_none();
-        let Layout {
-            width,
-            columns,
-            has_header,
-        } = *layout.insert(layout.map_or_else(|| Layout::of(fields, chosen), Ok)?);
-        if is_first && has_header {
-            self.header =
-                Some(columns.map(|column| String::from_utf8_lossy(fields[column]).into()));
-            return Ok(());
-        }
-
-        // A review may have several lines, but those that look like rows follow a stray quote.
-        for field in fields.iter().filter(|field| field.contains(&b'\n')) {
-            let is_row = |line: &str| {
-                line.split(separator)
-                    .nth(columns[2])
-                    .is_some_and(|rating| layout::number(rating.trim().as_bytes()).is_ok())
-            };
-            let has_rows = String::from_utf8_lossy(field).lines().skip(1).any(is_row);
-            ensure!(!has_rows, "a quote is not closed before the next row");
-        }
-        let is_whole = fields
-            .get(width..)
-            .is_some_and(|extra| extra.iter().all(|field| field.is_empty()));
+    fn add_row(&mut self, fields: &[&[u8]], layout: &Layout) -> Result<()> {
+        let (count, width) = (fields.len(), layout.width);
         ensure!(
-            is_whole,
-            "it has {} columns, and the first row has {width}",
-            fields.len()
+            count >= width && fields[width..].iter().all(|field| field.is_empty()),
+            "it has {count} columns, and the first row has {width}"
         );
-
-        let [user, item, rating] = columns.map(|column| fields[column]);
+        let [user, item, rating] = layout.columns.map(|column| fields[column]);
         for (what, id) in [("user", user), ("item", item)] {
             ensure!(!id.is_empty(), "the {what} is missing");
             ensure!(
-                !id.contains(&b'\n'),
-                "a quote is not closed before the next row"
+                id.find_byteset("\t\r\n").is_none(),
+                "the {what} has a tab or a line break in it, as after a stray quote or with two kinds of separator"
             );
             ensure!(
                 !id.starts_with("\u{feff}".as_bytes()),
@@ -192,14 +184,10 @@ impl Ratings {
     }
 }
 
-fn split_at_double_colons(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut rest = Some(line);
-    std::iter::from_fn(move || {
-        let line = rest?;
-        let end = line.windows(2).position(|pair| pair == b"::");
-        rest = end.map(|end| &line[end + 2..]);
-        Some(&line[..end.unwrap_or(line.len())])
-    })
+/// The number of the line that starts at `offset`, whichever line ends the file has.
+fn line_at(bytes: &[u8], offset: usize) -> usize {
+    let ends = bytes[..offset].replace("\r\n", "\n");
+    1 + ends.iter().filter(|byte| b"\r\n".contains(byte)).count()
 }
 
 impl fmt::Display for Ratings {
@@ -214,12 +202,18 @@ impl fmt::Display for Ratings {
             f,
             "{ratings} ratings from {low} to {high}, of {items} items by {users} users"
         )?;
-        match &self.header {
-            Some([user, item, rating]) => write!(
+        if let Some([user, item, rating]) = &self.header {
+            write!(
                 f,
                 "\ncolumns: user {user:?}, item {item:?}, rating {rating:?}"
-            ),
-            None => Ok(()),
+            )?;
         }
+        if let Some(line) = &self.first_long_row {
+            write!(
+                f,
+                "\nnote: quotes join several lines into one row, first at {line}"
+            )?;
+        }
+        Ok(())
     }
 }

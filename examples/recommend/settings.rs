@@ -17,7 +17,7 @@ pub struct Settings {
     #[arg(long, value_name = "FILE")]
     pub ratings: Option<PathBuf>,
 
-    /// The numbers of those three columns, from 1 [default: by the header's names, or else 1,2,3]
+    /// The numbers of those three columns, from 1 [default: by the header's names, or 1,2,3 in a file like MovieLens's]
     #[arg(long, value_name = "USER,ITEM,RATING", requires = "ratings", value_parser = columns)]
     pub columns: Option<[usize; 3]>,
 

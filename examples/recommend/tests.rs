@@ -152,12 +152,18 @@ fn files_as_people_have_them_read_alike() {
         "userId,movieId,rating,timestamp\r\n196,242,3.0,1\r\n7,18446744073709551615,4.5,2\r\n",
         "user_id:token\titem_id:token\trating:float\n196\t242\t3\n7\t18446744073709551615\t4.5\n",
         ",Movie title,movie_id,user_rating,user\n0,\"Kolya, The\",242,3,196\n1,x,18446744073709551615,4.5,7\n",
-        "\n\"who\";\"what\";\"how much\"\n196; 242; 3\n;;\n\n7;18446744073709551615;4,5;\n",
-        "user|score|user_id|item|rating\na,b,c|0|196|242|3\nd|0|7|18446744073709551615|4.5\n",
+        "\n\"User-ID\";\"ISBN\";\"Book-Rating\"\n196; 242; 3\n;;\n\n7;18446744073709551615;4,5;\n",
+        "name|votes|user_id|item|rating\na,b,c|0|196|242|3\nd|0|7|18446744073709551615|4.5\n",
         "196  242 3\r7 18446744073709551615   4.5\r",
+        "196,242,3,881250949,\r7,18446744073709551615,4.5,891717742,\r",
+        "196\t\t242\t\t3.000\n7\t\t18446744073709551615\t\t4.500\n",
+        "# item user rating\n242 196 3\n18446744073709551615 7 4.5\n",
+        "Ratings for March\n\nuser,item,rating\n196,242,3\n7,18446744073709551615,4.5\n",
+        "user_id,item_category_id,item_id,rating\n196,0,242,3\n7,1,18446744073709551615,4.5\n",
+        "user,item,rating,review\n196,242,3,\"Runs \"\"small\"\".\nI tried 8, 9, 10\"\n7,18446744073709551615,4.5,5\" long\n",
     ];
     for file in files {
-        let ratings = Ratings::parse(file.as_bytes(), None).unwrap();
+        let ratings = Ratings::parse(file.as_bytes(), None).expect(file);
         assert_eq!(
             ratings.all,
             [rating(196, 242, 3.0), rating(7, u64::MAX, 4.5)],
@@ -197,6 +203,62 @@ fn text_ids_stay_apart_and_columns_can_be_chosen() {
 }
 
 #[test]
+fn columns_that_are_in_doubt_have_to_be_chosen() {
+    let files = [
+        (
+            "book_id,average_rating,user_id,user_rating\n242,3.9,196,3\n",
+            [2, 0, 3],
+        ),
+        ("user,item,rating,my_rating\n196,242,3.9,3\n", [0, 1, 3]),
+        ("user,item,average_rating,y\n196,242,3.9,3\n", [0, 1, 3]),
+        (
+            "user_id,item_category_id,sku,rating\n196,1,242,3\n",
+            [0, 2, 3],
+        ),
+        ("user,item,timestamp,y\n196,242,881250949,3\n", [0, 1, 3]),
+        ("id,uid,iid,y\n1,196,242,3\n", [1, 2, 3]),
+        ("what,who,grade\n242,196,3\n", [1, 0, 2]),
+        ("1,196,242,3\n", [1, 2, 3]),
+        ("196,242,881250949,3\n", [0, 1, 3]),
+    ];
+    for (file, columns) in files {
+        let said = format!(
+            "{:#}",
+            Ratings::parse(file.as_bytes(), None).err().expect(file)
+        );
+        assert!(said.ends_with("with --columns"), "{file:?} gave {said}");
+        let ratings = Ratings::parse(file.as_bytes(), Some(columns)).unwrap();
+        assert_eq!(ratings.all, [rating(196, 242, 3.0)], "{file}");
+    }
+}
+
+#[test]
+fn a_pivot_table_is_refused() {
+    for file in [
+        "userId,101,102\n1,5,0\n",
+        "userId,101,102,103,104\n1,5,0,3,0\n",
+        ",101,102,103\n1,5,0,3\n",
+        "user,Alien,Heat\n1,5,0\n",
+    ] {
+        let said = format!(
+            "{:#}",
+            Ratings::parse(file.as_bytes(), None).err().expect(file)
+        );
+        assert!(
+            said.contains("if each row is one rating"),
+            "{file:?} gave {said}"
+        );
+    }
+}
+
+#[test]
+fn lines_that_quotes_join_are_reported() {
+    let file = b"user,item,rating,review\n1,2,3,fine\n1,3,3,\"odd\n4,5,1,size 12\"\n";
+    let said = Ratings::parse(file, None).unwrap().to_string();
+    assert!(said.ends_with("into one row, first at line 3"), "{said}");
+}
+
+#[test]
 fn a_bad_row_is_refused_with_its_line() {
     let refusals = [
         (
@@ -225,25 +287,54 @@ fn a_bad_row_is_refused_with_its_line() {
             "line 2: expected a user, an item and a rating",
         ),
         (
-            "when,who,item,rating\n",
-            "line 1: its header does not say which columns",
+            "0,1,2\n4,5,3\n",
+            "line 1: [\"0\", \"1\", \"2\"] may be a rating, or pandas's header",
         ),
-        ("user,item,timestamp\n", "line 1: its header does not say"),
-        (",reader,title,grade\n", "line 1: its header does not say"),
         (
-            "1,2,3,900\n4,5,901\n",
+            "{\"rating\": 3, \"user_id\": 1, \"asin\": \"B01\"}\n",
+            "it looks like JSON",
+        ),
+        (
+            "user,item\n1,2\n",
+            "line 1: expected a user, an item and a rating",
+        ),
+        (
+            "1,2,\n4,5,3\n",
+            "line 1: expected a user, an item and a rating",
+        ),
+        ("1\t\t3\t4\n4\t5\t3\t4\n", "line 2: it has 4 columns"),
+        (
+            "1,2,3,\"fine\n4,5,1,ok\n6,7,1,\"bad\n",
+            "line 1: a quote is not closed",
+        ),
+        (
+            "1,2,3,\"fine\r4,5,1,\"so, so\"\r",
+            "line 1: a quote is not closed",
+        ),
+        (
+            "1,2,3,881250949\n4,5,881250950\n",
             "line 2: it has 3 columns, and the first row has 4",
         ),
         (
             "1\t2\t3\t\"fine\n4\t5\t1\tbad\n",
             "line 1: a quote is not closed",
         ),
-        ("1,\"2,3\n4,5\",1\n", "line 1: a quote is not closed"),
+        (
+            "1,\"2,3\n4,5\",1\n",
+            "line 1: the item has a tab or a line break",
+        ),
+        (
+            "1\t2\t3\t881,250,941\n4\t5\t3\t881,250,942\n",
+            "line 1: the user has a tab",
+        ),
         (
             "1,2,400\n4,5,\"1,200\"\n",
             "line 2: the comma in the rating \"1,200\" may mark",
         ),
-        ("u1,i1,NA\nu2,i2,3\n", "line 1: the rating \"NA\" is not"),
+        (
+            "u1,i1,NA\nu2,i2,3\n",
+            "line 1: [\"u1\", \"i1\", \"NA\"] leaves doubt",
+        ),
         (
             "1,2,3\n\u{feff}4,5,1\n",
             "line 2: it starts with a byte order mark",
