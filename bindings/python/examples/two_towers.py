@@ -12,6 +12,7 @@ import math
 import os
 import sys
 import threading
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,8 @@ DIM = 32
 OPTIMIZERS = {"adagrad": th.Adagrad(0.1, initial_accumulator_value=1), "sgd": th.SGD(0.01)}
 DENSE_RATE = 0.05
 REGULARISATION = 0.1
+# What a header may call the user, the movie and the rating, in lower case and with only its letters.
+NAMES = [["userid", "user"], ["movieid", "movie", "itemid", "item"], ["rating"]]
 
 
 class Ratings(NamedTuple):
@@ -43,18 +46,37 @@ class Ratings(NamedTuple):
         return Ratings(*(column[positions] for column in self))
 
 
+def columns_of(first: "pd.Series[Any]") -> list[int]:
+    """The positions of the user, the movie and the rating in a header."""
+    names = first.astype(str).str.lower().str.replace("[^a-z]", "", regex=True)
+    found = [names.index[names.isin(known)] for known in NAMES]
+    if any(len(positions) != 1 for positions in found):
+        raise ValueError(f"it needs a header with userId, movieId and rating, not {first.tolist()}")
+    return [positions[0] for positions in found]
+
+
 def read(path: Path) -> Ratings:
-    """MovieLens's ratings.csv, ratings.dat or u.data."""
-    layouts: dict[str, dict[str, Any]] = {
-        ".csv": {"header": 0},
-        ".dat": {"sep": "::", "engine": "python"},
-    }
-    types = {"user": np.int64, "movie": np.int64, "stars": np.float32}
-    layout = layouts.get(path.suffix.lower(), {"sep": "\t"})
-    frame = pd.read_csv(path, names=list(types), usecols=[0, 1, 2], dtype=types, **layout)
-    if len(frame) < 5 or not np.isfinite(frame["stars"]).all():
+    """Reads MovieLens's ratings.csv, ratings.dat or u.data, by its columns' names if it has any."""
+    separator = {".csv": ",", ".dat": "::"}.get(path.suffix.lower(), "\t")
+    layout: dict[str, Any] = {"sep": separator, "engine": "python" if separator == "::" else "c"}
+    first = pd.read_csv(path, header=None, nrows=1, **layout).iloc[0]
+    # MovieLens's files with no header have four numbers on a line, and the last is a time.
+    is_bare = len(first) == 4 and pd.api.types.is_numeric_dtype(first) and first[3] >= 1e6
+    columns = [0, 1, 2] if is_bare else columns_of(first)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", pd.errors.ParserWarning)  # It would cut long rows short.
+        frame = pd.read_csv(path, header=None if is_bare else 0, index_col=False, **layout)
+    text = frame.select_dtypes(exclude="number").astype(str)
+    if any(text[name].str.contains("[\r\n]").any() for name in text):
+        raise ValueError("a quote runs past its line and may hide ratings; remove its column")
+    frame = frame.dropna(how="all").iloc[:, columns].apply(pd.to_numeric)
+    if len(frame) < 5 or not np.isfinite(frame).all(axis=None):
         raise ValueError("it needs five ratings or more, and no line without one")
-    return Ratings(*(torch.tensor(frame[name].to_numpy()) for name in types))
+    users, movies, stars = (frame[name].to_numpy() for name in frame)
+    if (users % 1).any() or (movies % 1).any():
+        raise ValueError("its users and movies must be whole numbers")
+    arrays = users.astype(np.int64), movies.astype(np.int64), stars.astype(np.float32)
+    return Ratings(*map(torch.from_numpy, arrays))
 
 
 class Towers(torch.nn.Module):
@@ -206,7 +228,7 @@ def main(arguments: list[str]) -> None:
         parser.error("--epochs and --batch start from 1, and --seed is from 0 to 2**63 - 1")
     try:
         ratings = read(flags.ratings)
-    except (OSError, ValueError, OverflowError) as error:
+    except (OSError, ValueError, OverflowError, pd.errors.ParserWarning) as error:
         sys.exit(f"cannot read {flags.ratings}: {error}")
 
     torch.set_num_threads(1)  # The dense layers are too small to share.

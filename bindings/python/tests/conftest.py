@@ -26,6 +26,6 @@ def ratings(tmp_path):
     """A file like MovieLens's u.data, in which each user and each movie has a bias."""
     random = np.random.default_rng(1)
     users, movies = random.integers(1, 60, 3000), random.integers(1, 90, 3000)
-    columns = [users, movies, 1 + users % 3 + movies % 3, users]
+    columns = [users, movies, 1 + users % 3 + movies % 3, 881250949 + users]
     np.savetxt(tmp_path / "u.data", np.transpose(columns), "%d", "\t")
     return tmp_path / "u.data"

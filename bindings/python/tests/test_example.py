@@ -46,3 +46,43 @@ def test_each_of_movielenss_files_reads_alike(run, ratings, tmp_path):
     ratings.write_text(text + "7\t8\t\t9\n")
     with pytest.raises(SystemExit, match="u.data: .* no line without one"):
         run(ratings)
+
+
+ROWS = [(user, 100 + user, user / 2) for user in range(1, 7)]
+
+
+def write_csv(folder, header, row):
+    lines = [row.format(n=n, u=u, m=m, r=r) for n, (u, m, r) in enumerate(ROWS)]
+    (folder / "ratings.csv").write_text("\n".join([header, *lines]))
+    return folder / "ratings.csv"
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        (",userId,movieId,rating", "{n},{u},{m},{r}"),
+        ("Rating,title,item_id,User ID", '{r},"Kolya, The",{m},{u}'),
+        ("userId,movieId,rating,timestamp", "{u},{m},{r},881250949,"),
+        ("", "{u},{m},{r},881250949"),
+    ],
+)
+def test_columns_are_read_by_name(example, tmp_path, header, row):
+    ratings = runpy.run_path(example)["read"](write_csv(tmp_path, header, row))
+    assert list(zip(*(column.tolist() for column in ratings), strict=True)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "cause"),
+    [
+        ("id,uid,iid,y", "{n},{u},{m},{r}", "needs a header"),
+        ("0,1,2", "{u},{m},{r}", "needs a header"),
+        ("", "{n},{u},{m},{r}", "needs a header"),
+        ("user,movie,rating,rating", "{u},{m},3.9,{r}", "needs a header"),
+        ("user,movie,rating", "{u},{m},3,5", "does not match length of data"),
+        ("user,movie,rating", "{u},{r},{m}", "whole numbers"),
+        ("user,movie,rating,review", '{u},{m},{r},"odd', "a quote runs past its line"),
+    ],
+)
+def test_a_file_that_leaves_doubt_is_refused(run, tmp_path, header, row, cause):
+    with pytest.raises(SystemExit, match=cause):
+        run(write_csv(tmp_path, header, row))
