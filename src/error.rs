@@ -148,8 +148,7 @@ pub enum Error {
     /// Copies of rows would take more memory than the table allows.
     #[error(
         "with those of key {key}, copies{} would take {needed} bytes, above the limit of {limit} \
-         (in a round, a worker's share); collapse sooner, or raise the table's `with_copy_limit` or \
-         `with_copy_memory_limit`",
+         (in a round, a worker's share); collapse sooner, or raise the table's `with_copy_memory_limit`",
         of_table(*.table)
     )]
     #[non_exhaustive]

@@ -9,8 +9,6 @@ use crate::rows::{Copies, Float};
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     pub(crate) norm: Option<f64>,
-    /// For the elements of copies.
-    pub(crate) copy_bytes: usize,
     /// For all the memory that copies take.
     pub(crate) copy_memory: usize,
 }
@@ -21,39 +19,31 @@ const COPY_OVERHEAD: usize = 128;
 /// What a key with committed copies takes besides them: a slab's smallest parts, and a trie's nodes.
 const KEY_OVERHEAD: usize = 512;
 
+/// The bytes that one copy counts as. Slabs grow by doubling, and a collapse may hold a second copy
+/// of a row.
+fn copy_bytes<T>(width: usize) -> usize {
+    let elements = width.saturating_mul(2 * size_of::<T>());
+    elements.saturating_add(COPY_OVERHEAD)
+}
+
 impl Limits {
     pub(crate) const NONE: Self = Self {
         norm: None,
-        copy_bytes: usize::MAX,
         copy_memory: usize::MAX,
     };
 
-    /// For each limit on copies: the bytes that one counts as, and one of `shares` parts of it.
-    fn copy_budgets<T>(&self, width: usize, shares: usize) -> [(usize, usize); 2] {
-        // Slabs grow by doubling, and a collapse may hold a second copy of a row.
-        let bytes = width.saturating_mul(size_of::<T>());
-        let memory = bytes.saturating_mul(2).saturating_add(COPY_OVERHEAD);
-        [
-            (bytes, self.copy_bytes / shares),
-            (memory, self.copy_memory / shares),
-        ]
-    }
-
-    /// The most copies that fit in one of `shares` parts of the limits.
+    /// The most copies that fit in one of `shares` parts of the limit.
     pub(crate) fn most_copies<T>(&self, width: usize, shares: usize) -> usize {
-        let fitting = |(each, limit): (usize, usize)| limit.checked_div(each).unwrap_or(usize::MAX);
-        let [by_elements, by_memory] = self.copy_budgets::<T>(width, shares).map(fitting);
-        by_elements.min(by_memory)
+        self.copy_memory / shares / copy_bytes::<T>(width)
     }
 
-    /// Whether the memory of `copies` would fit in one of `shares` parts of the limit on it.
+    /// Whether the memory of `copies` would fit in one of `shares` parts of the limit.
     pub(crate) fn memory_fits<T: Float>(&self, copies: &Copies<T>, shares: usize) -> bool {
-        let [_, (each, limit)] = self.copy_budgets::<T>(copies.width(), shares);
-        copies.len().saturating_mul(each) <= limit
+        copies.len() <= self.most_copies::<T>(copies.width(), shares)
     }
 
     /// Checks that so many `copies`, by `key` and by `other_keys` more, fit in one of `shares` parts
-    /// of the limits.
+    /// of the limit.
     pub(crate) fn check_count<T>(
         &self,
         key: u64,
@@ -62,17 +52,16 @@ impl Limits {
         width: usize,
         shares: usize,
     ) -> Result<()> {
-        let budgets = self.copy_budgets::<T>(width, shares).into_iter();
-        for ((each, limit), for_keys) in budgets.zip([0, other_keys * KEY_OVERHEAD]) {
-            let (needed, table) = (copies.saturating_mul(each).saturating_add(for_keys), None);
-            if needed > limit {
-                return Err(Error::CopyLimit {
-                    key,
-                    table,
-                    needed,
-                    limit,
-                });
-            }
+        let needed = copies.saturating_mul(copy_bytes::<T>(width));
+        let needed = needed.saturating_add(other_keys * KEY_OVERHEAD);
+        let limit = self.copy_memory / shares;
+        if needed > limit {
+            return Err(Error::CopyLimit {
+                key,
+                table: None,
+                needed,
+                limit,
+            });
         }
         Ok(())
     }

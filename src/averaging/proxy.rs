@@ -74,25 +74,13 @@ impl<T: Float> AveragingProxy<T> {
         Ok(self)
     }
 
-    /// Limits the bytes of row data in copies. There is no limit by default. Narrow rows take far
-    /// more than their data, which [`with_copy_memory_limit`](Self::with_copy_memory_limit) counts.
-    ///
-    /// The limit applies to each open writer, which is refused a row before it allocates one, and
-    /// to all committed copies together. In a round, each worker gets an equal share of it. It does
-    /// not cover emptied memory that is kept for reuse: that of the last round, and that of up to 64
-    /// keys, so reuse a few keys rather than counting up.
-    #[must_use]
-    pub fn with_copy_limit(mut self, bytes: usize) -> Self {
-        self.table.limits_mut().copy_bytes = bytes;
-        self
-    }
-
     /// Limits the memory that copies take, with their indexes, their spare room and the emptied slabs
     /// that are kept for reuse. A copy counts as twice its data and 128 bytes, and each key after the
     /// first as 512 bytes, which is right to within 2 times.
     ///
-    /// As with [`with_copy_limit`](Self::with_copy_limit), a round's workers share it, and it applies
-    /// to all committed copies together, but to each open free-running writer apart.
+    /// There is no limit by default. It applies to all committed copies together, and separately to
+    /// each open writer, which is refused a row before it allocates one. In a round, each worker gets
+    /// an equal share of it.
     #[must_use]
     pub fn with_copy_memory_limit(mut self, bytes: usize) -> Self {
         self.table.limits_mut().copy_memory = bytes;

@@ -102,7 +102,6 @@ fn describe<T: Float>(round: &Round, claims: &[Claim<'_, T>]) -> String {
                 "the norm limit {}",
                 table.limits().norm.unwrap_or(f64::INFINITY)
             ),
-            format!("the copy limit {}", table.limits().copy_bytes),
             format!("the copy memory limit {}", table.limits().copy_memory),
         ];
         lines.extend(facts.map(|fact| format!("{fact} for table {position}")));

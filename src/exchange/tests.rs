@@ -217,8 +217,8 @@ fn ranks_that_disagree_are_refused_before_any_worker_runs() {
         ),
         (
             4,
-            &|| usual().with_copy_limit(64),
-            "rank 2 has the copy limit 64",
+            &|| usual().with_copy_memory_limit(64),
+            "rank 2 has the copy memory limit 64",
         ),
         (
             4,

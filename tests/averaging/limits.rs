@@ -124,15 +124,18 @@ fn a_senseless_norm_limit_is_an_error() {
     }
 }
 
+/// What the copy of a row of two `f32` counts as: twice its data, and 128 bytes.
+const COPY: usize = 144;
+
 #[test]
 fn the_copy_limit_applies_to_each_writer_and_to_all_commits() -> Result<()> {
-    let table = counters(4, 2).with_copy_limit(16);
+    let table = counters(4, 2).with_copy_memory_limit(2 * COPY);
     let mut writer = table.writer(0)?;
     assert_refused!(
         writer.rows([0, 1, 2]),
         Error::CopyLimit {
-            needed: 24,
-            limit: 16,
+            needed: 432,
+            limit: 288,
             ..
         }
     );
@@ -152,13 +155,16 @@ fn the_copy_limit_applies_to_each_writer_and_to_all_commits() -> Result<()> {
 
 #[test]
 fn each_worker_of_a_round_gets_an_equal_share_of_the_copy_limit() -> Result<()> {
-    let (table, round) = (counters(4, 2).with_copy_limit(32), Round::new(2)?);
+    let (table, round) = (
+        counters(4, 2).with_copy_memory_limit(4 * COPY),
+        Round::new(2)?,
+    );
     let copy = |counts: [usize; 2]| round.run([&table], |w, [t]| t.rows(0..counts[w]).map(drop));
     assert_refused!(
         copy([0, 3]),
         Error::CopyLimit {
             key: 1,
-            limit: 16,
+            limit: 288,
             ..
         }
     );

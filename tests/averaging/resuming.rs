@@ -41,7 +41,7 @@ fn any_matrix_of_the_right_type_can_be_read_by_rows() -> Result<()> {
 #[test]
 fn an_error_in_a_round_of_several_tables_names_its_table() -> Result<()> {
     let table = |rows| AveragingProxy::new(Array2::<f32>::zeros((rows, 1))).with_rule(Combine::Sum);
-    let (first, second) = (table(9), table(3).with_copy_limit(2 * 8));
+    let (first, second) = (table(9), table(3).with_copy_memory_limit(4 * 136));
     let refusal = |rows: &[usize], value| {
         let round = Round::new(2).unwrap();
         message(round.run([&first, &second], |_, [_, second]| {
@@ -55,7 +55,7 @@ fn an_error_in_a_round_of_several_tables_names_its_table() -> Result<()> {
     );
     assert!(refusal(&[2], f32::NAN).starts_with("the copy of row 2 of table 1 by key 0 holds"));
     assert!(refusal(&[2], f32::MAX).starts_with("the new row 2 of table 1 holds"));
-    assert!(refusal(&[0, 1, 2], 0.0).contains("copies of table 1 would take 12 bytes"));
+    assert!(refusal(&[0, 1, 2], 0.0).contains("copies of table 1 would take 408 bytes"));
     Ok(())
 }
 

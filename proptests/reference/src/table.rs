@@ -38,7 +38,11 @@ pub struct Setup {
 }
 
 const NORM_LIMIT: f64 = 40.0;
-const COPY_LIMIT: usize = 3;
+
+/// The bytes that the limit counts for a copy, and for each key after the first.
+const COPY_BYTES: usize = 2 * size_of::<[f64; 2]>() + 128;
+const KEY_BYTES: usize = 512;
+const COPY_LIMIT: usize = 3 * COPY_BYTES + KEY_BYTES;
 
 /// Adds a number to a row: its own value up to 14, and NaN for 15.
 #[derive(Arbitrary, Clone, Copy, Debug)]
@@ -99,12 +103,12 @@ struct Open {
 }
 
 impl Open {
-    /// Makes the changes, with room for `room` copies, and answers with each new value.
+    /// Makes the changes, with `room` bytes for copies, and answers with each new value.
     fn change(&mut self, Changes(changes): &Changes, room: usize) -> Vec<Refusable<Number>> {
         let one = |change: &Change| {
             let row = change.0.index();
             let start = *self.start.get(row).ok_or("NoSuchRow")?;
-            if !self.copies.contains_key(&row) && self.copies.len() >= room {
+            if !self.copies.contains_key(&row) && self.copies.len() >= room / COPY_BYTES {
                 return Err("CopyLimit");
             }
             let copy = self.copies.entry(row).or_insert(start);
@@ -153,7 +157,8 @@ impl Model {
         }
     }
 
-    fn commit(&mut self, key: Key, writer: Open) -> Refusable<()> {
+    /// The pending copies, with those of `writer` added.
+    fn merged(&self, key: Key, writer: Open) -> Refusable<BTreeMap<(usize, Key), Number>> {
         let mut pending = self.pending.clone();
         for (row, copy) in writer.copies {
             let (start, current) = (writer.start[row], self.seen_by(key, row));
@@ -164,7 +169,13 @@ impl Model {
             };
             pending.insert((row, key), self.check(copy)?);
         }
-        if pending.len() > self.room() {
+        Ok(pending)
+    }
+
+    fn commit(&mut self, key: Key, writer: Open) -> Refusable<()> {
+        let pending = self.merged(key, writer)?;
+        let keys = Key::all().filter(|key| pending.keys().any(|(_, owner)| owner == key));
+        if pending.len() * COPY_BYTES + keys.skip(1).count() * KEY_BYTES > self.room() {
             return Err("CopyLimit");
         }
         self.pending = pending;
@@ -200,7 +211,7 @@ impl Model {
             let mut writer = self.writer(key);
             let values = writer.change(changes, self.room() / workers.len());
             results.push(values.into_iter().collect::<Refusable<Vec<_>>>()?);
-            next.commit(key, writer)?;
+            next.pending = next.merged(key, writer)?;
         }
         let copies = next.pending.len();
         next.collapse()?;
@@ -318,7 +329,7 @@ impl Subject for Real {
             table = table.with_norm_limit(NORM_LIMIT).unwrap();
         }
         if setup.copy_limit {
-            table = table.with_copy_limit(COPY_LIMIT * size_of::<[f64; 2]>());
+            table = table.with_copy_memory_limit(COPY_LIMIT);
         }
         Self(table)
     }
