@@ -14,10 +14,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// Nothing is bound to a name.
-    #[error("no tensor is named `{name}`")]
+    /// No tensor, or no table of an embedding store, has this name.
+    #[error("no {what} is named `{name}`")]
     #[non_exhaustive]
     NotFound {
+        /// What was asked for: "tensor" or "table".
+        what: &'static str,
         /// The name that was asked for.
         name: String,
     },
@@ -163,14 +165,6 @@ pub enum Error {
         limit: usize,
     },
 
-    /// An embedding store has no table of this name.
-    #[error("no table is named `{name}`")]
-    #[non_exhaustive]
-    NoSuchTable {
-        /// The name that was asked for.
-        name: String,
-    },
-
     /// A gradient or a row of an embedding store holds a NaN or an infinity, or a number that is too
     /// large for its table's element type.
     #[error("{}", not_finite_embedding(.what, .table, *.id, *.key))]
@@ -310,7 +304,14 @@ impl Error {
 
     #[cold]
     pub(crate) fn not_found(name: &str) -> Self {
-        Self::NotFound { name: name.into() }
+        let (what, name) = ("tensor", name.into());
+        Self::NotFound { what, name }
+    }
+
+    #[cold]
+    pub(crate) fn no_such_table(name: &str) -> Self {
+        let (what, name) = ("table", name.into());
+        Self::NotFound { what, name }
     }
 
     #[cold]

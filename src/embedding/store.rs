@@ -78,10 +78,10 @@ impl EmbeddingStore {
     ///
     /// # Errors
     ///
-    /// [`Error::NoSuchTable`] if there is none.
+    /// [`Error::NotFound`] if there is none.
     pub fn table(&self, name: &str) -> Result<Table> {
         let table = self.cell().read(|state| state.table(name).cloned());
-        table.ok_or_else(|| Error::NoSuchTable { name: name.into() })
+        table.ok_or_else(|| Error::no_such_table(name))
     }
 
     /// The learning rate of the table's next step.

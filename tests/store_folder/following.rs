@@ -50,7 +50,7 @@ fn it_waits_for_the_first_save_and_its_handles_outlast_full_saves() -> Result<()
         Err(Error::Io { .. })
     ));
     let follower = StoreFollower::open(path.path())?;
-    assert!(!follower.poll()? && matches!(follower.table("users"), Err(Error::NoSuchTable { .. })));
+    assert!(!follower.poll()? && matches!(follower.table("users"), Err(Error::NotFound { .. })));
 
     let (store, folder, digests) = run.save_steps(path.path(), [2, 3])?;
     assert!(follower.poll()? && !follower.poll()?);

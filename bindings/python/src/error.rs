@@ -16,7 +16,7 @@ impl<T> OrRaise<T> for tensorhold::Result<T> {
             let message = error.to_string();
             match error {
                 Error::Io { cause, .. } => io::Error::new(cause.kind(), message).into(),
-                Error::NoSuchTable { .. } => PyKeyError::new_err(message),
+                Error::NotFound { .. } => PyKeyError::new_err(message),
                 Error::Busy { .. } | Error::Rank { .. } => PyRuntimeError::new_err(message),
                 Error::Exhausted { .. } => PyMemoryError::new_err(message),
                 Error::Other(cause) => cause

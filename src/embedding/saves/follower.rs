@@ -172,13 +172,13 @@ impl StoreFollower {
     ///
     /// # Errors
     ///
-    /// [`Error::NoSuchTable`] if the saves so far have none.
+    /// [`Error::NotFound`] if the saves so far have none.
     pub fn table(&self, name: &str) -> Result<Table> {
         self.snapshot()
             .0
             .table(name)
             .cloned()
-            .ok_or_else(|| Error::NoSuchTable { name: name.into() })
+            .ok_or_else(|| Error::no_such_table(name))
     }
 }
 

@@ -235,7 +235,7 @@ impl Model {
 
     fn commit(&mut self, Commit { key, calls }: &Commit) -> Answer {
         let verdict = |(table, call): &(TableNumber, Call)| match () {
-            () if !self.has(*table) => Err("NoSuchTable"),
+            () if !self.has(*table) => Err("NotFound"),
             () if !call.is_finite() => Err("NotFiniteEmbedding"),
             () => Ok(()),
         };
@@ -331,7 +331,7 @@ impl Reference for Model {
                 Answer::refused("Invalid")
             }
             Op::AddTable => Answer::Nothing,
-            Op::SetRate(table, _) if !self.has(*table) => Answer::refused("NoSuchTable"),
+            Op::SetRate(table, _) if !self.has(*table) => Answer::refused("NotFound"),
             Op::SetRate(table, rate) => (self.rates[table.index()] = *rate).answer(),
             Op::Read(hand) => {
                 let read = |snapshot: &Published| {
