@@ -164,20 +164,17 @@ fn a_link_is_replaced_and_its_target_is_left() -> Result<()> {
 
 #[test]
 fn a_draft_whose_owner_cannot_be_seen_stays_until_it_is_old() -> Result<()> {
-    let from_another_machine =
-        ".tensorhold-0123456789abcdef-0000000000000007-0000000000000001.draft";
-    for draft in [from_another_machine, ".tensorhold-0123456789abcdef.draft"] {
-        let folder = Folder::new();
-        folder.write(".tensorhold-0123456789abcdef.lock", "");
-        let path = folder.write(draft, "half of step 100");
-        checkpoint::save(&model(1), folder.join("step-200"))?;
-        assert_eq!(folder.names(), [draft, "step-200"]);
+    let draft = ".tensorhold-0123456789abcdef-0000000000000007-0000000000000001.draft";
+    let folder = Folder::new();
+    folder.write(".tensorhold-0123456789abcdef.lock", "");
+    let path = folder.write(draft, "half of step 100");
+    checkpoint::save(&model(1), folder.join("step-200"))?;
+    assert_eq!(folder.names(), [draft, "step-200"]);
 
-        let file = std::fs::File::options().write(true).open(path).unwrap();
-        file.set_modified(std::time::UNIX_EPOCH).unwrap();
-        checkpoint::save(&model(1), folder.join("step-200"))?;
-        assert_eq!(folder.names(), ["step-200"]);
-    }
+    let file = std::fs::File::options().write(true).open(path).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    checkpoint::save(&model(1), folder.join("step-200"))?;
+    assert_eq!(folder.names(), ["step-200"]);
     Ok(())
 }
 

@@ -119,7 +119,7 @@ impl Draft {
         let Some(other) = path
             .file_name()
             .and_then(|name| Name::parse(name.to_str()?))
-            .filter(|other| other.id != Some(self.id))
+            .filter(|other| other.id != self.id)
         else {
             return;
         };
@@ -128,7 +128,7 @@ impl Draft {
         let age = || modified(&*self.path)?.duration_since(modified(path)?).ok();
         let is_old = age() > Some(ABANDONED_AFTER);
         // The lock is held until the file is gone, in case its owner has only just created it.
-        let free_lock = (self.machine.is_some() && other.machine == self.machine)
+        let free_lock = (self.machine == Some(other.machine))
             .then(|| File::open(path).map(|file| file.try_lock_shared().map(|()| file)));
         let abandoned = match &free_lock {
             Some(Ok(Ok(_))) => true,
@@ -141,11 +141,11 @@ impl Draft {
     }
 }
 
-/// What a draft's name says. Version 0.1 gave only the key.
+/// What a draft's name says.
 pub(crate) struct Name {
     pub(crate) key: u64,
-    machine: Option<u64>,
-    pub(crate) id: Option<u64>,
+    machine: u64,
+    pub(crate) id: u64,
 }
 
 impl Name {
@@ -154,8 +154,8 @@ impl Name {
         let mut numbers = parts.map_while(|part| u64::from_str_radix(part, 16).ok());
         Some(Self {
             key: numbers.next()?,
-            machine: numbers.next(),
-            id: numbers.next(),
+            machine: numbers.next()?,
+            id: numbers.next()?,
         })
     }
 }

@@ -92,12 +92,12 @@ impl Replacement {
     }
 
     /// The ids of the other drafts for this target, whose saves may be under way.
-    pub(crate) fn rivals(&self, ours: &Draft) -> io::Result<Vec<Option<u64>>> {
+    pub(crate) fn rivals(&self, ours: &Draft) -> io::Result<Vec<u64>> {
         let mut rivals = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
             let name = entry.file_name().to_str().and_then(draft::Name::parse);
-            let rival = name.filter(|name| name.key == self.key && name.id != Some(ours.id()));
+            let rival = name.filter(|name| name.key == self.key && name.id != ours.id());
             rivals.extend(rival.map(|name| name.id));
         }
         Ok(rivals)

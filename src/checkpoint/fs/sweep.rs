@@ -93,7 +93,7 @@ impl<'a> Sweep<'a> {
         Some(unreferenced)
     }
 
-    fn may_remove(&self, name: &str, rivals: &[Option<u64>]) -> bool {
+    fn may_remove(&self, name: &str, rivals: &[u64]) -> bool {
         let middle = name
             .strip_prefix(self.stem)
             .and_then(|rest| rest.strip_suffix(SHARD_ENDING));
@@ -107,7 +107,7 @@ impl<'a> Sweep<'a> {
         let free = match *rest {
             [content] if hash(content) => rivals.is_empty(),
             [content, id] if hash(content) && hash(id) => {
-                !rivals.contains(&u64::from_str_radix(id, 16).ok())
+                u64::from_str_radix(id, 16).is_ok_and(|id| !rivals.contains(&id))
             }
             _ => self.replaced.contains(Path::new(name)),
         };
