@@ -398,7 +398,7 @@ fn not_finite_embedding(what: &str, table: &str, id: Option<u64>, key: Option<u6
         ),
         None => format!(
             "{subject}, or its optimiser's state, would overflow its element type; nothing was \
-             published, and the step's commits stay pending until `discard_pending`"
+             published, and the step's gradients stay pending until `discard_gradients`"
         ),
     }
 }

@@ -145,7 +145,7 @@ impl EmbeddingStore {
     ///
     /// [`Error::Busy`] at once if another step is running, [`Error::NotFiniteEmbedding`] if a row or its
     /// optimiser's state would overflow, or [`Error::Exhausted`]. Nothing is published, and the commits
-    /// stay pending: [discard](Self::discard_pending) them, or lower the rate and step again.
+    /// stay pending: [discard their gradients](Self::discard_gradients), or lower the rate and step again.
     /// [`Error::Invalid`] for a store that spans ranks, which needs [`step_across`](Self::step_across).
     ///
     /// # Panics
@@ -166,11 +166,22 @@ impl EmbeddingStore {
         self.step_attaching(Some(dense))
     }
 
-    /// Drops the commits that are pending. Those that a running step has taken are not.
+    /// Drops the commits that are pending, with their assignments and removals. Those that a running step
+    /// has taken are not dropped. To drop a bad batch, use [`discard_gradients`](Self::discard_gradients).
     ///
     /// **Progress:** lock-free.
     pub fn discard_pending(&self) {
         self.pending.discard();
+    }
+
+    /// Drops the gradients of the pending commits, and keeps their assignments and removals in order. Across
+    /// ranks it also forgets the calls that writers have had refused. Commits that a running step has taken
+    /// stay as they are.
+    ///
+    /// **Progress:** lock-free; it starts again only if another call has changed the pending commits.
+    /// **Linearizes** at the compare-and-swap that replaces them, so a step never misses an edit.
+    pub fn discard_gradients(&self) {
+        self.pending.discard_gradients();
     }
 
     fn step_attaching(&self, dense: Option<Snapshot>) -> Result<StepReport> {

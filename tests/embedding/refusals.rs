@@ -181,3 +181,30 @@ fn a_step_that_overflows_publishes_no_table_and_keeps_the_commits() {
     );
     assert_eq!(store.learning_rate(&users).unwrap(), 0.5);
 }
+
+#[test]
+fn discarding_the_gradients_of_a_failed_step_keeps_its_edits_in_order() {
+    let (store, table) = store_with(counters(1));
+    count(&store, &table, &[1]);
+    let mut writer = store.writer(0);
+    writer.remove(&table, &[1]).unwrap();
+    writer
+        .assign(&table, &[2, 3], array![[2.0], [3.0]].view())
+        .unwrap();
+    writer
+        .push(&table, &[2, 2], array![[f32::MAX], [f32::MAX]].view())
+        .unwrap();
+    writer.commit().unwrap();
+    assert!(message(store.step()).ends_with("until `discard_gradients`"));
+
+    let mut writer = store.writer(0);
+    writer.assign(&table, &[3], array![[4.0]].view()).unwrap();
+    writer.commit().unwrap();
+    push(&store, &table, &[5], 1.0);
+    store.discard_gradients();
+    assert_eq!(count(&store, &table, &[3]).commits, 3);
+    assert_eq!(
+        store.snapshot().export(&table).unwrap(),
+        (vec![2, 3], array![[2.0], [5.0]])
+    );
+}

@@ -82,6 +82,26 @@ fn one_ranks_fault_is_every_ranks_error_and_changes_nothing() {
 }
 
 #[test]
+fn discarding_gradients_forgets_a_refusal_and_keeps_every_ranks_edits() {
+    let ids = on_ranks(2, |transport| {
+        let store = JOB.on_a_rank(transport).unwrap();
+        let (table, key) = (store.table("wide").unwrap(), transport.rank() as u64);
+        let (mut writer, row) = (store.writer(key), Array2::ones((1, 64)));
+        writer.assign(&table, &[key], row.view()).unwrap();
+        writer.push(&table, &[9], row.view()).unwrap();
+        writer.push(&table, &[9], row.t()).unwrap_err();
+        writer.commit().unwrap();
+        assert!(message(store.step_across(transport, None)).contains("`discard_gradients`"));
+        store.discard_gradients();
+        store.step_across(transport, None).unwrap();
+        store.snapshot().ids(&table).unwrap()
+    });
+    let mut ids = ids.concat();
+    ids.sort_unstable();
+    assert_eq!(ids, [0, 1]);
+}
+
+#[test]
 fn a_failed_step_keeps_every_ranks_commits() {
     let ranks = on_ranks(2, |transport| {
         let store = JOB.on_a_rank(transport).unwrap();

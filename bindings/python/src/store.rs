@@ -207,4 +207,8 @@ impl Store {
     fn discard_pending(&self) {
         self.0.discard_pending();
     }
+
+    fn discard_gradients(&self) {
+        self.0.discard_gradients();
+    }
 }

@@ -96,6 +96,30 @@ def test_several_forwards_and_accumulation_add_up_and_zero_grad_discards():
     close(*results)
 
 
+def test_zero_grad_drops_every_gradient_and_keeps_assignments_and_removals(store, items):
+    module = Embedding.from_pretrained(items, [1], np.ones((1, 4)), freeze=False)
+    optimizer = StoreOptimizer(store)
+    with store.writer() as writer:
+        writer.assign(items, [2], np.full((1, 4), 2))
+        writer.remove(items, [1])
+        writer.push(items, [2, 3], np.ones((2, 4)))
+    (module([4, 4]) * 3e38).sum().backward()
+    with pytest.raises(ValueError, match="updated row of id 4"):
+        optimizer.step()
+    module([5]).sum().backward()
+    optimizer.zero_grad()
+    optimizer.step()
+    np.testing.assert_equal(store.snapshot().export(items), ([2], [[2] * 4]))
+
+
+def test_a_writer_from_before_the_load_of_an_optimiser_cannot_commit(store, items):
+    optimizer = StoreOptimizer(store)
+    with pytest.raises(RuntimeError, match="load_state_dict"), store.writer() as writer:
+        optimizer.load_state_dict(optimizer.state_dict())
+        writer.assign(items, [1], np.ones((1, 4)))
+    assert store.step().commits == 0
+
+
 def test_a_batch_that_is_overwritten_before_the_backward_pass_keeps_its_ids(store, items):
     ids, offsets, bag = torch.tensor([1, 2]), torch.tensor([0]), EmbeddingBag(items)
     out = bag(ids, offsets)

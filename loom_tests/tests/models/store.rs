@@ -215,10 +215,12 @@ fn writes() -> Vec<Model> {
         ("step", Step),
         ("commit", push(0, &[A], 2)),
         ("discard", Discard),
+        ("discard_gradients", DiscardGradients),
         ("add_table", AddTable),
         ("set_rate", SetRate(Pick(0), Pick(1))),
     ];
     let assign = |value| Op::call(0, Call::Assign(vec![(Pick(A), Value(Pick(value)))]));
+    let editing = pending.after([assign(1)]);
     // It succeeds once the rate has been lowered.
     let failing = (scene(TableSetup::default()))
         .after([
@@ -238,6 +240,21 @@ fn writes() -> Vec<Model> {
         pending.pair("commits_of_one_key", &assign(1), &assign(2)),
         failing.pair("failed_step_against_commit", &Step, &assign(2)),
         failing.pair("failed_step_against_discard", &Step, &Discard),
+        editing.pair(
+            "step_against_discard_gradients_beside_an_edit",
+            &Step,
+            &DiscardGradients,
+        ),
+        editing.pair(
+            "edit_against_discard_gradients",
+            &assign(2),
+            &DiscardGradients,
+        ),
+        failing.pair(
+            "failed_step_against_discard_gradients",
+            &Step,
+            &DiscardGradients,
+        ),
         pending.race(
             "step_against_a_commit_to_a_new_table",
             [&[Step], &[AddTable, in_second]],
@@ -275,6 +292,7 @@ pub fn models() -> Vec<Model> {
         ("step", Step),
         ("commit", push(1, &[A], 2)),
         ("discard", Discard),
+        ("discard_gradients", DiscardGradients),
         ("add_table", AddTable),
         ("set_rate", SetRate(Pick(0), Pick(1))),
         ("read", get(A)),

@@ -2,6 +2,7 @@
 
 use std::array;
 use std::collections::TryReserveError;
+use std::sync::Arc;
 
 use ndarray::ArrayView2;
 
@@ -180,8 +181,8 @@ impl List {
 
 #[derive(Default)]
 pub(crate) struct Batch {
-    /// Assignments and removals.
-    pub(crate) edits: List,
+    /// Assignments and removals. They are shared so that a commit can be remade without its gradients.
+    pub(crate) edits: Arc<List>,
     pub(crate) gradients: List,
     /// Whether it is part of another rank's batch, and that has a gradient for any shard.
     pub(crate) has_gradient_elsewhere: bool,
@@ -208,5 +209,20 @@ impl Commit {
             batches,
             refusal: None,
         }
+    }
+
+    /// Whether it has neither a gradient nor a refusal.
+    pub(super) fn has_only_edits(&self) -> bool {
+        self.refusal.is_none() && !self.batches.iter().any(Batch::has_gradient)
+    }
+
+    /// A commit of its assignments and removals alone, if it has any. No row is copied.
+    pub(super) fn edits(&self) -> Option<Self> {
+        let edits = |batch: &Batch| Batch {
+            edits: batch.edits.clone(),
+            ..Batch::default()
+        };
+        (self.batches.iter().any(|batch| batch.edits.len() > 0))
+            .then(|| Self::new(self.key, self.batches.iter().map(edits).collect()))
     }
 }

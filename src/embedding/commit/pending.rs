@@ -3,6 +3,11 @@
 //! A commit adds a node with a compare-and-swap. A step, or a discard, takes the whole list with a
 //! swap, so each commit goes to exactly one of them. A step that fails returns what it took as one node,
 //! marked as older than the commits that have come meanwhile.
+//!
+//! Discarding gradients replaces the whole list with one node that has its edits, by a compare-and-swap.
+//! The edits are therefore never out of the list, and a step that races with it finds them in the old
+//! list or in the new one. The new node is not marked as older: a step can return commits ahead of it
+//! only if that step took the list earlier, and then all that the node has came later.
 
 use std::sync::Arc;
 
@@ -65,13 +70,7 @@ impl Pending {
     pub(crate) fn take(&self) -> Vec<Arc<Commit>> {
         self.point.reach();
         let head = self.head.swap(None);
-        let mut nodes = Vec::from_iter(std::iter::successors(head.as_deref(), |node| {
-            node.earlier.as_deref()
-        }));
-        nodes.reverse();
-        nodes.sort_by_key(|node| !node.returned);
-        let mut commits =
-            Vec::from_iter(nodes.iter().flat_map(|node| node.commits.iter().cloned()));
+        let mut commits = oldest_first(head.as_deref());
         commits.sort_by_key(|commit| commit.key);
         commits
     }
@@ -80,4 +79,34 @@ impl Pending {
         self.point.reach();
         self.head.swap(None);
     }
+
+    /// Drops all gradients and refusals, and keeps the edits in their order.
+    pub(crate) fn discard_gradients(&self) {
+        self.point.reach();
+        loop {
+            let head = self.head.load();
+            let commits = oldest_first(head.as_deref());
+            if commits.iter().all(|commit| commit.has_only_edits()) {
+                return;
+            }
+            let edits = commits.iter().filter_map(|commit| commit.edits());
+            let node = Node {
+                commits: edits.map(Arc::new).collect(),
+                returned: false,
+                earlier: None,
+            };
+            let list = (!node.commits.is_empty()).then(|| Arc::new(node));
+            if self.head.replace(&head, list) {
+                return;
+            }
+        }
+    }
+}
+
+/// The commits of the list that starts at `head`. Those of one key are in the order that they were made.
+fn oldest_first(head: Option<&Node>) -> Vec<Arc<Commit>> {
+    let mut nodes = Vec::from_iter(std::iter::successors(head, |node| node.earlier.as_deref()));
+    nodes.reverse();
+    nodes.sort_by_key(|node| !node.returned);
+    Vec::from_iter(nodes.iter().flat_map(|node| node.commits.iter().cloned()))
 }

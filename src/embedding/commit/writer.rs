@@ -1,6 +1,7 @@
 //! One logical worker's reads and gradients.
 
 use std::fmt;
+use std::sync::Arc;
 
 use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut2};
 use pulp::Arch;
@@ -31,7 +32,7 @@ use crate::rows::kernel::dispatch;
 pub struct StoreWriter {
     key: u64,
     snapshot: StoreSnapshot,
-    pending: std::sync::Arc<Pending>,
+    pending: Arc<Pending>,
     batches: Vec<Batch>,
 }
 
@@ -46,7 +47,7 @@ impl StoreWriter {
     pub(in crate::embedding) fn new(
         key: u64,
         snapshot: StoreSnapshot,
-        pending: std::sync::Arc<Pending>,
+        pending: Arc<Pending>,
     ) -> Self {
         let batches = Vec::new();
         Self {
@@ -237,7 +238,10 @@ impl StoreWriter {
         } = &mut self.batches[table.0.number];
         let (list, what, precision) = match kind {
             Kind::Gradient => (gradients, "gradient", Precision::F32),
-            Kind::Edit => (edits, "assigned row", table.0.format.precision),
+            Kind::Edit => {
+                let edits = Arc::get_mut(edits).expect("they are shared only after the commit");
+                (edits, "assigned row", table.0.format.precision)
+            }
         };
         if !list.has_room(ids, rows.nrows()) {
             let reason = "a writer takes fewer than 2^32 of them; commit sooner";

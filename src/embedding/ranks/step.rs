@@ -55,7 +55,7 @@ impl EmbeddingStore {
     /// # Errors
     ///
     /// All ranks get the same error, and each keeps its commits until its
-    /// [`discard_pending`](Self::discard_pending).
+    /// [`discard_gradients`](Self::discard_gradients) or [`discard_pending`](Self::discard_pending).
     ///
     /// - [`Error::Rank`], with the lowest rank that has an error of `step`, or a writer that has had a call
     ///   refused since the last discard. A store of one rank gives its errors as `step` does.
@@ -114,7 +114,7 @@ fn send(
 ) -> Result<()> {
     if let Some(refusal) = commits.iter().find_map(|commit| commit.refusal.as_deref()) {
         return Err(Error::other(format!(
-            "{refusal}; call `discard_pending` on every rank to go on"
+            "{refusal}; call `discard_gradients` on every rank to go on"
         )));
     }
     let keys = Vec::from_iter(commits.iter().map(|commit| commit.key));

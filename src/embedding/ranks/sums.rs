@@ -116,7 +116,7 @@ fn read_batch(dim: usize, from: &mut Received) -> Result<Batch> {
         .and_then(|()| List::of_sums(&ids, sums, counts));
     let gradients = gradients.map_err(|_| out_of_memory())?;
     Ok(Batch {
-        edits,
+        edits: edits.into(),
         gradients,
         has_gradient_elsewhere,
     })

@@ -176,8 +176,13 @@ class EmbeddingStore(Unpicklable):
         return StepReport(step, *counts)
 
     def discard_pending(self) -> None:
-        """Drops the commits that no step has applied."""
+        """Drops the commits that no step has applied, with their assignments and removals."""
         self._native.discard_pending()
+        self._refusals.clear()
+
+    def discard_gradients(self) -> None:
+        """Drops the gradients of those commits, and keeps their assignments and removals."""
+        self._native.discard_gradients()
         self._refusals.clear()
 
     def save(

@@ -18,6 +18,7 @@ class Writer(Reader):
     """
 
     _native: _NativeWriter
+    _origin: Origin
 
     def __init__(self, _writer: _NativeWriter, _origin: Origin) -> None:
         self._native = _writer
@@ -63,6 +64,12 @@ class Writer(Reader):
 
     def commit(self) -> None:
         """Hands the changes to the next step, and closes the writer."""
+        if self._origin.native is not self._origin.store._native:
+            self.discard()
+            raise RuntimeError(
+                "`load_state_dict` has replaced the store since this writer was opened, so "
+                "nothing was committed; open another"
+            )
         self._is_open = False
         self._native.commit()
 

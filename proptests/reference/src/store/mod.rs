@@ -138,6 +138,7 @@ pub enum Op {
     WriterGet(Id),
     Hold(Hand),
     Release(Hand),
+    DiscardGradients,
 }
 
 impl Op {

@@ -327,6 +327,12 @@ impl Reference for Model {
             Op::Step => return self.advance_step(progress),
             Op::Train(commit) => (self.commit(commit), self.apply(&Op::Step)).answer(),
             Op::Discard => self.pending.clear().answer(),
+            Op::DiscardGradients => {
+                for Commit { calls, .. } in &mut self.pending {
+                    calls.retain(|(_, call)| matches!(call, Call::Assign(_) | Call::Remove(_)));
+                }
+                Answer::Nothing
+            }
             Op::AddTable if std::mem::replace(&mut self.has_second, true) => {
                 Answer::refused("Invalid")
             }

@@ -169,6 +169,7 @@ impl Subject for Real {
             Op::Step => self.step(),
             Op::Train(commit) => (self.commit(commit), self.step()).answer(),
             Op::Discard => self.store.discard_pending().answer(),
+            Op::DiscardGradients => self.store.discard_gradients().answer(),
             Op::AddTable => self
                 .store
                 .add_table("second", self.second.clone())

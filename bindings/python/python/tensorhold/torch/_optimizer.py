@@ -41,9 +41,12 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         self.store = store
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drops the gradients since the last step, and the store's pending commits."""
+        """Drops the gradients since the last step, both the modules' and those that writers pushed.
+
+        Rows that writers have assigned or removed still take effect in the next step.
+        """
         self.store._gradients.clear()
-        self.store.discard_pending()
+        self.store.discard_gradients()
 
     def step(
         self,
@@ -95,7 +98,8 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Replaces all of the store, with weights and settings. Its tables must have the same shapes.
 
-        Its modules, tables and snapshots stay valid, and what earlier writers commit is lost.
+        Its modules, tables and snapshots stay valid. Pending commits are replaced with the rest,
+        and a writer that was opened earlier raises a ``RuntimeError`` if it commits afterwards.
         """
         check_whole(self.store, "load_state_dict")
         if "store" not in state_dict:
