@@ -2,9 +2,13 @@
 //!
 //! That package converts what users pass, and has the documentation. Here arrays are contiguous and have their
 //! exact types, and everything that can take long runs without the GIL.
+//!
+//! Another thread may refill an array while a call reads it. So ids, offsets and weights are copied here before
+//! anything checks them or reads them twice, and a `StoreWriter` checks its own copy of the rows.
 
 mod dense;
 mod error;
+mod memory;
 mod ranks;
 mod read;
 mod saves;

@@ -12,6 +12,7 @@ use tensorhold::ndarray::ArrayViewMut2;
 
 use crate::dense;
 use crate::error::OrRaise;
+use crate::memory;
 use crate::store::Table;
 
 pub(crate) type Ids<'py> = PyReadonlyArray1<'py, u64>;
@@ -24,59 +25,66 @@ pub(crate) struct Pooling<'py>(
     Option<PyReadonlyArray1<'py, f32>>,
 );
 
-/// The same, for use without the GIL.
-#[derive(Clone, Copy)]
-pub(crate) struct Bagging<'a> {
-    pub(crate) offsets: &'a [usize],
+/// A copy of a call's ids, and of its bags if it has any. No other thread can change it.
+pub(crate) struct Batch {
+    pub(crate) ids: Vec<u64>,
+    offsets: Option<Vec<usize>>,
     mean: bool,
-    weights: Option<&'a [f32]>,
+    weights: Option<Vec<f32>>,
 }
 
-impl Pooling<'_> {
-    pub(crate) fn borrow(&self) -> PyResult<Bagging<'_>> {
-        let weights = self
-            .2
-            .as_ref()
-            .map(|weights| weights.as_slice())
-            .transpose()?;
-        Ok(Bagging {
-            offsets: self.0.as_slice()?,
-            mean: self.1,
-            weights,
-        })
+pub(crate) fn copy_ids(ids: &Ids<'_>) -> PyResult<Vec<u64>> {
+    memory::copy("a copy of the ids", ids.as_slice()?)
+}
+
+impl Batch {
+    pub(crate) fn copy(ids: &Ids<'_>, pooling: Option<Pooling<'_>>) -> PyResult<Self> {
+        let mut batch = Self {
+            ids: copy_ids(ids)?,
+            offsets: None,
+            mean: false,
+            weights: None,
+        };
+        if let Some(Pooling(offsets, mean, weights)) = pooling {
+            batch.offsets = Some(memory::copy("a copy of the offsets", offsets.as_slice()?)?);
+            batch.mean = mean;
+            if let Some(weights) = weights {
+                batch.weights = Some(memory::copy("a copy of the weights", weights.as_slice()?)?);
+            }
+        }
+        Ok(batch)
     }
-}
 
-impl<'a> Bagging<'a> {
-    pub(crate) fn of(self, ids: &'a [u64]) -> tensorhold::Result<Bags<'a>> {
-        let bags = Bags::new(ids, self.offsets)?;
+    /// Checks the bags, if it has any.
+    pub(crate) fn bags(&self) -> tensorhold::Result<Option<Bags<'_>>> {
+        (self.offsets.as_deref())
+            .map(|offsets| self.bags_in(0..self.ids.len(), offsets))
+            .transpose()
+    }
+
+    /// The ids at these `positions`, in bags whose `offsets` count from the first of them.
+    fn bags_in<'a>(
+        &'a self,
+        positions: Range<usize>,
+        offsets: &'a [usize],
+    ) -> tensorhold::Result<Bags<'a>> {
+        let bags = Bags::new(&self.ids[positions.clone()], offsets)?;
         let bags = if self.mean { bags.mean() } else { bags };
-        self.weights
-            .map_or(Ok(bags), |weights| bags.weighted(weights))
+        (self.weights.as_ref()).map_or(Ok(bags), |weights| bags.weighted(&weights[positions]))
     }
 
     /// Runs `work` on some of the bags, all of which have been checked.
     pub(crate) fn with_part<R>(
-        self,
-        ids: &[u64],
+        &self,
         bags: Range<usize>,
         work: impl FnOnce(&Bags<'_>) -> tensorhold::Result<R>,
     ) -> tensorhold::Result<R> {
+        let all = self.offsets.as_deref().unwrap_or_default();
         let [start, end] =
-            [bags.start, bags.end].map(|bag| self.offsets.get(bag).copied().unwrap_or(ids.len()));
-        let offsets = Vec::from_iter(self.offsets[bags].iter().map(|offset| offset - start));
-        let (offsets, weights) = (
-            &offsets[..],
-            self.weights.map(|weights| &weights[start..end]),
-        );
-        work(
-            &Bagging {
-                offsets,
-                weights,
-                mean: self.mean,
-            }
-            .of(&ids[start..end])?,
-        )
+            [bags.start, bags.end].map(|bag| all.get(bag).copied().unwrap_or(self.ids.len()));
+        let offsets = all[bags].iter().map(|offset| offset - start);
+        let offsets = memory::collect("a thread's offsets", offsets).map_err(Error::other)?;
+        work(&self.bags_in(start..end, &offsets)?)
     }
 }
 
@@ -106,14 +114,10 @@ impl Snapshot {
         pooling: Option<Pooling<'_>>,
         mut out: PyReadwriteArray2<'_, f32>,
     ) -> PyResult<()> {
-        let (ids, bagging, out) = (
-            ids.as_slice()?,
-            pooling.as_ref().map(Pooling::borrow).transpose()?,
-            view_mut(&mut out)?,
-        );
-        let read = || match bagging {
-            Some(bagging) => self.0.pool_into(&table.0, &bagging.of(ids)?, out),
-            None => self.0.lookup_into(&table.0, ids, out),
+        let (batch, out) = (Batch::copy(&ids, pooling)?, view_mut(&mut out)?);
+        let read = || match batch.bags()? {
+            Some(bags) => self.0.pool_into(&table.0, &bags, out),
+            None => self.0.lookup_into(&table.0, &batch.ids, out),
         };
         py.detach(read).or_raise()
     }

@@ -136,6 +136,7 @@ impl Store {
         on_pool(py, || restore().map(Self).or_raise())
     }
 
+    /// The package has copied the ids, so that a failure to copy them reaches all ranks.
     fn fetch(
         &self,
         py: Python<'_>,

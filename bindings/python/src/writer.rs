@@ -11,7 +11,7 @@ use tensorhold::embedding::StoreWriter;
 use tensorhold::ndarray::{ArrayView2, ArrayViewMut2, Axis};
 
 use crate::error::OrRaise;
-use crate::read::{Bagging, Ids, Pooling, view_mut};
+use crate::read::{Batch, Ids, Pooling, copy_ids, view_mut};
 use crate::store::Table;
 use crate::threads;
 
@@ -59,12 +59,11 @@ fn view<'a>(array: &'a PyReadonlyArray2<'_, f32>) -> PyResult<ArrayView2<'a, f32
 fn read(
     writer: &StoreWriter,
     table: &Table,
-    ids: &[u64],
-    bagging: Option<Bagging<'_>>,
+    batch: &Batch,
     mut out: ArrayViewMut2<'_, f32>,
     parts: usize,
 ) -> tensorhold::Result<()> {
-    let bags = bagging.map(|bagging| bagging.of(ids)).transpose()?;
+    let (ids, bags) = (&batch.ids, batch.bags()?);
     let rows = bags.map_or(ids.len(), |bags| bags.len());
     if parts == 1 || rows != out.nrows() {
         return match bags {
@@ -79,10 +78,8 @@ fn read(
         .enumerate()
         .try_for_each(|(part, out)| {
             let rows = part * share..part * share + out.nrows();
-            match bagging {
-                Some(bagging) => {
-                    bagging.with_part(ids, rows, |bags| writer.pool_into(&table.0, bags, out))
-                }
+            match bags {
+                Some(_) => batch.with_part(rows, |bags| writer.pool_into(&table.0, bags, out)),
                 None => writer.lookup_into(&table.0, &ids[rows], out),
             }
         })
@@ -98,20 +95,14 @@ impl Writer {
         pooling: Option<Pooling<'_>>,
         mut out: PyReadwriteArray2<'_, f32>,
     ) -> PyResult<()> {
-        let (ids, bagging, out) = (
-            ids.as_slice()?,
-            pooling.as_ref().map(Pooling::borrow).transpose()?,
-            view_mut(&mut out)?,
-        );
-        if ids.len() < PARALLEL_IDS {
-            return py.detach(|| self.with(|writer| read(writer, table, ids, bagging, out, 1)));
+        let (batch, out) = (Batch::copy(&ids, pooling)?, view_mut(&mut out)?);
+        if batch.ids.len() < PARALLEL_IDS {
+            return py.detach(|| self.with(|writer| read(writer, table, &batch, out, 1)));
         }
         // The lock is not taken on the pool, whose thread could meanwhile run another caller's job and take it again.
         let pool = threads::pool(py)?;
         let parts = 4 * pool.current_num_threads();
-        py.detach(|| {
-            self.with(|writer| pool.install(|| read(writer, table, ids, bagging, out, parts)))
-        })
+        py.detach(|| self.with(|writer| pool.install(|| read(writer, table, &batch, out, parts))))
     }
 
     fn push(
@@ -122,14 +113,10 @@ impl Writer {
         pooling: Option<Pooling<'_>>,
         gradients: PyReadonlyArray2<'_, f32>,
     ) -> PyResult<()> {
-        let (ids, bagging, gradients) = (
-            ids.as_slice()?,
-            pooling.as_ref().map(Pooling::borrow).transpose()?,
-            view(&gradients)?,
-        );
-        let push = |writer: &mut StoreWriter| match bagging {
-            Some(bagging) => writer.push_pooled(&table.0, &bagging.of(ids)?, gradients),
-            None => writer.push(&table.0, ids, gradients),
+        let (batch, gradients) = (Batch::copy(&ids, pooling)?, view(&gradients)?);
+        let push = |writer: &mut StoreWriter| match batch.bags()? {
+            Some(bags) => writer.push_pooled(&table.0, &bags, gradients),
+            None => writer.push(&table.0, &batch.ids, gradients),
         };
         py.detach(|| self.with(push))
     }
@@ -141,13 +128,13 @@ impl Writer {
         ids: Ids<'_>,
         rows: PyReadonlyArray2<'_, f32>,
     ) -> PyResult<()> {
-        let (ids, rows) = (ids.as_slice()?, view(&rows)?);
-        py.detach(|| self.with(|writer| writer.assign(&table.0, ids, rows)))
+        let (ids, rows) = (copy_ids(&ids)?, view(&rows)?);
+        py.detach(|| self.with(|writer| writer.assign(&table.0, &ids, rows)))
     }
 
     fn remove(&self, py: Python<'_>, table: &Table, ids: Ids<'_>) -> PyResult<()> {
-        let ids = ids.as_slice()?;
-        py.detach(|| self.with(|writer| writer.remove(&table.0, ids)))
+        let ids = copy_ids(&ids)?;
+        py.detach(|| self.with(|writer| writer.remove(&table.0, &ids)))
     }
 
     fn commit(&self, py: Python<'_>) -> PyResult<()> {

@@ -32,6 +32,7 @@ pub(crate) struct List {
     /// Each shard's, in the order of the calls. Absent until there is one.
     shards: Option<Box<[Vec<Occurrence>; SHARDS]>>,
     len: usize,
+    /// Any that follow the first `rows` rows are only staged.
     values: Vec<f32>,
     rows: u32,
     /// By row, the occurrences that another rank has summed in it, if a table's admission needs them.
@@ -87,28 +88,28 @@ impl List {
         most < Occurrence::REMOVAL as usize
     }
 
-    pub(crate) fn add_each(
-        &mut self,
-        ids: &[u64],
-        rows: ArrayView2<'_, f32>,
-    ) -> Result<(), TryReserveError> {
-        let (first, weight) = (self.copy(rows), 1.0);
+    /// Gives each of `ids` one of the [staged](Self::stage) rows.
+    pub(crate) fn add_each(&mut self, ids: &[u64]) -> Result<(), TryReserveError> {
+        let (first, weight) = (self.rows, 1.0);
         self.add(
             ids.len(),
             ids.iter()
                 .zip(first..)
                 .map(|(&id, row)| Occurrence { id, row, weight }),
-        )
+        )?;
+        self.rows += ids.len() as u32;
+        Ok(())
     }
 
+    /// Gives each of `bags` one of the [staged](Self::stage) rows, which have `dim` values.
     pub(super) fn add_pooled(
         &mut self,
         bags: &Bags<'_>,
-        rows: ArrayView2<'_, f32>,
+        dim: usize,
     ) -> Result<(), TryReserveError> {
-        let (start, first) = (self.values.len(), self.copy(rows));
-        let copies = self.values[start..]
-            .chunks_exact_mut(rows.ncols())
+        let first = self.rows;
+        let copies = self.values[first as usize * dim..]
+            .chunks_exact_mut(dim)
             .enumerate();
         copies.for_each(|(bag, copy)| bags.average(bag, copy));
         let occurrences = (0..bags.len()).zip(first..).flat_map(|(bag, row)| {
@@ -120,7 +121,9 @@ impl List {
                 weight: bags.weight(position),
             })
         });
-        self.add(bags.ids.len(), occurrences)
+        self.add(bags.ids.len(), occurrences)?;
+        self.rows += bags.len() as u32;
+        Ok(())
     }
 
     pub(crate) fn add_removals(&mut self, ids: &[u64]) -> Result<(), TryReserveError> {
@@ -131,19 +134,17 @@ impl List {
         )
     }
 
-    /// Makes room to copy so many `values`.
-    pub(super) fn reserve(&mut self, values: usize) -> Result<(), TryReserveError> {
-        self.values.try_reserve(values)
-    }
-
-    /// Returns the number of the first copy. There is [room](Self::reserve) for them.
-    fn copy(&mut self, rows: ArrayView2<'_, f32>) -> u32 {
+    /// Copies `rows` for the next call that adds ids, and returns the copy for the caller to check. It takes
+    /// the place of any rows that were staged and then refused.
+    pub(crate) fn stage(&mut self, rows: ArrayView2<'_, f32>) -> Result<&[f32], TryReserveError> {
+        let start = self.rows as usize * rows.ncols();
+        self.values.truncate(start);
+        self.values.try_reserve(rows.len())?;
         match rows.as_slice() {
             Some(values) => self.values.extend_from_slice(values),
             None => self.values.extend(rows),
         }
-        self.rows += rows.nrows() as u32;
-        self.rows - rows.nrows() as u32
+        Ok(&self.values[start..])
     }
 
     /// Adds the `occurrences`, of which there are `count`: all, or on an error none.

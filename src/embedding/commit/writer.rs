@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut2};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 use pulp::Arch;
 
 use super::batch::{Batch, Commit, List};
@@ -126,8 +126,7 @@ impl StoreWriter {
             let list = writer.list(table, Kind::Gradient, ids.len(), gradients, |row| {
                 Some(ids[row])
             })?;
-            list.add_each(ids, gradients)
-                .map_err(|_| out_of_memory(table))
+            list.add_each(ids).map_err(|_| out_of_memory(table))
         })
     }
 
@@ -146,7 +145,7 @@ impl StoreWriter {
             table.check_shape("gradients", gradients.dim(), bags.len())?;
             let first_id = |bag| bags.ids[bags.positions(bag)].first().copied();
             let list = writer.list(table, Kind::Gradient, bags.ids.len(), gradients, first_id)?;
-            list.add_pooled(bags, gradients)
+            list.add_pooled(bags, table.dim())
                 .map_err(|_| out_of_memory(table))
         })
     }
@@ -164,7 +163,7 @@ impl StoreWriter {
         self.write(|writer| {
             table.check_shape("rows", rows.dim(), ids.len())?;
             let list = writer.list(table, Kind::Edit, ids.len(), rows, |row| Some(ids[row]))?;
-            list.add_each(ids, rows).map_err(|_| out_of_memory(table))
+            list.add_each(ids).map_err(|_| out_of_memory(table))
         })
     }
 
@@ -176,7 +175,7 @@ impl StoreWriter {
     /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
     pub fn remove(&mut self, table: &Table, ids: &[u64]) -> Result<()> {
         self.write(|writer| {
-            let no_rows = Array2::zeros((0, 0));
+            let no_rows = Array2::zeros((0, table.dim()));
             let list = writer.list(table, Kind::Edit, ids.len(), no_rows.view(), |_| None)?;
             list.add_removals(ids).map_err(|_| out_of_memory(table))
         })
@@ -220,7 +219,9 @@ impl StoreWriter {
         }
     }
 
-    /// The list to which so many `ids` and their `rows` are to be added, once they have been checked.
+    /// The list to which so many `ids` are to be added, with a checked copy of their `rows` staged in it.
+    ///
+    /// It checks the copy and not the original, which may be a buffer that another language is refilling.
     fn list(
         &mut self,
         table: &Table,
@@ -247,20 +248,16 @@ impl StoreWriter {
             let reason = "a writer takes fewer than 2^32 of them; commit sooner";
             return Err(Error::invalid("number of ids or bags", reason).about_table(table.name()));
         }
-        // Before the values are read, since a broadcast view can be larger than any memory.
-        list.reserve(rows.len()).map_err(|_| out_of_memory(table))?;
-
-        let holds_all = |values| {
-            dispatch(
-                Arch::new(),
-                #[inline(always)]
-                || precision.holds(values),
-            )
-        };
-        let refused =
-            |row: ArrayView1<'_, f32>| row.iter().any(|&value| !precision.holds(&[value]));
-        if !rows.as_slice().is_some_and(holds_all)
-            && let Some(row) = rows.outer_iter().position(refused)
+        let copy = list.stage(rows).map_err(|_| out_of_memory(table))?;
+        let holds_all = dispatch(
+            Arch::new(),
+            #[inline(always)]
+            || precision.holds(copy),
+        );
+        if !holds_all
+            && let Some(row) = copy
+                .chunks_exact(table.dim())
+                .position(|row| !precision.holds(row))
         {
             return Err(table.not_finite(what, id_of(row), Some(self.key)));
         }

@@ -111,7 +111,8 @@ fn read_batch(dim: usize, from: &mut Received) -> Result<Batch> {
     let rows = well_formed(ArrayView2::from_shape((assigned.len(), dim), &rows).ok())?;
 
     let mut edits = List::default();
-    let gradients = (edits.add_each(&assigned, rows))
+    let gradients = (edits.stage(rows).map(drop))
+        .and_then(|()| edits.add_each(&assigned))
         .and_then(|()| edits.add_removals(&removed))
         .and_then(|()| List::of_sums(&ids, sums, counts));
     let gradients = gradients.map_err(|_| out_of_memory())?;

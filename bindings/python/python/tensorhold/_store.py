@@ -136,7 +136,7 @@ class EmbeddingStore(Unpicklable):
         for all of a rank's writers. The torch modules make their own.
         """
         with before_a_collective_call(self._ranks):
-            wanted = [(native(table), as_ids(of).ravel()) for table, of in ids.items()]
+            wanted = [(native(table), as_ids(of).flatten()) for table, of in ids.items()]
         if self._ranks is None:
             return self.snapshot()
         return Snapshot(self._native.fetch(self._ranks, wanted), Origin(self, self._native))

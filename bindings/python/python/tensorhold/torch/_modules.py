@@ -86,9 +86,8 @@ class _TableModule(torch.nn.Module):
         return cast(Reader, store.writer() if self.training else store.snapshot())
 
     def _ids(self, values: ArrayLike) -> Ids:
-        ids = as_ids(_array("input", values))
-        # The caller may fill the same tensor again before the backward pass.
-        return ids.copy() if torch.is_grad_enabled() else ids
+        # The caller may fill the same tensor again, during this call or before the backward pass.
+        return as_ids(_array("input", values)).copy()
 
     def _kept(self, ids: Ids) -> NDArray[np.bool_] | None:
         return None if self.padding_idx is None else np.asarray(ids != as_ids(self.padding_idx))
@@ -220,6 +219,7 @@ class EmbeddingBag(_TableModule):
             raise NotImplementedError("`per_sample_weights` needs mode='sum', as in PyTorch")
         ids, given = self._ids(input), _array("per_sample_weights", per_sample_weights)
         starts, _, weights = as_pooling(ids, _array("offsets", offsets), self.mode, given)
+        starts, weights = starts.copy(), None if weights is None else weights.copy()
         ids, kept = ids.ravel(), self._kept(ids.ravel())
         if self.include_last_offset and offsets is not None:
             if starts[-1:].tolist() != [len(ids)]:
@@ -233,8 +233,7 @@ class EmbeddingBag(_TableModule):
             ids, weights = ids[kept], None if weights is None else weights[kept]
         if weights is not None and not np.isfinite(weights).all():
             raise ValueError("`per_sample_weights` has a NaN or an infinity")
-        copied = None if weights is None else weights.copy()
-        return _functions.Bags(ids, starts.copy(), self.mode, copied, kept)
+        return _functions.Bags(ids, starts, self.mode, weights, kept)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
