@@ -2,13 +2,18 @@
 
 #![allow(unsafe_code)]
 
+#[path = "common/channels.rs"]
+mod channels;
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use tensorhold::embedding::{EmbeddingStore, Init, Optimizer, StoreSnapshot, Table, TableConfig};
-use tensorhold::ndarray::Array2;
+use tensorhold::embedding::{
+    EmbeddingStore, Init, Optimizer, StoreSnapshot, Table, TableConfig, Transport,
+};
+use tensorhold::ndarray::{Array2, s};
 use tensorhold::{Error, Result};
 
 /// Requests of a fixed size are below this, and end the process when they fail, as anywhere in Rust.
@@ -137,7 +142,64 @@ fn undoing_a_large_step_may_run_out_of_memory_too() {
     assert_eq!(store.snapshot().ids(&table).unwrap(), [0_u64; 0]);
 }
 
-/// No other test here has a step that is large enough for rayon.
+/// Rank 1's rows after a fetch, a read and a step of two ranks, and the number of its calls that were refused.
+fn train_across(ids: &[u64], refused: isize) -> ((Vec<u64>, Array2<f32>), usize) {
+    let train = |transport: &mut channels::Channels| {
+        let (store, rank) = (
+            EmbeddingStore::sharded(1, transport).unwrap(),
+            transport.rank(),
+        );
+        let table = store
+            .add_table("items", TableConfig::new(4).admit_after(2))
+            .unwrap();
+        let (rows, mut refusals) = (Array2::ones((ids.len(), 4)), 0);
+        let mut writer = store.writer(rank as u64);
+        writer
+            .assign(&table, &ids[1500..], rows.slice(s![1500.., ..]))
+            .unwrap();
+        writer.remove(&table, &ids[..1500]).unwrap();
+        writer.push(&table, ids, rows.view()).unwrap();
+        writer.commit().unwrap();
+
+        // Both ranks get the error of a collective call, so both make it again.
+        let mut again = |call: &mut dyn FnMut() -> Result<()>| {
+            if let Err(error) = call() {
+                assert!(error.to_string().contains("memory"), "{error}");
+                refusals += 1;
+                BEFORE_REFUSAL.set(-1);
+                call().unwrap();
+            }
+        };
+        BEFORE_REFUSAL.set(if rank == 1 { refused } else { -1 });
+        again(&mut || store.step_across(transport, None).map(drop));
+        again(&mut || store.fetch_across(transport, [(&table, ids)]).map(drop));
+        again(&mut || store.snapshot().lookup(&table, ids).map(drop));
+        BEFORE_REFUSAL.set(-1);
+        let read = store.snapshot().lookup(&table, ids).unwrap();
+        ((store.snapshot().ids(&table).unwrap(), read), refusals)
+    };
+    // With one thread in its pool, all of a rank's work is on the thread whose requests are refused.
+    let pool = || {
+        rayon::ThreadPoolBuilder::new()
+            .num_threads(1)
+            .build()
+            .unwrap()
+    };
+    channels::on_ranks(2, |transport| pool().install(|| train(transport))).remove(1)
+}
+
+#[test]
+fn a_rank_that_runs_out_of_memory_fails_the_call_on_all_and_changes_nothing() {
+    let ids = Vec::from_iter(0..4000);
+    let (expected, _) = train_across(&ids, -1);
+    let outcomes = (0..).map(|refused| train_across(&ids, refused));
+    let refused = (outcomes.take_while(|(_, refusals)| *refusals > 0))
+        .inspect(|(contents, _)| assert!(*contents == expected))
+        .count();
+    assert!(refused > 20, "only {refused} requests were refused");
+}
+
+/// No other test here uses rayon's global pool.
 #[test]
 fn a_step_that_cannot_start_threads_leaves_the_store_usable() {
     let no_threads = rayon::ThreadPoolBuilder::new()

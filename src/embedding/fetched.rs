@@ -1,5 +1,7 @@
 //! Copies of other ranks' rows, which are read beside a rank's own.
 
+use std::collections::TryReserveError;
+
 use foldhash::HashMap;
 
 use super::row::Format;
@@ -26,12 +28,20 @@ impl Fetched {
     }
 
     /// The number of `id`, unless it has been asked for already.
-    pub(super) fn ask(&mut self, id: u64) -> Option<usize> {
+    pub(super) fn ask(&mut self, id: u64) -> Result<Option<usize>, TryReserveError> {
+        self.numbers.try_reserve(1)?;
+        self.starts.try_reserve(1)?;
         let next = self.starts.len();
-        (*self.numbers.entry(id).or_insert(next) == next).then(|| {
+        Ok((*self.numbers.entry(id).or_insert(next) == next).then(|| {
             self.starts.push(None);
             next
-        })
+        }))
+    }
+
+    /// Makes room for a row for every id that was asked for, so that [`answer`](Self::answer) allocates nothing.
+    pub(super) fn reserve_answers(&mut self) -> Result<(), TryReserveError> {
+        self.words
+            .try_reserve_exact(self.starts.len().saturating_mul(self.format.weights.len()))
     }
 
     /// Adds the bytes of the `weights` of the ids with these `numbers`.

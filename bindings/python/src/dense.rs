@@ -9,6 +9,7 @@ use tensorhold::ndarray::ArrayD;
 use tensorhold::{Element, Error, Snapshot, Tensor};
 
 use crate::error::OrRaise;
+use crate::memory;
 
 type Incoming = (String, String, Vec<usize>, PyBackedBytes);
 pub(crate) type Outgoing<'py> = (String, &'static str, Vec<usize>, Bound<'py, PyBytes>);
@@ -28,40 +29,49 @@ impl Dense {
     }
 }
 
-fn tensor<T: Element>(shape: Vec<usize>, elements: Vec<T>) -> PyResult<Tensor> {
-    ArrayD::from_shape_vec(shape, elements)
+fn tensor<T: Element>(
+    shape: Vec<usize>,
+    elements: impl ExactSizeIterator<Item = T>,
+) -> PyResult<Tensor> {
+    ArrayD::from_shape_vec(shape, memory::collect("dense weights", elements)?)
         .map(Tensor::from)
         .map_err(Error::from)
         .or_raise()
 }
 
-fn bytes<'py, T: Element + bytemuck::NoUninit>(
-    py: Python<'py>,
-    tensor: &Tensor,
-) -> Option<Bound<'py, PyBytes>> {
-    let array = tensor.view::<T>().ok()?;
-    Some(PyBytes::new(
-        py,
-        bytemuck::cast_slice(array.as_standard_layout().as_slice()?),
-    ))
+fn numbers<T: bytemuck::Pod>(bytes: &[u8]) -> impl ExactSizeIterator<Item = T> {
+    bytes
+        .chunks_exact(size_of::<T>())
+        .map(bytemuck::pod_read_unaligned)
+}
+
+/// Nothing if the elements are not of type `T`. A store's tensors are row-major, whether they came from
+/// NumPy or from a save.
+fn bytes<T: Element + bytemuck::NoUninit>(tensor: &Tensor) -> Option<&[u8]> {
+    Some(bytemuck::cast_slice(tensor.view::<T>().ok()?.to_slice()?))
 }
 
 macro_rules! conversions {
     ($($name:literal: $number:ty),*) => {
         fn to_rust((name, dtype, shape, bytes): Incoming) -> PyResult<(String, Tensor)> {
             let tensor = match &*dtype {
-                $($name => tensor::<$number>(shape, bytemuck::pod_collect_to_vec(&bytes)),)*
-                "bool" => tensor(shape, bytes.iter().map(|&byte| byte != 0).collect()),
+                $($name => tensor(shape, numbers::<$number>(&bytes)),)*
+                "bool" => tensor(shape, bytes.iter().map(|&byte| byte != 0)),
                 _ => Err(unsupported(&name, &dtype)),
             };
             Ok((name, tensor?))
         }
 
         pub(crate) fn to_python<'py>(py: Python<'py>, name: &str, tensor: &Tensor) -> PyResult<Outgoing<'py>> {
-            let found = bytes::<bool>(py, tensor).map(|bytes| ("bool", bytes))
-                $(.or_else(|| Some(($name, bytes::<$number>(py, tensor)?))))*;
+            let found = bytes::<bool>(tensor).map(|bytes| ("bool", bytes))
+                $(.or_else(|| Some(($name, bytes::<$number>(tensor)?))))*;
             let (dtype, bytes) = found.ok_or_else(|| unsupported(name, &tensor.dtype().to_string()))?;
-            Ok((name.into(), dtype, tensor.shape().into(), bytes))
+            // `PyBytes::new` would panic where this raises a `MemoryError`.
+            let copy = PyBytes::new_with(py, bytes.len(), |copy| {
+                copy.copy_from_slice(bytes);
+                Ok(())
+            })?;
+            Ok((name.into(), dtype, tensor.shape().into(), copy))
         }
     };
 }

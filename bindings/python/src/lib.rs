@@ -22,6 +22,7 @@ use pyo3::prelude::*;
 mod _native {
     use numpy::PyArray1;
     use pyo3::prelude::*;
+    use pyo3::types::PyList;
     use twox_hash::XxHash3_64;
 
     #[pymodule_export]
@@ -36,10 +37,11 @@ mod _native {
     };
 
     #[pyfunction]
-    fn hash_texts<'py>(
-        py: Python<'py>,
-        texts: Vec<pyo3::pybacked::PyBackedBytes>,
-    ) -> Bound<'py, PyArray1<u64>> {
-        PyArray1::from_iter(py, texts.iter().map(|text| XxHash3_64::oneshot(text)))
+    fn hash_texts<'py>(texts: &Bound<'py, PyList>) -> PyResult<Bound<'py, PyArray1<u64>>> {
+        let mut hashes = crate::memory::with_capacity("the hashes", texts.len())?;
+        for text in texts {
+            hashes.push(XxHash3_64::oneshot(text.extract()?));
+        }
+        Ok(PyArray1::from_vec(texts.py(), hashes))
     }
 }

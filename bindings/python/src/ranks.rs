@@ -6,6 +6,7 @@ use tensorhold::Error;
 use tensorhold::embedding::{Transport, fail_across};
 
 use crate::error::OrRaise;
+use crate::memory;
 
 #[derive(FromPyObject)]
 pub(crate) struct Ranks {
@@ -36,7 +37,7 @@ impl Transport for Ranks {
                 self.all_to_all.bind(py).call1((outgoing,))?.extract()?;
             incoming
                 .iter()
-                .map(|bytes| Ok(bytes.as_slice()?.to_vec()))
+                .map(|bytes| memory::copy("another rank's message", bytes.as_slice()?))
                 .collect()
         };
         Python::attach(exchange).map_err(Error::other)

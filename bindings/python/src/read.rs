@@ -129,14 +129,9 @@ impl Snapshot {
         ids: Ids<'_>,
     ) -> PyResult<Bound<'py, PyArray1<bool>>> {
         let ids = ids.as_slice()?;
-        Ok(PyArray1::from_vec(
-            py,
-            py.detach(|| {
-                ids.iter()
-                    .map(|&id| self.0.contains(&table.0, id))
-                    .collect()
-            }),
-        ))
+        let found = ids.iter().map(|&id| self.0.contains(&table.0, id));
+        let found = py.detach(|| memory::collect("the result of `contains`", found))?;
+        Ok(PyArray1::from_vec(py, found))
     }
 
     fn ids<'py>(&self, py: Python<'py>, table: &Table) -> PyResult<Bound<'py, PyArray1<u64>>> {
@@ -147,10 +142,9 @@ impl Snapshot {
     }
 
     fn rank_of<'py>(&self, py: Python<'py>, ids: Ids<'_>) -> PyResult<Bound<'py, PyArray1<i64>>> {
-        Ok(PyArray1::from_iter(
-            py,
-            ids.as_slice()?.iter().map(|&id| self.0.rank_of(id) as i64),
-        ))
+        let ranks = ids.as_slice()?.iter().map(|&id| self.0.rank_of(id) as i64);
+        let ranks = memory::collect("the result of `rank_of`", ranks)?;
+        Ok(PyArray1::from_vec(py, ranks))
     }
 
     fn stats(&self, table: &Table) -> [usize; 4] {

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{mem, process, thread};
 
-use pyo3::exceptions::PyRuntimeError;
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -55,8 +55,12 @@ pub(crate) fn pool(py: Python<'_>) -> PyResult<Arc<ThreadPool>> {
     let pool = ThreadPoolBuilder::new()
         .num_threads(threads.count())
         .build();
-    let pool =
-        pool.map_err(|error| PyRuntimeError::new_err(format!("cannot start threads: {error}")))?;
+    let pool = pool.map_err(|error| {
+        let count = threads.count();
+        PyMemoryError::new_err(format!(
+            "cannot start {count} threads, for lack of memory or by a limit on processes: {error}"
+        ))
+    })?;
     Ok(threads
         .pool
         .insert((process::id(), Arc::new(pool)))

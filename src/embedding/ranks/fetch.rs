@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use bytemuck::cast_slice;
-
 use super::group::{Group, describe};
-use super::message::{Message, Received, well_formed};
+use super::message::{Message, Received, extend, out_of_memory, well_formed};
 use super::transport::Transport;
 use crate::embedding::fetched::Fetched;
 use crate::embedding::read::StoreSnapshot;
@@ -35,7 +33,8 @@ impl EmbeddingStore {
     /// # Errors
     ///
     /// [`Error::Invalid`] on all ranks if they differ in their call, seed, step or tables, and
-    /// [`Error::Rank`] on all if one gives a table or a transport of another store. Or the transport's own.
+    /// [`Error::Rank`] on all if one gives a table or a transport of another store, or runs out of memory. Or the
+    /// transport's own.
     pub fn fetch_across<'a>(
         &self,
         transport: &mut dyn Transport,
@@ -56,13 +55,12 @@ impl EmbeddingStore {
 
         for (rank, mut from) in received.into_iter().enumerate() {
             for Request { fetched, asked } in &mut requests {
-                let (has_rows, numbers) = (from.list::<u8>()?, &asked[rank].1);
+                let ((has_rows, weights), numbers) = (from.two_lists()?, &asked[rank].1);
                 let numbers = numbers
                     .iter()
                     .zip(has_rows)
-                    .filter(|&(_, has_row)| has_row == 1);
-                let weights =
-                    Some(from.bytes()?).filter(|bytes| bytes.len() % size_of::<u32>() == 0);
+                    .filter(|&(_, &has_row)| has_row == 1);
+                let weights = Some(weights).filter(|bytes| bytes.len() % size_of::<u32>() == 0);
                 fetched.answer(numbers.map(|(&number, _)| number), well_formed(weights)?);
             }
         }
@@ -97,10 +95,19 @@ fn ask(state: &State, ids: &[(&Table, &[u64])], messages: &mut [Message]) -> Res
             || Error::invalid("table", format!("`{}` is still being added", table.name()));
         let Request { fetched, asked } = requests.get_mut(table.0.number).ok_or_else(too_new)?;
         for &id in ids.iter().filter(|&&id| !placement.holds(id)) {
-            asked[placement.rank_of(id)].extend(fetched.ask(id).map(|number| (id, number)));
+            if let Some(number) = fetched.ask(id).map_err(|_| out_of_memory())? {
+                let (ids, numbers) = &mut asked[placement.rank_of(id)];
+                extend(ids, &[id])?;
+                extend(numbers, &[number])?;
+            }
         }
     }
-    for request in &requests {
+    for request in &mut requests {
+        // The answers come with the last exchange, after which the others could not be told of a failure.
+        request
+            .fetched
+            .reserve_answers()
+            .map_err(|_| out_of_memory())?;
         (messages.iter_mut().zip(&request.asked)).for_each(|(to, (ids, _))| to.list(ids));
     }
     Ok(requests)
@@ -110,18 +117,25 @@ fn ask(state: &State, ids: &[(&Table, &[u64])], messages: &mut [Message]) -> Res
 fn answer(state: &State, mut from: Received, to: &mut Message) -> Result<()> {
     for table in state.tables.iter().map(|state| &state.table.0) {
         let (ids, weights) = (from.list::<u64>()?, &table.format.weights);
-        table.rows.read(&state.lease, |view| {
+        table.rows.read(&state.lease, |view| -> Result<()> {
             let mut rings = Rings::default();
             let mut found = view.get_all(&ids, weights.end, &mut rings);
-            let rows = Vec::from_iter(ids.iter().map(|_| found.next()));
-            to.list_with(|bytes| bytes.extend(rows.iter().map(|row| u8::from(row.is_some()))));
-            to.list_with(|bytes| {
-                bytes.reserve(ids.len() * weights.len() * size_of::<u32>());
-                for row in rows.iter().flatten() {
-                    bytes.extend_from_slice(cast_slice(&row[weights.clone()]));
-                }
+            let mut rows = Vec::new();
+            rows.try_reserve_exact(ids.len())
+                .map_err(|_| out_of_memory())?;
+            rows.extend(ids.iter().map(|_| found.next()));
+            to.list_with(|list| {
+                rows.iter()
+                    .for_each(|row| list.append(&[u8::from(row.is_some())]))
             });
-        });
+            to.list_with(|list| {
+                list.reserve(ids.len() * weights.len() * size_of::<u32>());
+                rows.iter()
+                    .flatten()
+                    .for_each(|row| list.append(&row[weights.clone()]));
+            });
+            Ok(())
+        })?;
     }
     Ok(())
 }

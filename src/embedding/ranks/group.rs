@@ -45,7 +45,14 @@ impl<'a> Group<'a> {
         write: impl FnOnce(&mut [Message]) -> Result<(String, R)>,
     ) -> Result<(R, Vec<Received>)> {
         let mut messages = Vec::from_iter((0..self.placement.size).map(|_| Message::new()));
-        let (description, written) = write(&mut messages).map_err(|error| self.fail(error))?;
+        let (description, written) = write(&mut messages)
+            .and_then(|written| {
+                messages
+                    .iter()
+                    .try_for_each(Message::check)
+                    .map(|()| written)
+            })
+            .map_err(|error| self.fail(error))?;
         self.exchanges += 1;
         let hash = FixedState::default().hash_one(&description) | 1;
         let (headers, received) = self.swap(hash, messages)?;

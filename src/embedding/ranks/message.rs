@@ -1,47 +1,90 @@
 //! A message is numbers, and lists that start with their length. Values travel as they lie in memory.
 
-use bytemuck::{Pod, cast_slice, pod_collect_to_vec, pod_read_unaligned};
+use bytemuck::{Pod, cast_slice, cast_slice_mut, pod_read_unaligned, try_zeroed_vec};
 
 use crate::error::{Error, Result};
 
 const NUMBER: usize = size_of::<u64>();
 
+/// The error for any list that a collective call cannot allocate.
+pub(super) fn out_of_memory() -> Error {
+    Error::out_of_memory("the ids and rows that travel between ranks")
+}
+
+/// Like `extend_from_slice`, but running out of memory is an error.
+#[inline(always)]
+pub(super) fn extend<T: Copy>(list: &mut Vec<T>, items: &[T]) -> Result<()> {
+    list.try_reserve(items.len()).map_err(|_| out_of_memory())?;
+    list.extend_from_slice(items);
+    Ok(())
+}
+
 /// A message that is being written. It starts with two numbers that are given last.
-pub(crate) struct Message(Vec<u8>);
+///
+/// If memory runs out it ignores all further writes, and [`check`](Self::check) reports that.
+pub(crate) struct Message {
+    bytes: Vec<u8>,
+    is_exhausted: bool,
+}
 
 impl Message {
     pub(super) fn new() -> Self {
-        Self(vec![0; 2 * NUMBER])
+        Self {
+            bytes: vec![0; 2 * NUMBER],
+            is_exhausted: false,
+        }
+    }
+
+    /// Refuses a message that lacks something that was written to it.
+    pub(super) fn check(&self) -> Result<()> {
+        match self.is_exhausted {
+            true => Err(out_of_memory()),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn finish(mut self, header: [u64; 2]) -> Vec<u8> {
-        self.0[..2 * NUMBER].copy_from_slice(cast_slice(&header));
-        self.0
+        self.bytes[..2 * NUMBER].copy_from_slice(cast_slice(&header));
+        self.bytes
+    }
+
+    /// Adds `items` to the list that [`list_with`](Self::list_with) is writing.
+    #[inline(always)]
+    pub(super) fn append<T: Pod>(&mut self, items: &[T]) {
+        self.is_exhausted =
+            self.is_exhausted || extend(&mut self.bytes, cast_slice(items)).is_err();
+    }
+
+    /// Makes room for so many more `bytes` at once, if it can.
+    pub(super) fn reserve(&mut self, bytes: usize) {
+        // A refusal is left for `append` to meet, since the writer may need less than it asked for.
+        let _ = self.bytes.try_reserve(bytes);
     }
 
     pub(crate) fn number(&mut self, number: u64) {
-        self.0.extend_from_slice(&number.to_ne_bytes());
+        self.append(&[number]);
     }
 
     pub(crate) fn list<T: Pod>(&mut self, items: &[T]) {
-        self.list_with(|bytes| bytes.extend_from_slice(cast_slice(items)));
+        self.list_with(|list| list.append(items));
     }
 
-    /// A list of the bytes that `append` adds.
+    /// A list of all that `fill` appends.
     #[inline(always)]
-    pub(super) fn list_with<R>(&mut self, append: impl FnOnce(&mut Vec<u8>) -> R) -> R {
+    pub(super) fn list_with<R>(&mut self, fill: impl FnOnce(&mut Self) -> R) -> R {
         self.number(0);
-        let start = self.0.len();
-        let outcome = append(&mut self.0);
-        let len = (self.0.len() - start) as u64;
-        self.0[start - NUMBER..start].copy_from_slice(&len.to_ne_bytes());
+        let start = self.bytes.len();
+        let outcome = fill(self);
+        if !self.is_exhausted {
+            let len = (self.bytes.len() - start) as u64;
+            self.bytes[start - NUMBER..start].copy_from_slice(&len.to_ne_bytes());
+        }
         outcome
     }
 
     #[cfg(feature = "checkpoint")]
     pub(crate) fn json(&mut self, value: &impl serde::Serialize) {
-        self.list_with(|bytes| serde_json::to_writer(bytes, value))
-            .expect("keys are text");
+        self.list(&serde_json::to_vec(value).expect("keys are text"));
     }
 }
 
@@ -72,13 +115,29 @@ impl Received {
         self.take(NUMBER).map(pod_read_unaligned)
     }
 
-    pub(super) fn bytes(&mut self) -> Result<&[u8]> {
+    fn bytes(&mut self) -> Result<&[u8]> {
         let len = self.number()?;
         self.take(len as usize)
     }
 
+    /// The bytes of the next two lists.
+    pub(super) fn two_lists(&mut self) -> Result<(&[u8], &[u8])> {
+        let first = self.bytes()?.len();
+        let first = self.position - first..self.position;
+        let second = self.bytes()?.len();
+        Ok((
+            &self.bytes[first],
+            &self.bytes[self.position - second..self.position],
+        ))
+    }
+
     pub(crate) fn list<T: Pod>(&mut self) -> Result<Vec<T>> {
-        self.bytes().map(pod_collect_to_vec)
+        let bytes =
+            well_formed(Some(self.bytes()?).filter(|bytes| bytes.len() % size_of::<T>() == 0))?;
+        let mut list =
+            try_zeroed_vec(bytes.len() / size_of::<T>()).map_err(|()| out_of_memory())?;
+        cast_slice_mut(&mut list).copy_from_slice(bytes);
+        Ok(list)
     }
 
     pub(super) fn text(&mut self) -> Result<String> {

@@ -6,17 +6,16 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice;
 use ndarray::ArrayView2;
 use pulp::{Arch, Simd, WithSimd};
 
-use super::message::{Message, Received, well_formed};
+use super::message::{Message, Received, extend, out_of_memory, well_formed};
 use crate::embedding::commit::{Batch, Commit, List};
 use crate::embedding::state::TableState;
 use crate::embedding::step::{Edit, Gathered};
 use crate::embedding::table::Table;
 use crate::embedding::versions::Hasher;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// Writes the part of `commit` that is for these `shards`.
 pub(super) fn write(
@@ -69,17 +68,19 @@ impl WithSimd for Summing<'_> {
                     for (number, &id) in gathered.ids().iter().enumerate() {
                         match gathered.edit(number) {
                             Some(Edit::Assign(row)) => {
-                                assigned.push(id);
-                                rows.extend_from_slice(row);
+                                extend(&mut assigned, &[id])?;
+                                extend(&mut rows, row)?;
                             }
-                            Some(Edit::Remove) => removed.push(id),
+                            Some(Edit::Remove) => extend(&mut removed, &[id])?,
                             None => {}
                         }
                         if gathered.has_gradient(number) {
                             gathered.sum(simd, number, &mut sum);
-                            sums.extend_from_slice(cast_slice(&sum));
-                            ids.push(id);
-                            counts.extend(is_counted.then(|| gathered.occurrences(number)));
+                            sums.append(&sum);
+                            extend(&mut ids, &[id])?;
+                            if is_counted {
+                                extend(&mut counts, &[gathered.occurrences(number)])?;
+                            }
                         }
                     }
                 }
@@ -121,8 +122,4 @@ fn read_batch(dim: usize, from: &mut Received) -> Result<Batch> {
         gradients,
         has_gradient_elsewhere,
     })
-}
-
-fn out_of_memory() -> Error {
-    Error::out_of_memory("the gradients that travel between ranks")
 }

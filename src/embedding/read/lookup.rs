@@ -105,10 +105,15 @@ impl<'a> Lookup<'a> {
         work: impl FnOnce(&[Option<&[u32]>]),
     ) -> Result<()> {
         let placement = self.state.placement;
-        let ours = Vec::from_iter(ids.iter().copied().filter(|&id| placement.holds(id)));
+        let (mut ours, mut rows) = (Vec::new(), Vec::new());
+        (ours.try_reserve_exact(ids.len()))
+            .and_then(|()| rows.try_reserve_exact(ids.len()))
+            .map_err(|_| {
+                Error::out_of_memory(&format!("a read of table `{}`", self.table.name()))
+            })?;
+        ours.extend(ids.iter().copied().filter(|&id| placement.holds(id)));
         let mut rings = Rings::default();
         let mut found = view.get_all(&ours, self.table.0.format.weights.end, &mut rings);
-        let mut rows = Vec::with_capacity(ids.len());
         for &id in ids {
             rows.push(match placement.holds(id) {
                 true => found.next(),
