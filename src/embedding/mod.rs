@@ -36,6 +36,7 @@ mod ranks;
 mod read;
 mod removals;
 mod row;
+mod savable;
 #[cfg(feature = "checkpoint")]
 mod saves;
 mod state;

@@ -13,6 +13,7 @@ use super::config::TableConfig;
 use super::placement::Placement;
 use super::read::StoreSnapshot;
 use super::row::check_rate;
+use super::savable;
 use super::state::{State, TableState};
 use super::step::{StepReport, Stepper};
 use super::table::Table;
@@ -58,9 +59,11 @@ impl EmbeddingStore {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] if the name is taken, or a setting is out of range.
+    /// [`Error::Invalid`] if the name is taken or longer than 1,024 bytes, if a setting is out of range, or if
+    /// the store has 4,096 tables, which is the most that can be saved.
     pub fn add_table(&self, name: &str, config: TableConfig) -> Result<Table> {
         self.transition(|state| {
+            savable::check_table(state, name)?;
             if state.table(name).is_some() {
                 return Err(Error::invalid(
                     "name",
@@ -161,8 +164,11 @@ impl EmbeddingStore {
     ///
     /// # Errors
     ///
-    /// As for `step`, and `dense` is not attached.
+    /// As for `step`, and `dense` is not attached. Also [`Error::Invalid`] for weights that could not be saved: a
+    /// tensor of text, one named `__metadata__` or with over 1,024 axes, over 100,000 tensors, or over 8 MiB of
+    /// names and shapes.
     pub fn step_with(&self, dense: Snapshot) -> Result<StepReport> {
+        savable::check_dense(&dense)?;
         self.step_attaching(Some(dense))
     }
 

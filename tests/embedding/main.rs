@@ -6,6 +6,7 @@ mod common;
 mod eviction;
 mod refusals;
 mod rows;
+mod savable;
 mod snapshots;
 mod support;
 mod threads;

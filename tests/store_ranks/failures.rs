@@ -1,6 +1,6 @@
 use tensorhold::embedding::{DType, EmbeddingStore, SHARDS, TableConfig, Transport, fail_across};
-use tensorhold::ndarray::Array2;
-use tensorhold::{Error, Result};
+use tensorhold::ndarray::{Array2, arr0};
+use tensorhold::{Error, Result, Snapshot};
 
 use crate::channels::{Channels, on_ranks};
 use crate::common::message;
@@ -99,6 +99,21 @@ fn discarding_gradients_forgets_a_refusal_and_keeps_every_ranks_edits() {
     let mut ids = ids.concat();
     ids.sort_unstable();
     assert_eq!(ids, [0, 1]);
+}
+
+#[test]
+fn one_ranks_dense_weights_that_cannot_be_saved_fail_the_step_on_all() {
+    on_ranks(2, |transport| {
+        let store = JOB.on_a_rank(transport).unwrap();
+        let text = Snapshot::from_iter([("w", arr0(String::new()).into())]);
+        let dense = (transport.rank() == 1).then_some(text);
+        let said = message(store.step_across(transport, dense));
+        assert!(
+            said.starts_with("rank 1 failed: invalid dense weights: `w`"),
+            "{said}"
+        );
+        assert_eq!(store.step_across(transport, None).unwrap().step, 1);
+    });
 }
 
 #[test]

@@ -120,11 +120,12 @@ def test_a_refused_call_adds_nothing(store, items):
         ({"optimizer": th.SGD}, TypeError, "`optimizer`"),
         ({"optimizer": th.Adam(0.1, betas=(0.9, 1))}, ValueError, "beta"),
         ({"max_rows": 3}, ValueError, "max_rows"),
+        ({"name": "n" * 1025}, ValueError, "at most 1024 bytes"),
     ],
 )
 def test_bad_settings_are_refused_by_name(store, settings, kind, cause):
     with pytest.raises(kind, match=cause):
-        store.add_table("items", **{"dim": 4, **settings})
+        store.add_table(**{"name": "items", "dim": 4, **settings})
     assert store.snapshot().table_names() == []
 
 

@@ -16,6 +16,7 @@ use super::sums;
 use super::transport::Transport;
 use crate::embedding::commit::Commit;
 use crate::embedding::placement::Placement;
+use crate::embedding::savable;
 use crate::embedding::state::{State, TableState};
 use crate::embedding::step::StepReport;
 use crate::embedding::store::{EmbeddingStore, Running};
@@ -57,7 +58,7 @@ impl EmbeddingStore {
     /// All ranks get the same error, and each keeps its commits until its
     /// [`discard_gradients`](Self::discard_gradients) or [`discard_pending`](Self::discard_pending).
     ///
-    /// - [`Error::Rank`], with the lowest rank that has an error of `step`, or a writer that has had a call
+    /// - [`Error::Rank`], with the lowest rank that has an error of `step_with`, or a writer that has had a call
     ///   refused since the last discard. A store of one rank gives its errors as `step` does.
     /// - [`Error::Invalid`] if the ranks differ in their call, seed, step, tables or learning rates, or if two
     ///   have a commit with one key.
@@ -74,6 +75,7 @@ impl EmbeddingStore {
     fn step_in(&self, mut group: Group<'_>, dense: Option<Snapshot>) -> Result<StepReport> {
         let placement = group.placement;
         let ((mut running, tables), mut received) = group.begin(|messages| {
+            dense.iter().try_for_each(savable::check_dense)?;
             let (running, state) = (Running::begin(self)?, self.snapshot().0);
             state.placement.check(placement)?;
             send(running.commits(), &state.tables, placement, messages)?;

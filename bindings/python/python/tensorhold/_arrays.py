@@ -94,8 +94,6 @@ def as_pooling(
 
 
 def as_dense(weights: Mapping[str, ArrayLike]) -> _native.Dense:
-    if "__metadata__" in weights:
-        raise ValueError("dense weights cannot be named `__metadata__`, which files reserve")
     arrays = {name: _array(f"`{name}`", values) for name, values in weights.items()}
     tensors = [
         (name, a.dtype.name, [*a.shape], a.astype(a.dtype.newbyteorder("=")).tobytes())

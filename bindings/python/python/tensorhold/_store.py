@@ -99,6 +99,8 @@ class EmbeddingStore(Unpicklable):
     ) -> Table:
         """Adds an empty table with rows of ``dim`` weights.
 
+        A store has at most 4,096 tables, and a name at most 1,024 bytes, so that it can be saved.
+
         ``dtype`` is float32, float16 or bfloat16, by name or as NumPy's or PyTorch's type. Arrays
         that are read are always float32. An id gets its row in the step that brings its pushed
         occurrences to ``admit_after``, and waits until then. A row goes after ``evict_idle`` steps
