@@ -33,7 +33,7 @@ mod _native {
         saves::{Folder, Follower},
         store::{Store, Table},
         threads::{get_num_threads, set_num_threads},
-        writer::Writer,
+        writer::{Writer, commit_all},
     };
 
     #[pyfunction]

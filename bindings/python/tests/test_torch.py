@@ -1,5 +1,7 @@
 import copy
 import io
+import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -118,6 +120,44 @@ def test_a_writer_from_before_the_load_of_an_optimiser_cannot_commit(store, item
         optimizer.load_state_dict(optimizer.state_dict())
         writer.assign(items, [1], np.ones((1, 4)))
     assert store.step().commits == 0
+
+
+def is_interrupted(call, instruction):
+    """Runs `call` with a Ctrl-C before that instruction of this package, if it has so many."""
+    counter, usual = itertools.count(), sys.gettrace()
+
+    def trace(frame, event, _):
+        if not frame.f_globals["__name__"].startswith("tensorhold"):
+            return None
+        frame.f_trace, frame.f_trace_opcodes = trace, True
+        if event == "opcode" and next(counter) == instruction:
+            raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        call()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(usual)
+    return False
+
+
+def test_ctrl_c_at_any_instruction_of_a_step_leaves_each_gradient_to_count_once(store):
+    table = store.add_table("counters", 1, init=th.Zeros(), optimizer=th.SGD(1))
+    module, optimizer = Embedding(table), StoreOptimizer(store)
+    for instruction in itertools.count():
+        (-module([1]) - module([2])).sum().backward()
+        was_interrupted = is_interrupted(optimizer.step, instruction)
+        store.step()
+        first, second = store.snapshot().lookup(table, [1, 2])
+        assert first == second, "a step saw only some of the gradients"
+        optimizer.step()
+        assert (store.snapshot().lookup(table, [1, 2]) == instruction + 1).all()
+        if not was_interrupted:
+            break
+    assert instruction > 50
 
 
 def test_a_batch_that_is_overwritten_before_the_backward_pass_keeps_its_ids(store, items):

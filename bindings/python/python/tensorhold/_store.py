@@ -65,7 +65,7 @@ class EmbeddingStore(Unpicklable):
         self._native = _native.Store(count("seed", seed), self._ranks)
         self._folders: dict[str, StoreFolder] = {}
         # The torch modules' gradients, until an optimiser's step.
-        self._gradients: list[Writer] = []
+        self._gradients: list[_native.Writer] = []
         # What writers have refused, for the next step to tell the other ranks.
         self._refusals: list[str] = []
 

@@ -69,7 +69,7 @@ def _push(table: Table, gradients: Floats, push: Callable[[Writer, Floats], None
         # It divides as DistributedDataParallel does.
         with suppress(ValueError):
             push(writer, gradients / store._ranks.size)
-    store._gradients.append(writer)
+    store._gradients.append(writer._native)
 
 
 def lookup(

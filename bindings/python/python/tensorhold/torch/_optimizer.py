@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from tensorhold import _native
 from tensorhold._reading import Unpicklable
 from tensorhold._saves import StoreFolder
 from tensorhold._store import EmbeddingStore
@@ -57,7 +58,8 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         """Takes one step of the store, and publishes the ``dense`` weights with it.
 
         Give it ``dense`` after the dense layers' own step, so that both are of one step. After an
-        exception no row has changed, and the gradients stay until ``zero_grad``.
+        error no row has changed, and the gradients stay until ``zero_grad``. After Ctrl-C they
+        have all been applied or all stay, so calling it again applies each of them once.
         """
         if hasattr(self, "grad_scale"):
             for name in ["grad_scale", "found_inf"]:
@@ -74,8 +76,7 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
     def _commit(self) -> None:
         for group in self.param_groups:
             self.store.set_learning_rate(self.store.table(group["name"]), float(group["lr"]))
-        while self.store._gradients:
-            self.store._gradients.pop(0).commit()
+        _native.commit_all(self.store._gradients)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Refused: the groups are the store's tables."""
