@@ -36,7 +36,11 @@ impl Interrupt {
     pub fn listen() -> io::Result<Self> {
         // Actions run in the order given, so the first Ctrl-C arms the exit for the second.
         let pressed = Arc::new(AtomicBool::new(false));
-        flag::register_conditional_default(SIGINT, Arc::clone(&pressed))?;
+        if is_process_1() {
+            flag::register_conditional_shutdown(SIGINT, status_of(SIGINT), Arc::clone(&pressed))?;
+        } else {
+            flag::register_conditional_default(SIGINT, Arc::clone(&pressed))?;
+        }
         flag::register(SIGINT, pressed)?;
 
         let caught = Arc::new(AtomicUsize::new(0));
@@ -53,8 +57,24 @@ impl Interrupt {
     }
 
     /// Ends the process as `signal` would have, which tells a calling script to stop too. No destructor runs.
+    ///
+    /// Where the signal cannot end it, as in a container's process 1, it exits with 128 plus the signal. A shell
+    /// reports the same number either way.
     pub fn exit(signal: i32) -> ! {
-        let _ = low_level::emulate_default_handler(signal);
-        std::process::exit(1) // It is not a signal that ends a process.
+        if !is_process_1() {
+            // It returns only for a signal that does not end a process.
+            let _ = low_level::emulate_default_handler(signal);
+        }
+        low_level::exit(status_of(signal))
     }
+}
+
+/// The kernel drops every signal that process 1 sends to itself and does not handle, even that of `abort`.
+fn is_process_1() -> bool {
+    std::process::id() == 1
+}
+
+/// The status that a shell reports for a process that `signal` ended. It is never that of success.
+fn status_of(signal: i32) -> i32 {
+    128 + (signal & 127)
 }
