@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{mem, process, thread};
+use std::{env, mem, process, thread};
 
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
@@ -27,11 +27,22 @@ fn threads(_: Python<'_>) -> MutexGuard<'static, Threads> {
 }
 
 impl Threads {
-    fn count(&self) -> usize {
-        self.count
-            .or_else(|| thread::available_parallelism().ok())
-            .map_or(1, NonZero::get)
+    /// The default is worked out once, so that it stays the size of the pool.
+    fn count(&mut self) -> usize {
+        self.count.get_or_insert_with(default_count).get()
     }
+}
+
+/// The same limit as the package's `set_num_threads` has.
+const MOST_THREADS: NonZero<usize> = NonZero::new(1024).unwrap();
+
+/// A variable that is not a positive number counts as unset, as it does for rayon and OpenMP. OpenMP's may list
+/// a number for each level of nesting, of which the first is the outermost.
+fn default_count() -> NonZero<usize> {
+    let read = |name| env::var(name).ok()?.split(',').next()?.trim().parse().ok();
+    (read("RAYON_NUM_THREADS").or_else(|| read("OMP_NUM_THREADS")))
+        .or_else(|| thread::available_parallelism().ok())
+        .map_or(NonZero::<usize>::MIN, |count| count.min(MOST_THREADS))
 }
 
 #[pyfunction]

@@ -21,12 +21,19 @@ _MOST_THREADS = 1024
 
 
 def get_num_threads() -> int:
-    """The threads that steps and large reads by writers use. The default is one for each core."""
+    """The threads that steps and large reads by writers use.
+
+    The default is ``RAYON_NUM_THREADS``, or else ``OMP_NUM_THREADS``, which ``torchrun`` sets, or
+    else one for each core. The first number of a list counts, and other values are ignored.
+    """
     return _native.get_num_threads()
 
 
 def set_num_threads(threads: int) -> None:
-    """Sets that number, from 1 to 1,024, for all stores. It changes no result."""
+    """Sets that number, from 1 to 1,024, for all stores and whatever the environment says.
+
+    It changes no result.
+    """
     if not 1 <= count("threads", threads) <= _MOST_THREADS:
         raise ValueError(f"`threads` must be from 1 to {_MOST_THREADS}, not {threads}")
     _native.set_num_threads(threads)
