@@ -8,7 +8,7 @@ import pytest
 
 # The first cap is too low for any of the calls, and each later one lets it get a little further.
 PROGRAM = """
-import resource, sys
+import contextlib, resource
 import numpy as np
 import tensorhold as th
 
@@ -27,6 +27,14 @@ snapshot, writer = store.snapshot(), store.writer()
 usual, refusals = resource.getrlimit(resource.RLIMIT_AS), 0
 with open("/proc/self/statm") as sizes:
     size = int(sizes.read().split()[0]) * resource.getpagesize()
+
+# Uses up the memory that the allocator has free, which the cap does not count as new.
+resource.setrlimit(resource.RLIMIT_AS, (size, usual[1]))
+ballast = []
+with contextlib.suppress(MemoryError):
+    while True:
+        ballast.append(bytes(50_000))
+
 while True:
     resource.setrlimit(resource.RLIMIT_AS, (size + int(600_000 * 1.25**refusals), usual[1]))
     try:
@@ -63,7 +71,7 @@ print(refusals)
     ],
 )
 def test_a_call_raises_memory_error_until_it_has_enough(call, prepare):
-    # With these, glibc keeps no freed or reserved memory that a call could use in spite of the cap.
+    # With these, glibc reserves no memory for threads, and returns each large block once it is freed.
     allocator = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "65536"}
     ended = subprocess.run(
         [sys.executable, "-c", PROGRAM.format(call=call, prepare=prepare)],

@@ -96,7 +96,7 @@ def as_pooling(
 def as_dense(weights: Mapping[str, ArrayLike]) -> _native.Dense:
     arrays = {name: _array(f"`{name}`", values) for name, values in weights.items()}
     tensors = [
-        (name, a.dtype.name, [*a.shape], a.astype(a.dtype.newbyteorder("=")).tobytes())
+        (name, a.dtype.name, [*a.shape], a.astype(a.dtype.newbyteorder("="), copy=False).tobytes())
         for name, a in arrays.items()
     ]
     return _native.Dense(tensors)
