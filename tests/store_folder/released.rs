@@ -118,6 +118,20 @@ fn a_folder_of_version_1_takes_further_saves_of_its_own_run() -> Result<()> {
 }
 
 #[test]
+fn a_run_goes_back_to_any_of_its_saves_of_version_1() -> Result<()> {
+    let path = copy_of("1");
+    let open = || Ok::<_, tensorhold::Error>(StoreFolder::open(path.path())?.keep_older(5));
+    // Not even `overwrite` takes the run's other saves for another run's.
+    for (origin, step, overwrite) in [(9, 10, false), (3, 4, false), (6, 7, true)] {
+        let store = EmbeddingStore::restore_step(path.path(), origin)?;
+        Run(16).go_to(step, &store)?;
+        open()?.overwrite(overwrite).save(&store.snapshot())?;
+    }
+    assert_eq!(open()?.steps()?, [3, 6, 9, 10, 4, 7]);
+    Ok(())
+}
+
+#[test]
 fn a_migration_that_was_killed_leaves_version_1_in_force() -> Result<()> {
     let path = copy_of("1");
     let (store, old) = (EmbeddingStore::restore(path.path())?, path.contents());

@@ -153,6 +153,12 @@ impl Manifest {
         self.chains.iter().flatten()
     }
 
+    /// Whether the saves are of the run with this id. A manifest only ever lists one run, but a run that began in
+    /// version 1 has several ids: one for each of its saves from then.
+    pub(crate) fn is_of_run(&self, run: u64) -> bool {
+        self.saves().any(|save| save.run() == run)
+    }
+
     pub(crate) fn steps(&self) -> Vec<u64> {
         let mut steps = Vec::from_iter(self.saves().map(|save| save.step));
         steps.dedup();

@@ -81,9 +81,7 @@ impl Claim<'_> {
         let Some(newest) = manifest.saves().next_back().filter(|_| !self.overwrite) else {
             return Ok(());
         };
-        // Version 1 did not record runs, so all of a folder's saves from then count as one run.
-        let mut peers = manifest.saves().filter(|save| save.run == newest.run);
-        if peers.any(|save| save.run() == self.identity.run) {
+        if manifest.is_of_run(self.identity.run) {
             return Ok(());
         }
         Err(in_use(

@@ -314,10 +314,8 @@ impl<'a> Saving<'a> {
         match manifest.chains.last_mut().filter(|_| plan.base.is_some()) {
             Some(chain) => chain.push(save),
             None => {
-                if self.overwrite {
-                    manifest
-                        .chains
-                        .retain(|chain| chain.iter().any(|save| save.run() == state.identity.run));
+                if self.overwrite && !manifest.is_of_run(state.identity.run) {
+                    manifest.chains.clear();
                 }
                 self.policy
                     .retain(&mut manifest.chains, state, plan.damaged_step.is_some());
