@@ -173,6 +173,74 @@ fn a_successor_takes_over_at_any_point_of_the_old_copys_save() -> Result<()> {
     Ok(())
 }
 
+/// Makes this thread's next save, which is of `step`, fail once it has created its manifest. Then it calls `next`.
+fn spoil_the_next_save(path: &Path, step: u64, next: impl FnOnce() + 'static) {
+    let (path, start) = (path.to_owned(), format!("{step:012}"));
+    let remove_its_rows = move || {
+        for file in fs::read_dir(path).unwrap().flatten() {
+            if file.file_name().to_string_lossy().starts_with(&start) {
+                fs::remove_file(file.path()).unwrap();
+            }
+        }
+        next();
+    };
+    bucket::BEFORE_CLOSING.set(Some(("-tables", Box::new(remove_its_rows))));
+}
+
+#[test]
+fn a_save_that_fails_leaves_a_rivals_manifest_of_the_same_number() -> Result<()> {
+    let ((_turn, _scratch, path), run) = (mount(), Run(16));
+    let (store, mut folder, _) = run.save_steps(&path, [1, 2])?;
+    run.step(&store)?;
+    let earlier = store.snapshot();
+    run.step(&store)?;
+    let (later, mut rivals_folder) = (store.snapshot(), folder.clone());
+    let rival = move || on_another_mount(|| _ = rivals_folder.save(&later).unwrap());
+    spoil_the_next_save(&path, 3, || {
+        bucket::BEFORE_CLOSING.set(Some(("manifest-", Box::new(rival))));
+    });
+    assert!(folder.save(&earlier).is_err());
+    assert_eq!(restored(&path), digest(&store.snapshot()));
+    Ok(())
+}
+
+#[test]
+fn a_save_that_replaces_a_claim_does_not_take_effect_without_its_files() -> Result<()> {
+    let ((_turn, _scratch, path), run) = (mount(), Run(16));
+    let (old, folder, digests) = run.save_steps(&path, [1, 2])?;
+    let successor = on_another_mount(|| EmbeddingStore::restore(&path))?;
+    run.go_to(5, &successor)?;
+    run.go_to(3, &old)?;
+    let (snapshot, there) = (successor.snapshot(), path.clone());
+    let only_claim = move || {
+        on_another_mount(|| {
+            spoil_the_next_save(&there, 5, || {});
+            assert!(StoreFolder::open(&there).unwrap().save(&snapshot).is_err());
+        });
+    };
+    bucket::BEFORE_CLOSING.set(Some(("manifest-", Box::new(only_claim))));
+    bucket::LAST_CLOSE_WINS.store(true, SeqCst);
+    let saved = folder.max_deltas(0).keep_older(0).save(&old.snapshot());
+    bucket::LAST_CLOSE_WINS.store(false, SeqCst);
+
+    assert!(matches!(saved, Err(Error::FolderInUse { .. })), "{saved:?}");
+    assert_eq!(restored(&path), digests[1]);
+    Ok(())
+}
+
+#[test]
+fn an_export_that_loses_its_name_leaves_the_winners_file() -> Result<()> {
+    let ((_turn, _scratch, path), store) = (mount(), EmbeddingStore::new(1));
+    let table = store.add_table("items", TableConfig::new(1))?;
+    let name = path.join("items.safetensors");
+    let there = name.clone();
+    let rival = move || on_another_mount(|| fs::write(there, "the rival's").unwrap());
+    bucket::BEFORE_CLOSING.set(Some(("items", Box::new(rival))));
+    assert!(store.snapshot().export_to(&table, &name).is_err());
+    assert_eq!(fs::read(name).unwrap(), b"the rival's");
+    Ok(())
+}
+
 #[test]
 fn idle_polls_list_no_more_files_after_many_saves_than_after_a_few() -> Result<()> {
     let ((_turn, _scratch, path), store) = (mount(), EmbeddingStore::new(1));

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use super::draft::{PREFIX, random_id};
 use super::replace::replace;
 use super::write_behind::WriteBehind;
-use crate::checkpoint::fault::Fallible;
+use crate::checkpoint::fault::{Fallible, Fault};
 
 /// Writes a file's contents from front to back.
 type Contents<'a> = &'a dyn Fn(&mut dyn Write) -> Fallible<()>;
@@ -74,5 +74,9 @@ fn create(path: &Path, contents: Contents<'_>) -> Fallible<()> {
             .finish()?)
     };
     let written: Fallible<()> = write();
-    written.inspect_err(|_| _ = fs::remove_file(path))
+    written.inspect_err(|fault| match fault {
+        // Another mount has taken the name meanwhile, so the file there is not ours.
+        Fault::Io(cause) if cause.kind() == ErrorKind::StaleNetworkFileHandle => {}
+        _ => _ = fs::remove_file(path),
+    })
 }

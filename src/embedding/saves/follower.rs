@@ -54,8 +54,9 @@ struct Poller {
 /// Lets a poll find that nothing has changed from two names, however many files the folder has.
 ///
 /// A new manifest takes the next number, and old ones are removed in the order of their numbers. So
-/// while the served manifest is there and the next is not, no later one exists. A mounted bucket may
-/// cache both answers, so a poll reads the folder now and then all the same.
+/// while the served manifest is there and the next is not, no later one exists, unless saves
+/// overlapped and the one that failed left a gap. A mounted bucket may also cache both answers. So a poll
+/// reads the folder now and then all the same.
 struct Served {
     manifest: Stamp,
     next: PathBuf,

@@ -18,7 +18,8 @@
 //! still can has a higher number, so its unfinished files stay.
 //!
 //! A mounted bucket shows a file only once it is closed, so two turns can both pass step 1. The mount then refuses
-//! the second close, or lets it replace the first manifest. So step 4 also reads the manifest back.
+//! the second close, or lets it replace the first manifest. So step 4 also reads the manifest back, and looks for
+//! its own files, which the rival may have removed. A turn that fails removes no manifest that a rival finished.
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
@@ -78,7 +79,7 @@ impl<'a> Turn<'a> {
         };
         let file = self
             .fill(file, manifest, &text)
-            .inspect_err(|_| _ = fs::remove_file(&path))?;
+            .inspect_err(|_| remove_if_unfinished(&path, &text))?;
 
         self.keeps_files = true;
         match file.finish().and_then(|()| sync_folder(self.folder)) {
@@ -105,6 +106,10 @@ impl<'a> Turn<'a> {
             };
         } else if fs::read(&path)? != text.as_bytes() {
             return Err(self.overtaken());
+        } else if self.lost_file(&listing, manifest).is_some() {
+            // Ours has replaced the manifest of a rival that took our files for litter.
+            fs::remove_file(&path)?;
+            return Err(self.overtaken());
         }
         self.sweep(&listing, manifest);
         Ok(())
@@ -123,9 +128,7 @@ impl<'a> Turn<'a> {
         if number != self.base || listing.highest() > self.tag.manifest {
             return Err(self.overtaken());
         }
-        let is_missing =
-            |name: &&str| Tag::of(name) == Some(self.tag) && !listing.files.contains_key(*name);
-        if let Some(name) = manifest.file_names().into_iter().find(is_missing) {
+        if let Some(name) = self.lost_file(&listing, manifest) {
             refuse!(
                 "it lacks `{name}`, which this save wrote; all ranks must share one folder, and nothing else may remove its files"
             );
@@ -140,6 +143,13 @@ impl<'a> Turn<'a> {
             }
         });
         Ok(written.map(|()| file)?)
+    }
+
+    /// A file that this turn wrote for `manifest`, and that `listing` lacks.
+    fn lost_file<'m>(&self, listing: &Listing, manifest: &'m Manifest) -> Option<&'m str> {
+        let is_lost =
+            |name: &&str| Tag::of(name) == Some(self.tag) && !listing.files.contains_key(*name);
+        manifest.file_names().into_iter().find(is_lost)
     }
 
     fn overtaken(&self) -> Fault {
@@ -172,6 +182,13 @@ impl<'a> Turn<'a> {
         {
             let _ = fs::remove_file(self.folder.join(name));
         }
+    }
+}
+
+/// Removes the manifest at `path` if it has only a beginning of `text`. On a mounted bucket it may be a rival's instead.
+fn remove_if_unfinished(path: &Path, text: &str) {
+    if fs::read(path).is_ok_and(|found| text.as_bytes().starts_with(&found)) {
+        let _ = fs::remove_file(path);
     }
 }
 
