@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
 import tensorhold as th
-from tensorhold.torch import StoreOptimizer
+from tensorhold.torch import Embedding, EmbeddingBag, StoreOptimizer
 
 
 def train(store, ids):
@@ -43,6 +45,31 @@ def test_an_optimizers_state_dict_carries_the_run(tmp_path):
     assert new.save(tmp_path / "model").step == 2
     with pytest.raises(ValueError, match="taken it over"):
         old.save(tmp_path / "model")
+
+
+def model_and_optimizer():
+    store = th.EmbeddingStore(1)
+    users = store.add_table("users", 2, optimizer=th.Adam(lr=0.1))
+    tags = store.add_table("tags", 2, optimizer=th.Adagrad(lr=0.1), admit_after=4)
+    return torch.nn.ModuleList([Embedding(users), EmbeddingBag(tags)]), StoreOptimizer(store)
+
+
+def fit(model, optimizer, steps):
+    for _ in range(steps):
+        rows = model[0](torch.tensor([1, 2])) + model[1](torch.tensor([[5, 5], [5, 6]]))
+        (rows - 1).square().sum().backward()
+        optimizer.step()
+
+
+def test_the_state_dicts_of_release_0_2_load_and_train_on():
+    # With that release, `fit` took 3 steps, both state_dicts were taken, and it took 2 more.
+    saved = torch.load(Path(__file__).parent / "fixtures/state-dicts-0.2.pt")
+    model, optimizer = model_and_optimizer()
+    model.load_state_dict(saved["model"])
+    torch.testing.assert_close(model.state_dict(), saved["model"], rtol=0, atol=0)
+    optimizer.load_state_dict(saved["optimizer"])
+    fit(model, optimizer, 2)
+    torch.testing.assert_close(model.state_dict(), saved["model after 2 more steps"])
 
 
 def test_damage_is_reported_by_verify_and_by_a_later_save(tmp_path):
