@@ -12,6 +12,8 @@ pub(crate) enum Fault {
     Io(io::Error),
     /// A cause, in words that follow "cannot load FILE: ".
     Refused(String),
+    /// What the allocator refused, in words that come before " of FILE".
+    Memory(String),
     Limit {
         option: &'static str,
         needed: u64,
@@ -45,6 +47,7 @@ impl Fault {
     pub(crate) fn in_tensor(self, name: &str) -> Self {
         match self {
             Self::Refused(cause) => Self::Refused(format!("tensor `{name}`: {cause}")),
+            Self::Memory(what) => Self::Memory(format!("{what} of tensor `{name}`")),
             other => other,
         }
     }
@@ -95,6 +98,7 @@ impl Fault {
                 needed,
                 limit,
             },
+            Self::Memory(what) => Error::out_of_memory(&format!("{what} of `{}`", path.display())),
             Self::Complete(error) => error,
         }
     }

@@ -126,6 +126,7 @@ impl Checkpoint {
     /// [`Error::CheckpointLimit`] if they take more than [`Options::max_bytes`], [`Error::Io`] if
     /// a read fails, and [`Error::Checkpoint`] if the data is damaged, the file has changed, or a
     /// member is [unsupported](Self::unsupported) and [`Options::skip_unsupported`] is not set.
+    /// [`Error::Exhausted`] if memory runs out.
     pub fn load(&self) -> Result<Snapshot> {
         if let Some(member) = self.unsupported().next()
             && !self.0.options.skip_unsupported

@@ -206,7 +206,7 @@ pub(crate) fn read_header(reader: impl Read, len: u64) -> Fallible<Vec<u8>> {
         .try_reserve_exact(len.try_into().unwrap_or(usize::MAX))
         .is_err()
     {
-        refuse!("there is not enough memory for its header of {len} bytes");
+        return Err(Fault::Memory(format!("{len} bytes of the header")));
     }
     reader.take(len).read_to_end(&mut header)?;
     if (header.len() as u64) < len {

@@ -45,6 +45,7 @@ while True:
 resource.setrlimit(resource.RLIMIT_AS, usual)
 print(refusals)
 """
+SAVE = "folder = th.StoreFolder('.'); folder.save(snapshot)"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
@@ -68,14 +69,21 @@ print(refusals)
         ("store.step(dense)", ""),
         ("store.step()", "writer.push(table, few - 2**17, rows[few]); writer.commit()"),
         ("th.hash_ids(texts)", ""),
+        ("store.save('.')", ""),
+        ("folder.save(snapshot)", SAVE),
+        ("th.EmbeddingStore.restore('.')", SAVE),
+        ("follower.poll()", f"follower = th.StoreFollower('.'); {SAVE}"),
+        ("assert not folder.verify().damaged", SAVE),
+        ("snapshot.export_to(table, 'table.safetensors')", ""),
     ],
 )
-def test_a_call_raises_memory_error_until_it_has_enough(call, prepare):
+def test_a_call_raises_memory_error_until_it_has_enough(call, prepare, tmp_path):
     # With these, glibc reserves no memory for threads, and returns each large block once it is freed.
     allocator = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "65536"}
     ended = subprocess.run(
         [sys.executable, "-c", PROGRAM.format(call=call, prepare=prepare)],
         env={**os.environ, **allocator, "RUST_BACKTRACE": "0"},
+        cwd=tmp_path,
         capture_output=True,
         text=True,
         check=False,

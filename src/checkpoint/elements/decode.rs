@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use ndarray::{ArrayD, ShapeBuilder};
 
 use super::layout::{CHARACTER_BYTES, Layout, reorder};
-use crate::checkpoint::fault::{Fallible, refuse};
+use crate::checkpoint::fault::{Fallible, Fault, refuse};
 use crate::tensor::{Element, Tensor, match_dtype};
 
 /// The memory of a tensor that is being read.
@@ -36,7 +36,7 @@ impl<W: Pod + Send, T: Element> Words<W, T> {
     fn allocate(layout: &Layout, convert: Convert<W, T>) -> Fallible<Box<dyn Buffer>> {
         let bytes = layout.bytes();
         let Ok(words) = bytemuck::try_zeroed_vec(bytes as usize / size_of::<W>()) else {
-            refuse!("there is not enough memory for its {bytes} bytes");
+            return Err(Fault::Memory(format!("{bytes} bytes")));
         };
         Ok(Box::new(Self { words, convert }))
     }

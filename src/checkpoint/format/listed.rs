@@ -28,6 +28,12 @@ const NOT_OURS: &str = "damaged, or from another save";
 /// each width of element, and a reader may be at a boundary in each.
 const CACHED_BLOCKS: usize = 6;
 
+/// Lets `block` hold `len` bytes in all.
+pub(super) fn make_room(block: &mut Vec<u8>, len: usize) -> Fallible<()> {
+    let reserved = block.try_reserve_exact(len.saturating_sub(block.len()));
+    reserved.map_err(|_| Fault::Memory("a block".into()))
+}
+
 /// Computes the checksum of each block that is written through it.
 pub(crate) struct Summing<W> {
     out: W,
@@ -109,10 +115,9 @@ impl<'a> Listed<'a> {
     /// Reads a block into `block`, and checks it against its `checksum`.
     fn read_block(&self, number: usize, checksum: u64, block: &mut Vec<u8>) -> Fallible<()> {
         let start = number as u64 * BLOCK_BYTES as u64;
-        block.resize(
-            (self.source.len() - start).min(BLOCK_BYTES as u64) as usize,
-            0,
-        );
+        let len = (self.source.len() - start).min(BLOCK_BYTES as u64) as usize;
+        make_room(block, len)?;
+        block.resize(len, 0);
         self.source.at(start).read_exact(block)?;
         if XxHash3_64::oneshot(block) != checksum {
             refuse!(
@@ -125,7 +130,9 @@ impl<'a> Listed<'a> {
     /// Replaces `piece` by the next bytes of the file from `start`, up to `end` or the end of their block.
     fn read_piece(&self, start: u64, end: u64, piece: &mut Vec<u8>) -> Fallible<()> {
         let Checksums::OfBlocks(checksums) = self.checksums else {
-            piece.resize((end - start).min(BLOCK_BYTES as u64) as usize, 0);
+            let len = (end - start).min(BLOCK_BYTES as u64) as usize;
+            make_room(piece, len)?;
+            piece.resize(len, 0);
             return Ok(self.source.at(start).read_exact(piece)?);
         };
         let (number, skipped) = (
@@ -147,6 +154,7 @@ impl<'a> Listed<'a> {
             }
         };
         piece.clear();
+        make_room(piece, len)?;
         piece.extend_from_slice(&block[skipped..][..len]);
         cache.truncate(CACHED_BLOCKS - 1);
         cache.push_front((number, block));

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use bytemuck::Pod;
 
 use super::checksums::BLOCK_BYTES;
+use super::listed::make_room;
 use super::safetensors::Plan;
 use crate::checkpoint::elements::encode::{Encoder, Item, Out};
 use crate::checkpoint::elements::layout::{Layout, reorder};
@@ -35,9 +36,13 @@ pub(crate) fn write(
     let mut block = Vec::new();
     let encode = |position: usize, out: Out<'_>| {
         let (block, width) = (&mut block, layouts[position].width);
+        make_room(
+            block,
+            layouts[position].bytes().min(BLOCK_BYTES as u64) as usize,
+        )?;
         let mut appender = Appender { block, width, out };
         (tensors[position].fill)(&mut appender)?;
-        Ok(appender.flush(appender.block.len())?)
+        Ok(appender.flush()?)
     };
     Plan::of_layouts(&named, options)?.write_forwards(encode, out)
 }
@@ -72,17 +77,20 @@ pub(crate) struct Appender<'a> {
 impl Appender<'_> {
     #[inline]
     pub(crate) fn append<T: Pod>(&mut self, elements: &[T]) -> io::Result<()> {
-        self.block.extend_from_slice(bytemuck::cast_slice(elements));
-        match self.block.len() {
-            ..BLOCK_BYTES => Ok(()),
-            len => self.flush(len - len % BLOCK_BYTES),
+        let mut bytes: &[u8] = bytemuck::cast_slice(elements);
+        // The block never outgrows the room that was made for it, so this allocates nothing.
+        while let Some(last) = bytes.split_off(..BLOCK_BYTES - self.block.len()) {
+            self.block.extend_from_slice(last);
+            self.flush()?;
         }
+        self.block.extend_from_slice(bytes);
+        Ok(())
     }
 
-    fn flush(&mut self, len: usize) -> io::Result<()> {
-        reorder(&mut self.block[..len], self.width, false);
-        (self.out)(&self.block[..len])?;
-        self.block.drain(..len);
+    fn flush(&mut self) -> io::Result<()> {
+        reorder(self.block, self.width, false);
+        (self.out)(self.block)?;
+        self.block.clear();
         Ok(())
     }
 }

@@ -109,7 +109,8 @@ impl StoreFolder {
     ///
     /// # Errors
     ///
-    /// Those of [`open`](Self::open). Damage to any other file is in the report.
+    /// Those of [`open`](Self::open), and [`Error::Exhausted`](crate::Error::Exhausted) if memory runs out. Damage to
+    /// any file but the manifest is in the report.
     pub fn verify(&self) -> Result<VerifyReport> {
         with_enough_stack(|| verify(&self.path))
     }

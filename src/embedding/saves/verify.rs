@@ -23,10 +23,14 @@ pub(super) fn verify(folder: &Path) -> Result<VerifyReport> {
     let (manifest, mut bytes) = (Newest::read(folder)?.manifest, 0);
     let mut faults = HashMap::default();
     for file in manifest.saves().flat_map(Save::files) {
-        faults.entry(&*file.name).or_insert_with(|| {
-            let verified = file.verify(folder, |_| true);
-            verified.inspect(|()| bytes += file.bytes).err()
-        });
+        if !faults.contains_key(&*file.name) {
+            let fault = match file.verify(folder, |_| true) {
+                // A lack of memory says nothing about the file.
+                Err(error @ Error::Exhausted { .. }) => return Err(error),
+                verified => verified.inspect(|()| bytes += file.bytes).err(),
+            };
+            faults.insert(&*file.name, fault);
+        }
     }
 
     // `restore_step` takes the last save of a step, so that is the one that counts.
