@@ -41,7 +41,7 @@ class StoreFolder(Unpicklable):
 
     At most ``max_deltas`` follow a full save. The newest full save and ``keep_older`` before it are
     kept, each with its deltas, and a save deletes the rest. The save that a store was restored from
-    stays until the store has made that many full saves itself.
+    stays until the store has made ``keep_older`` full saves and one more.
 
     A folder belongs to one run: a new store, and the stores that are restored from its saves or
     from its optimiser's ``state_dict``. The last of them to begin saving there has taken it over.
