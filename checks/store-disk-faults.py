@@ -40,11 +40,12 @@ def litter(folder: Path) -> list[str]:
     return [file.name for file in folder.glob("0*") if file.name not in listed]
 
 
-def check_order(calls: list[str]) -> None:
-    """Spell the calls as letters: a file's write and sync, the manifest's, folder sync, removal."""
+def check_order(calls: list[str], old_files: int) -> None:
+    """Spell the calls as letters: a manifest's write, sync and removal, a file's, folder sync."""
     letters = {
         r"write\(.*/manifest-": "M",
         r"fsync\(.*/manifest-": "S",
+        r"unlink.*/manifest-": "U",
         r"write\(": "w",
         r"fsync\(.*\.(json|safetensors)>": "f",
         r"fsync\(": "D",
@@ -52,8 +53,9 @@ def check_order(calls: list[str]) -> None:
     }
     found = ((letter for start, letter in letters.items() if re.match(start, c)) for c in calls)
     order = "".join(next(matches, "") for matches in found)
-    # The claim, the rows, the dense weights and the list of tables, and then the save's manifest.
-    assert re.fullmatch("DMSDu+w+fDw+ffDMSDu+", order), f"the order was {order}"
+    claim, rows, dense_and_tables, manifest = "DMSDU", "wfD", "wwffD", "MSD"
+    expected = claim + rows + dense_and_tables + manifest + "u" * old_files + "U"
+    assert order == expected, f"the order was {order}, and should be {expected}"
 
 
 def sweep(folder: Path, start: Path, is_ordinary: bool) -> int:
@@ -67,7 +69,7 @@ def sweep(folder: Path, start: Path, is_ordinary: bool) -> int:
     new, lines = state(folder), (folder.parent / "trace").read_text().splitlines()
     ours = [line for line in lines if str(folder) in line]
     if is_ordinary:
-        check_order(ours)
+        check_order(ours, len(list(start.glob("0*"))))
 
     seen: Counter[str] = Counter()
     for line in lines:
