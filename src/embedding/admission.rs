@@ -10,10 +10,10 @@
 
 use super::versions::mix;
 
-/// A waiting id has a row of two words: its occurrences so far, and its class.
-pub(super) const WAITING_WORDS: usize = 2;
+/// A waiting id's row has one word, which is its class. Its extra word counts its occurrences so far.
+pub(super) const WAITING_WORDS: usize = 1;
 
-pub(super) const CLASSES: usize = 32;
+const CLASSES: usize = 32;
 
 /// The class of an `id` that begins to wait in `step`.
 #[inline(always)]
@@ -21,10 +21,10 @@ pub(super) fn draw_class(step: u64, id: u64) -> u32 {
     mix(id ^ mix(step)).leading_zeros().min(CLASSES as u32 - 1)
 }
 
-/// The class that a `drawn` one counts as under a `limit`. There are no more classes than places, so each can keep an id.
-#[inline(always)]
-pub(super) fn class_under(limit: usize, drawn: u32) -> usize {
-    (drawn as usize).min(limit.clamp(1, CLASSES) - 1)
+/// The number of classes under a `limit`, where any higher class counts as the last. There are no more classes than
+/// places, so each can keep an id.
+pub(super) fn classes(limit: usize) -> usize {
+    limit.min(CLASSES)
 }
 
 /// How many ids each class loses, if the fullest loses one until `limit` are left. Of equals, the lowest class loses first.

@@ -17,7 +17,8 @@ use crate::error::{Error, Result};
 #[derive(Clone, Copy, Debug)]
 pub struct Bags<'a> {
     pub(super) ids: &'a [u64],
-    offsets: &'a [usize],
+    /// Nothing if each id is a bag of its own.
+    offsets: Option<&'a [usize]>,
     weights: Option<&'a [f32]>,
     mean: bool,
 }
@@ -29,7 +30,14 @@ impl<'a> Bags<'a> {
     ///
     /// [`Error::Invalid`] unless the offsets start at 0, never fall, and stay within the ids.
     pub fn new(ids: &'a [u64], offsets: &'a [usize]) -> Result<Self> {
-        let fall = offsets.windows(2).position(|pair| pair[0] > pair[1]);
+        // With no early exit, so that it vectorises.
+        let rises = offsets
+            .iter()
+            .zip(offsets.iter().skip(1))
+            .fold(true, |all, (a, b)| all & (a <= b));
+        let fall = (!rises)
+            .then(|| offsets.windows(2).position(|pair| pair[0] > pair[1]))
+            .flatten();
         let reason = match (offsets, fall) {
             ([], _) if !ids.is_empty() => format!("there are none, for {} ids", ids.len()),
             ([first, ..], _) if *first > 0 => format!("the first is {first}, not 0"),
@@ -44,14 +52,22 @@ impl<'a> Bags<'a> {
             }
             _ => {
                 return Ok(Self {
-                    ids,
-                    offsets,
-                    weights: None,
-                    mean: false,
+                    offsets: Some(offsets),
+                    ..Self::singletons(ids)
                 });
             }
         };
         Err(Error::invalid("offsets", reason))
+    }
+
+    /// A bag for each id.
+    pub fn singletons(ids: &'a [u64]) -> Self {
+        Self {
+            ids,
+            offsets: None,
+            weights: None,
+            mean: false,
+        }
     }
 
     /// Divides each bag's sum by its number of ids, whatever their weights.
@@ -84,18 +100,62 @@ impl<'a> Bags<'a> {
 
     /// The number of bags.
     pub fn len(&self) -> usize {
-        self.offsets.len()
+        self.offsets.map_or(self.ids.len(), <[usize]>::len)
     }
 
     /// Whether there is no bag.
     pub fn is_empty(&self) -> bool {
-        self.offsets.is_empty()
+        self.len() == 0
     }
 
-    /// The positions of a bag's ids.
+    /// Whether each bag's row is simply that of its one id.
+    pub(super) fn are_plain_ids(&self) -> bool {
+        self.offsets.is_none() && self.weights.is_none()
+    }
+
+    pub(super) fn are_means(&self) -> bool {
+        self.mean
+    }
+
+    /// The position of a bag's first id, or the number of ids if there is no such bag. The offsets of a
+    /// [part](Self::part) count from its first.
     #[inline(always)]
-    pub(super) fn positions(&self, bag: usize) -> Range<usize> {
-        self.offsets[bag]..self.offsets.get(bag + 1).copied().unwrap_or(self.ids.len())
+    fn start(&self, bag: usize) -> usize {
+        match self.offsets {
+            Some(offsets) => offsets
+                .get(bag)
+                .map_or(self.ids.len(), |offset| offset - offsets[0]),
+            None => bag.min(self.ids.len()),
+        }
+    }
+
+    /// The positions of each bag's ids.
+    #[inline(always)]
+    pub(super) fn spans(self) -> impl Iterator<Item = Range<usize>> {
+        let mut start = 0;
+        (1..self.len() + 1).map(
+            #[inline(always)]
+            move |next| std::mem::replace(&mut start, self.start(next))..start,
+        )
+    }
+
+    /// The first bag that starts at `position` or later, or else the number of bags.
+    pub(super) fn first_from(&self, position: usize) -> usize {
+        match self.offsets {
+            Some(offsets) => offsets.partition_point(|offset| offset - offsets[0] < position),
+            None => position.min(self.ids.len()),
+        }
+    }
+
+    /// Some of the bags.
+    pub(super) fn part(&self, bags: Range<usize>) -> Self {
+        let positions = self.start(bags.start)..self.start(bags.end);
+        Self {
+            ids: &self.ids[positions.clone()],
+            offsets: self.offsets.map(|offsets| &offsets[bags]),
+            weights: self.weights.map(|weights| &weights[positions]),
+            mean: self.mean,
+        }
     }
 
     #[inline(always)]
@@ -103,10 +163,9 @@ impl<'a> Bags<'a> {
         self.weights.map_or(1.0, |weights| weights[position])
     }
 
-    /// Divides a bag's sum, or its gradient, by its number of ids if it is a mean.
+    /// Divides the sum of a bag of `count` ids, or its gradient, by that number if it is a mean.
     #[inline(always)]
-    pub(super) fn average(&self, bag: usize, row: &mut [f32]) {
-        let count = self.positions(bag).len();
+    pub(super) fn average(&self, count: usize, row: &mut [f32]) {
         if self.mean && count > 1 {
             row.iter_mut().for_each(|value| *value /= count as f32);
         }

@@ -1,7 +1,6 @@
 //! A table's settings.
 
 use super::row::{Format, Init, Optimizer, Precision};
-use super::versions::{Limits, SHARDS};
 use crate::error::{Error, Result};
 use crate::tensor::DType;
 
@@ -84,11 +83,8 @@ impl TableConfig {
         self
     }
 
-    /// Keeps at most `rows` rows after any step. Those updated longest ago go first, and of those the
-    /// lowest ids.
-    ///
-    /// Each of the [`SHARDS`] gets an equal share, rounded down, so eviction starts a little before
-    /// the total is reached, and `rows` must be at least their number.
+    /// Keeps at most `rows` rows after any step, over all ranks. A table with more loses those that were updated longest
+    /// ago, and of those the lowest ids. `rows` is at least 1.
     pub fn max_rows(mut self, rows: usize) -> Self {
         self.max_rows = Some(rows);
         self
@@ -112,18 +108,11 @@ impl TableConfig {
         let counts = [
             ("`admit_after`", Some(self.admit_after.into())),
             ("`evict_idle`", self.evict_idle),
+            ("`max_rows`", self.max_rows.map(|rows| rows as u64)),
+            ("`max_waiting`", self.max_waiting.map(|ids| ids as u64)),
         ];
         if let Some((what, _)) = counts.iter().find(|(_, count)| *count == Some(0)) {
             return Err(Error::invalid(what, "it must be at least 1"));
-        }
-        for (what, most) in [
-            ("`max_rows`", self.max_rows),
-            ("`max_waiting`", self.max_waiting),
-        ] {
-            if let Some(most) = most.filter(|&most| most < SHARDS) {
-                let reason = format!("{most} cannot be shared among {SHARDS} shards");
-                return Err(Error::invalid(what, reason));
-            }
         }
         let precision = Precision::of(self.dtype)?;
         self.init.check(precision.largest())?;
@@ -159,26 +148,9 @@ impl TableConfig {
         ]
     }
 
-    pub(super) fn row_limits(&self) -> Limits {
-        self.limits(self.max_rows)
-    }
-
-    pub(super) fn waiting_limits(&self) -> Limits {
-        let most = self
-            .max_waiting
+    pub(super) fn waiting_limit(&self) -> usize {
+        self.max_waiting
             .or(self.max_rows)
-            .unwrap_or(DEFAULT_MAX_WAITING);
-        if self.admit_after > 1 {
-            self.limits(Some(most))
-        } else {
-            Limits::NONE
-        }
-    }
-
-    fn limits(&self, most: Option<usize>) -> Limits {
-        Limits {
-            idle: self.evict_idle.unwrap_or(Limits::NONE.idle),
-            rows: most.map_or(Limits::NONE.rows, |most| most / SHARDS),
-        }
+            .unwrap_or(DEFAULT_MAX_WAITING)
     }
 }

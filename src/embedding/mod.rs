@@ -30,11 +30,11 @@ mod admission;
 mod bags;
 mod commit;
 mod config;
-mod fetched;
+mod features;
 mod placement;
+mod plan;
 mod ranks;
 mod read;
-mod removals;
 mod row;
 mod savable;
 #[cfg(feature = "checkpoint")]
@@ -43,10 +43,11 @@ mod state;
 mod step;
 mod store;
 mod table;
+mod threads;
 mod versions;
 
 pub use bags::Bags;
-pub use commit::StoreWriter;
+pub use commit::{Plans, StoreWriter};
 pub use config::TableConfig;
 pub use ranks::{Transport, fail_across};
 pub use read::StoreSnapshot;
@@ -57,6 +58,7 @@ pub use state::TableStats;
 pub use step::StepReport;
 pub use store::EmbeddingStore;
 pub use table::Table;
+pub use threads::Threads;
 pub use versions::SHARDS;
 
 pub use crate::tensor::DType;

@@ -1,7 +1,5 @@
 //! Which rank holds which shards.
 
-use std::ops::Range;
-
 use super::versions::{SHARDS, shard_of};
 use crate::error::{Error, Result};
 
@@ -32,16 +30,21 @@ impl Placement {
 
     #[inline]
     pub(super) fn holds(self, id: u64) -> bool {
-        self.rank_of(id) == self.rank
+        self.size == 1 || self.rank_of(id) == self.rank
     }
 
-    pub(super) fn shards_of(self, rank: usize) -> Range<usize> {
+    #[cfg(feature = "checkpoint")]
+    pub(super) fn shards(self) -> std::ops::Range<usize> {
         let first = |rank: usize| (rank * SHARDS).div_ceil(self.size);
-        first(rank)..first(rank + 1)
+        first(self.rank)..first(self.rank + 1)
     }
 
-    pub(super) fn shards(self) -> Range<usize> {
-        self.shards_of(self.rank)
+    /// Of a list with an item for each rank, those of the other ranks, with their numbers.
+    pub(super) fn others<T>(self, items: &mut [T]) -> impl Iterator<Item = (usize, &mut T)> {
+        items
+            .iter_mut()
+            .enumerate()
+            .filter(move |&(rank, _)| rank != self.rank)
     }
 
     /// Refuses a `call` from another place than the store's.

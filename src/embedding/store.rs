@@ -15,12 +15,13 @@ use super::read::StoreSnapshot;
 use super::row::check_rate;
 use super::savable;
 use super::state::{State, TableState};
-use super::step::{StepReport, Stepper};
-use super::table::Table;
+use super::step::{Peers, StepReport, Stepper};
+use super::table::{Storage, Table};
+use super::threads::{SharedThreads, Threads};
 use super::versions::Timeline;
 use crate::error::{Error, Result};
 use crate::holder::Snapshot;
-use crate::sync::{ArcCell, SchedulingPoint, Slot};
+use crate::sync::{self, ArcCell, SchedulingPoint, Slot};
 
 /// Tables of rows by 64-bit id, which writers train while snapshots serve them.
 ///
@@ -32,6 +33,7 @@ pub struct EmbeddingStore {
     /// Empty while a step runs.
     stepper: Slot<Stepper>,
     placement: Placement,
+    threads: SharedThreads,
     point: SchedulingPoint,
 }
 
@@ -49,7 +51,18 @@ impl EmbeddingStore {
             state: ArcCell::new(state),
             pending: Pending::new().into(),
             stepper: Slot::new(Some(Stepper::new(timeline))),
+            threads: SharedThreads::rayon(),
             point: SchedulingPoint::new(),
+        }
+    }
+
+    /// Shares the store's large calls among these `threads`, in place of the current rayon pool. Those calls are a step, and
+    /// a writer's `pool_many` and `push_many`.
+    #[must_use]
+    pub fn with_threads(self, threads: impl Threads) -> Self {
+        Self {
+            threads: SharedThreads::new(threads),
+            ..self
         }
     }
 
@@ -70,9 +83,11 @@ impl EmbeddingStore {
                     format!("the store already has a table `{name}`"),
                 ));
             }
-            let (number, config) = (state.tables.len(), config.clone());
-            let table = Table::new(&state.lease, state.seed, number, name, config)?;
-            state.tables.push(TableState::new(table.clone()));
+            let table = Table::new(&state.lease, state.seed, state.tables.len(), name, &config)?;
+            state.tables.push(TableState::new(
+                table.clone(),
+                Storage::empty(&state.lease, config.clone())?,
+            ));
             Ok(table)
         })
     }
@@ -111,7 +126,7 @@ impl EmbeddingStore {
         check_rate(rate).map_err(|error| error.about_table(table.name()))?;
         self.transition(|state| {
             table.check(&state.lease)?;
-            state.tables[table.0.number].learning_rate = rate;
+            state.tables.set_learning_rate(table.0.number, rate);
             Ok(())
         })
     }
@@ -123,7 +138,12 @@ impl EmbeddingStore {
     ///
     /// **Progress:** lock-free, O(1).
     pub fn writer(&self, key: u64) -> StoreWriter {
-        StoreWriter::new(key, self.snapshot(), self.pending.clone())
+        StoreWriter::new(
+            key,
+            self.snapshot(),
+            self.pending.clone(),
+            self.threads.clone(),
+        )
     }
 
     /// The newest step of all tables.
@@ -138,8 +158,8 @@ impl EmbeddingStore {
     /// Assignments and removals come first. Then each id's gradients are summed, and the optimiser runs
     /// once for its row. Eviction comes last. With no commit it still counts as a step.
     ///
-    /// **Progress:** a small step stays on this thread and waits for nothing. A large one runs on the
-    /// current rayon pool and **waits** for it. Meanwhile this thread may run the pool's other jobs, so
+    /// **Progress:** a small step stays on this thread and waits for nothing. A large one **waits** for the store's
+    /// [threads](Self::with_threads), which by default are the current rayon pool. Meanwhile this thread may run the pool's other jobs, so
     /// none of those may wait for a step, or retry one until it succeeds.
     /// **Takes effect** at three instants: it takes the commits, reads the learning rates, and
     /// publishes. A commit that comes after the first is in the next step.
@@ -193,9 +213,7 @@ impl EmbeddingStore {
     fn step_attaching(&self, dense: Option<Snapshot>) -> Result<StepReport> {
         self.placement.check(Placement::WHOLE)?;
         let mut running = Running::begin(self)?;
-        let tables = self.cell().read(|state| state.tables.clone());
-        let commits = running.commits.clone();
-        running.finish(tables, &commits, dense, |report| report)
+        running.finish(self.cell().load(), Vec::new(), dense, None)
     }
 
     /// The cell, to load the state from.
@@ -246,29 +264,37 @@ impl<'a> Running<'a> {
         &self.commits
     }
 
-    /// Applies `commits`, which include those that were taken, and publishes if `confirm` agrees. `tables`
-    /// were loaded after the step began.
+    /// Applies the commits that were taken and those of any other ranks, and publishes if those `peers` agree. `state`
+    /// was loaded after the step began.
     pub(super) fn finish(
         &mut self,
-        mut tables: Vec<TableState>,
-        commits: &[Arc<Commit>],
+        state: sync::Arc<State>,
+        mut commits: Vec<Arc<Commit>>,
         dense: Option<Snapshot>,
-        confirm: impl FnOnce(Result<StepReport>) -> Result<StepReport>,
+        peers: Option<&mut dyn Peers>,
     ) -> Result<StepReport> {
+        commits.extend(self.commits.iter().cloned());
+        commits.sort_by_key(|commit| commit.key);
         let stepper = self.stepper.as_mut().expect("it is taken only by the drop");
-        let (lease, report) =
-            stepper.step(&mut tables, commits, self.store.placement.shards(), confirm)?;
-        let _applied = std::mem::take(&mut self.commits);
+        let stepped = stepper.step(&state, &commits, &self.store.threads, peers)?;
+        self.commits.clear();
         self.store.transition(|state| {
-            state.lease = lease.clone();
+            state.lease = stepped.lease.clone();
             state.dense = dense.clone().or(state.dense.take());
-            state.fetched.clear();
-            for (table, stepped) in state.tables.iter_mut().zip(&tables) {
-                (table.stats, table.updates) = (stepped.stats, stepped.updates);
-                table.removals.clone_from(&stepped.removals);
+            state.fetched = None;
+            for (number, progress) in &stepped.tables {
+                state.tables.progress_mut(*number).clone_from(progress);
             }
-            Ok(report)
-        })
+            Ok(())
+        })?;
+        for (number, push) in commits
+            .into_iter()
+            .filter_map(Arc::into_inner)
+            .flat_map(|commit| commit.pushes)
+        {
+            state.tables[number].table.recycle(push);
+        }
+        Ok(stepped.report)
     }
 }
 
@@ -311,6 +337,7 @@ mod tests {
         ];
         let shapes = [
             (3, DType::F32),
+            (16, DType::F32),
             (64, DType::F32),
             (223, DType::F32),
             (45, DType::F16),

@@ -1,40 +1,97 @@
-//! A handle on one table.
+//! A handle on one table, and where a table's rows are kept.
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::admission::WAITING_WORDS;
+use super::admission::{self, WAITING_WORDS};
 use super::config::TableConfig;
+use super::plan::{Push, Spares};
 use super::row::{Format, Noise};
-use super::versions::{Lease, Map, Versioned, Versions};
+use super::versions::{Lease, Versioned, Versions};
 use crate::error::{Error, Result};
 use crate::sync::Slot;
 
-/// Names one table of one [store](super::EmbeddingStore), to its writers and snapshots. It is cheap to
-/// clone, and keeps the table's memory allocated.
+/// Names one table of one [store](super::EmbeddingStore), to its writers and snapshots. It is cheap to clone, and
+/// keeps no rows alive.
 #[derive(Clone)]
-pub struct Table(pub(super) Arc<Shared>);
+pub struct Table(pub(super) Arc<Handle>);
 
-pub(super) struct Shared {
+pub(super) struct Handle {
     /// Identifies the store.
     timeline: u64,
     /// The table's position in the store.
     pub(super) number: usize,
     name: String,
-    pub(super) config: TableConfig,
-    pub(super) format: Format,
     pub(super) noise: Noise,
-    pub(super) rows: Arc<Versions>,
-    /// The ids that have not been admitted, each with its occurrences so far and its class.
-    pub(super) waiting: Arc<Versions>,
-    /// Until the next step takes them.
-    pub(super) shards: Slot<Vec<TableShard>>,
+    /// The table with no rows, which is what a reader of an earlier step sees.
+    pub(super) blank: Storage,
+    /// The memory of pushes that steps have finished with.
+    pub(super) spares: Spares<Push>,
 }
 
-/// What a step writes in one shard.
-pub(super) struct TableShard {
+/// A table's settings and its rows, at any step.
+pub(super) struct Storage {
+    pub(super) config: TableConfig,
+    pub(super) format: Format,
+    pub(super) rows: Arc<Versions>,
+    /// The ids that have not been admitted, if the table makes any wait.
+    pub(super) waiting: Option<Arc<Versions>>,
+    /// The writer's side of those two. It is stored here until the next step takes ownership of it.
+    pub(super) maps: Slot<Maps>,
+}
+
+/// What a step writes in one table.
+pub(super) struct Maps {
     pub(super) rows: Versioned,
-    pub(super) waiting: Versioned,
+    pub(super) waiting: Option<Versioned>,
+}
+
+impl Maps {
+    pub(super) fn all(&self) -> impl Iterator<Item = &Versioned> {
+        std::iter::once(&self.rows).chain(&self.waiting)
+    }
+}
+
+/// Makes the maps of a table with this `config`, each from its number of words and of classes.
+pub(super) fn make_maps<M>(
+    config: &TableConfig,
+    make: impl Fn(usize, usize) -> Result<M>,
+) -> Result<(M, Option<M>)> {
+    let is_ordered = config.evict_idle.is_some() || config.max_rows.is_some();
+    let waiting = (config.admit_after > 1)
+        .then(|| make(WAITING_WORDS, admission::classes(config.waiting_limit())));
+    Ok((
+        make(config.format()?.words, is_ordered.into())?,
+        waiting.transpose()?,
+    ))
+}
+
+impl Storage {
+    pub(super) fn empty(lease: &Lease, config: TableConfig) -> Result<Self> {
+        let (rows, waiting) = make_maps(&config, |words, classes| {
+            Versioned::new(lease, words, classes)
+        })?;
+        Self::new(config, Maps { rows, waiting })
+    }
+
+    /// `maps` were [made](make_maps) for `config`.
+    pub(super) fn new(config: TableConfig, maps: Maps) -> Result<Self> {
+        Ok(Self {
+            format: config.format()?,
+            config,
+            rows: maps.rows.versions(),
+            waiting: maps.waiting.as_ref().map(Versioned::versions),
+            maps: Slot::new(Some(maps)),
+        })
+    }
+
+    /// Fills `row` with the weights that `id` starts with in `table`, as they will be stored.
+    #[inline(always)]
+    pub(super) fn initial_row(&self, table: &Table, id: u64, row: &mut [f32]) {
+        // No update is made by step 0, so its stream is free for this.
+        self.config.init.fill(table.0.noise.of(0).of(id), row);
+        self.format.precision.round(row);
+    }
 }
 
 impl Table {
@@ -43,35 +100,18 @@ impl Table {
         seed: u64,
         number: usize,
         name: &str,
-        config: TableConfig,
+        config: &TableConfig,
     ) -> Result<Self> {
-        let format = config.format().map_err(|error| error.about_table(name))?;
-        let rows = Versioned::new(lease, format.words, config.row_limits());
-        let waiting = Versioned::new(lease, WAITING_WORDS, config.waiting_limits());
-        Self::with_maps(lease, seed, number, name, config, [rows, waiting])
-    }
-
-    /// A table with these rows and waiting ids, whose maps were made for `config`.
-    pub(super) fn with_maps(
-        lease: &Lease,
-        seed: u64,
-        number: usize,
-        name: &str,
-        config: TableConfig,
-        [(rows, row_shards), (waiting, waiting_shards)]: [Map; 2],
-    ) -> Result<Self> {
-        let shards = row_shards.into_iter().zip(waiting_shards);
-        let shards = shards.map(|(rows, waiting)| TableShard { rows, waiting });
-        Ok(Self(Arc::new(Shared {
+        let blank =
+            Storage::empty(lease, config.clone()).map_err(|error| error.about_table(name))?;
+        drop(blank.maps.take());
+        Ok(Self(Arc::new(Handle {
             timeline: lease.timeline(),
             number,
             name: name.into(),
-            format: config.format()?,
-            config,
             noise: Noise::of_table(seed, name),
-            rows,
-            waiting,
-            shards: Slot::new(Some(shards.collect())),
+            blank,
+            spares: Spares::new(),
         })))
     }
 
@@ -82,7 +122,7 @@ impl Table {
 
     /// The number of weights in a row.
     pub fn dim(&self) -> usize {
-        self.0.format.dim
+        self.0.blank.format.dim
     }
 
     /// Refuses a table of another store than `lease`'s.
@@ -96,19 +136,11 @@ impl Table {
         }
     }
 
-    /// Refuses an array that is not `rows` rows of this table, one for each id or bag.
-    pub(super) fn check_shape(
-        &self,
-        what: &'static str,
-        shape: (usize, usize),
-        rows: usize,
-    ) -> Result<()> {
-        let expected = (rows, self.dim());
-        if shape == expected {
-            return Ok(());
+    /// Keeps the memory of `push` for a later one.
+    pub(super) fn recycle(&self, push: Box<Push>) {
+        if push.is_worth_keeping() {
+            self.0.spares.give(push);
         }
-        let reason = format!("expected the shape {expected:?}, got {shape:?}");
-        Err(Error::invalid(what, reason).about_table(self.name()))
     }
 
     pub(super) fn not_finite(
@@ -125,14 +157,6 @@ impl Table {
             key,
         }
     }
-
-    /// Fills `row` with the weights that `id` starts with, as they will be stored.
-    #[inline(always)]
-    pub(super) fn initial_row(&self, id: u64, row: &mut [f32]) {
-        // No update is made by step 0, so its stream is free for this.
-        self.0.config.init.fill(self.0.noise.of(0).of(id), row);
-        self.0.format.precision.round(row);
-    }
 }
 
 impl fmt::Debug for Table {
@@ -140,7 +164,7 @@ impl fmt::Debug for Table {
         let mut table = f.debug_struct("Table");
         table
             .field("name", &self.0.name)
-            .field("config", &self.0.config)
+            .field("config", &self.0.blank.config)
             .finish()
     }
 }

@@ -5,6 +5,7 @@ mod float;
 mod index;
 pub(crate) mod kernel;
 mod order;
+pub(crate) mod room;
 mod slab;
 pub(crate) mod vector;
 

@@ -6,17 +6,84 @@ use pulp::Simd;
 
 use super::kernel::{LANES, add_lanes};
 
-/// Adds `weight · row` to `out`.
-#[inline(always)]
-pub(crate) fn add_scaled<S: Simd>(simd: S, out: &mut [f32], weight: f32, row: &[f32]) {
-    let (row, row_tail) = S::as_simd_f32s(&row[..out.len()]);
-    let (out, out_tail) = S::as_mut_simd_f32s(out);
-    let weights = simd.splat_f32s(weight);
-    for (out, &row) in out.iter_mut().zip(row) {
-        *out = simd.add_f32s(*out, simd.mul_f32s(weights, row));
+/// Some consecutive columns of a row: a whole vector's, or the few that are left at its end.
+#[derive(Clone, Copy)]
+pub(crate) struct Columns<S> {
+    simd: S,
+    start: usize,
+    /// Where they end, if they are fewer than a vector's.
+    end: Option<usize>,
+}
+
+impl<S: Simd> Columns<S> {
+    /// Any lanes past the row's end are zero.
+    #[inline(always)]
+    pub(crate) fn load(self, row: &[f32]) -> S::f32s {
+        match self.end {
+            None => S::as_simd_f32s(&row[self.start..][..S::F32_LANES]).0[0],
+            Some(end) => self.simd.partial_load_f32s(&row[self.start..end]),
+        }
     }
-    for (out, row) in out_tail.iter_mut().zip(row_tail) {
-        *out += weight * row;
+
+    #[inline(always)]
+    pub(crate) fn store(self, row: &mut [f32], values: S::f32s) {
+        match self.end {
+            None => S::as_mut_simd_f32s(&mut row[self.start..][..S::F32_LANES]).0[0] = values,
+            Some(end) => self
+                .simd
+                .partial_store_f32s(&mut row[self.start..end], values),
+        }
+    }
+}
+
+/// Visits all columns of rows that have `len`, a vector at a time. Mark `visit` `#[inline(always)]`.
+#[inline(always)]
+pub(crate) fn for_each_vector<S: Simd>(simd: S, len: usize, mut visit: impl FnMut(Columns<S>)) {
+    let whole = len / S::F32_LANES;
+    for vector in 0..whole {
+        visit(Columns {
+            simd,
+            start: vector * S::F32_LANES,
+            end: None,
+        });
+    }
+    if !len.is_multiple_of(S::F32_LANES) {
+        visit(Columns {
+            simd,
+            start: whole * S::F32_LANES,
+            end: Some(len),
+        });
+    }
+}
+
+/// Finds out whether many vectors are all finite, with no branch and no work across lanes for each.
+pub(crate) struct FiniteCheck<S: Simd> {
+    simd: S,
+    /// A value minus itself is zero if it is finite, and otherwise a NaN. This has the bits of all those.
+    differences: S::f32s,
+}
+
+impl<S: Simd> FiniteCheck<S> {
+    #[inline(always)]
+    pub(crate) fn new(simd: S) -> Self {
+        Self {
+            simd,
+            differences: simd.splat_f32s(0.0),
+        }
+    }
+
+    /// Returns `values` as they are.
+    #[inline(always)]
+    pub(crate) fn see(&mut self, values: S::f32s) -> S::f32s {
+        self.differences = self
+            .simd
+            .or_f32s(self.differences, self.simd.sub_f32s(values, values));
+        values
+    }
+
+    #[inline(always)]
+    pub(crate) fn holds(&self) -> bool {
+        self.simd.reduce_sum_f32s(self.differences) == 0.0
     }
 }
 
@@ -36,23 +103,26 @@ pub(crate) fn sum_of_squares<S: Simd>(simd: S, values: &[f32]) -> f32 {
     (tail.iter()).fold(add_lanes(&lanes), |sum, value| sum + value * value)
 }
 
-/// Sums the `weight · row` of `terms` from zero, in their order, and then sets `out` to that sum, or adds
-/// it if `adding`. Columns stay in registers a block at a time, so it walks `terms` once for each block.
-/// Returns them as a walk leaves them.
+/// Sets `out` to the sum of the `weight · row` of `terms`, in their order. The sum starts from `out` if it is
+/// `continued`, and else from zero. Columns stay in registers a block at a time, so it walks `terms` once for each block.
 #[inline(always)]
-pub(crate) fn weighted_sum<'a, S: Simd, I>(simd: S, terms: I, out: &mut [f32], adding: bool) -> I
-where
-    I: Iterator<Item = (f32, &'a [f32])> + Clone,
-{
-    let len = out.len();
+pub(crate) fn weighted_sum<'a, S: Simd>(
+    simd: S,
+    terms: impl Iterator<Item = (f32, &'a [f32])> + Clone,
+    out: &mut [f32],
+    is_continued: bool,
+) {
+    let (len, zero) = (out.len(), simd.splat_f32s(0.0));
     let (mut vectors, tail) = S::as_mut_simd_f32s(out);
     let mut column = 0;
     macro_rules! in_blocks_of {
         ($($count:literal),*) => {$(
             while let Some(out) = vectors.split_off_mut(..$count) {
-                let mut sums = [simd.splat_f32s(0.0); $count];
-                let mut walked = terms.clone();
-                for (weight, row) in &mut walked {
+                let mut sums = [zero; $count];
+                if is_continued {
+                    sums.copy_from_slice(out);
+                }
+                for (weight, row) in terms.clone() {
                     let weight = simd.splat_f32s(weight);
                     let row = S::as_simd_f32s(&row[column..][..$count * S::F32_LANES]).0;
                     for i in 0..$count {
@@ -60,26 +130,24 @@ where
                     }
                 }
                 for i in 0..$count {
-                    out[i] = if adding { simd.add_f32s(out[i], sums[i]) } else { sums[i] };
+                    out[i] = sums[i];
                 }
                 column += $count * S::F32_LANES;
-                if column == len {
-                    return walked;
-                }
             }
         )*};
     }
     in_blocks_of!(8, 4, 2, 1);
 
-    let mut sum = simd.splat_f32s(0.0);
-    let mut walked = terms;
-    for (weight, row) in &mut walked {
-        let row = simd.partial_load_f32s(&row[column..len]);
-        sum = simd.add_f32s(sum, simd.mul_f32s(simd.splat_f32s(weight), row));
+    if column < len {
+        let mut sum = if is_continued {
+            simd.partial_load_f32s(tail)
+        } else {
+            zero
+        };
+        for (weight, row) in terms {
+            let row = simd.partial_load_f32s(&row[column..len]);
+            sum = simd.add_f32s(sum, simd.mul_f32s(simd.splat_f32s(weight), row));
+        }
+        simd.partial_store_f32s(tail, sum);
     }
-    if adding {
-        sum = simd.add_f32s(simd.partial_load_f32s(tail), sum);
-    }
-    simd.partial_store_f32s(tail, sum);
-    walked
 }

@@ -121,6 +121,12 @@ impl<T: Send> Slot<T> {
         Self(AtomicBox::new(value))
     }
 
+    /// A guess that saves a swap. It may be out of date at once.
+    pub(crate) fn seems_empty(&self) -> bool {
+        // ORDERING: Relaxed, since the pointer is not followed.
+        self.0.pointer.load(Ordering::Relaxed).is_null()
+    }
+
     pub(crate) fn take(&self) -> Option<T> {
         self.swap(None)
     }

@@ -11,7 +11,7 @@
 
 use std::sync::Arc;
 
-use super::batch::Commit;
+use super::changes::Commit;
 use crate::sync::{ArcCell, SchedulingPoint};
 
 struct Node {

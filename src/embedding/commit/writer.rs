@@ -6,41 +6,45 @@ use std::sync::Arc;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 use pulp::Arch;
 
-use super::batch::{Batch, Commit, List};
+use super::changes::{Commit, Edit};
+use super::copying::Copying;
 use super::pending::Pending;
+use super::plans::Plans;
 use crate::embedding::bags::Bags;
+use crate::embedding::features::{Features, Job};
 use crate::embedding::placement::Placement;
-use crate::embedding::read::{Lookup, StoreSnapshot, Unknown};
-use crate::embedding::row::Precision;
+use crate::embedding::plan::{Numbering, Push, with_scratch};
+use crate::embedding::read::{Reading, StoreSnapshot, into_array, into_new_array};
 use crate::embedding::table::Table;
+use crate::embedding::threads::{SharedThreads, Team};
 use crate::error::{Error, Result};
-use crate::rows::kernel::dispatch;
+use crate::rows::kernel::{all_finite, dispatch};
+use crate::rows::room;
+use crate::sync::Slot;
 
 /// One logical worker's part of a step: it reads rows, and collects gradients until its
 /// [`commit`](Self::commit). Dropping it discards them.
 ///
 /// It reads the step that it was opened on, and not its own calls. An id with no row reads as the row
-/// that it will start with. A call that is refused leaves the earlier ones as they were. For each table
-/// it takes fewer than 2³² pushed ids, and as many assigned or removed.
+/// that it will start with. A call that is refused leaves the earlier ones as they were. A call takes
+/// fewer than 2³¹ ids for a table.
+///
+/// It remembers where its last lookup in each table found the ids. So a push of the same ids, and the step after it,
+/// need not search for them again.
 ///
 /// In a store that [spans](crate::embedding::EmbeddingStore::sharded) several ranks, reading another rank's id is an
 /// [`Error::Invalid`] unless it was fetched first, and any refused call fails the next step on all ranks.
 ///
-/// **Progress:** every method is lock-free.
+/// **Progress:** lock-free, except that a large call on many features **waits** for the store's threads.
 /// **Memory:** until it is committed or dropped, it keeps what a snapshot of its step would.
 #[must_use = "a writer does nothing until it is committed"]
 pub struct StoreWriter {
-    key: u64,
     snapshot: StoreSnapshot,
     pending: Arc<Pending>,
-    batches: Vec<Batch>,
-}
-
-/// Which of a batch's lists a call adds to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Gradient,
-    Edit,
+    threads: SharedThreads,
+    /// Empty before the first lookup, and while another thread's lookup has them.
+    plans: Slot<Plans>,
+    commit: Commit,
 }
 
 impl StoreWriter {
@@ -48,13 +52,14 @@ impl StoreWriter {
         key: u64,
         snapshot: StoreSnapshot,
         pending: Arc<Pending>,
+        threads: SharedThreads,
     ) -> Self {
-        let batches = Vec::new();
         Self {
-            key,
             snapshot,
             pending,
-            batches,
+            threads,
+            plans: Slot::empty(),
+            commit: Commit::new(key),
         }
     }
 
@@ -69,7 +74,7 @@ impl StoreWriter {
     ///
     /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
     pub fn lookup(&self, table: &Table, ids: &[u64]) -> Result<Array2<f32>> {
-        self.read(table, |lookup| lookup.rows(ids))
+        self.pool(table, &Bags::singletons(ids))
     }
 
     /// Like [`lookup`](Self::lookup), into your array.
@@ -83,7 +88,7 @@ impl StoreWriter {
         ids: &[u64],
         out: ArrayViewMut2<'_, f32>,
     ) -> Result<()> {
-        self.read(table, |lookup| lookup.rows_into(ids, out))
+        self.pool_into(table, &Bags::singletons(ids), out)
     }
 
     /// A row for each of `bags`.
@@ -92,7 +97,9 @@ impl StoreWriter {
     ///
     /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
     pub fn pool(&self, table: &Table, bags: &Bags<'_>) -> Result<Array2<f32>> {
-        self.read(table, |lookup| lookup.pooled(bags))
+        self.with_features(&[(table, bags)], |features| {
+            into_new_array(features, |out| self.read(features, Team::ALONE, out))
+        })
     }
 
     /// Like [`pool`](Self::pool), into your array.
@@ -106,7 +113,59 @@ impl StoreWriter {
         bags: &Bags<'_>,
         out: ArrayViewMut2<'_, f32>,
     ) -> Result<()> {
-        self.read(table, |lookup| lookup.pooled_into(bags, out))
+        self.with_features(&[(table, bags)], |features| {
+            into_array(features, out, |out| self.read(features, Team::ALONE, out))
+        })
+    }
+
+    /// Pools many `features` at once, each a table and its bags. All have the same number of bags. The result has a row for
+    /// each bag, with the features' columns side by side. A table may recur, and widths may differ.
+    ///
+    /// **Progress:** a small call is lock-free. A large one **waits** for the store's [threads](crate::embedding::Threads).
+    ///
+    /// ```
+    /// use tensorhold::embedding::{Bags, EmbeddingStore, TableConfig};
+    ///
+    /// let store = EmbeddingStore::new(1);
+    /// let users = store.add_table("users", TableConfig::new(4))?;
+    /// let items = store.add_table("items", TableConfig::new(16))?;
+    /// let (user_bags, item_bags) = (Bags::singletons(&[7, 8]), Bags::new(&[1, 2, 3], &[0, 2])?);
+    ///
+    /// let (mut writer, features) = (store.writer(0), [(&users, &user_bags), (&items, &item_bags)]);
+    /// let pooled = writer.pool_many(&features)?;
+    /// assert_eq!(pooled.dim(), (2, 20));
+    /// writer.push_many(&features, (pooled - 1.0).view())?;
+    /// writer.commit()?;
+    /// assert_eq!(store.step()?.updated, 5);
+    /// # Ok::<(), tensorhold::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for no feature, unequal numbers of bags or a table of another store, or [`Error::Exhausted`].
+    pub fn pool_many(&self, features: &[(&Table, &Bags<'_>)]) -> Result<Array2<f32>> {
+        self.with_features(features, |features| {
+            into_new_array(features, |out| {
+                self.read(features, self.threads.team(features.work), out)
+            })
+        })
+    }
+
+    /// Like [`pool_many`](Self::pool_many), into your array.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::Invalid`] if `out` has another shape.
+    pub fn pool_many_into(
+        &self,
+        features: &[(&Table, &Bags<'_>)],
+        out: ArrayViewMut2<'_, f32>,
+    ) -> Result<()> {
+        self.with_features(features, |features| {
+            into_array(features, out, |out| {
+                self.read(features, self.threads.team(features.work), out)
+            })
+        })
     }
 
     /// Adds a row of `gradients` to the gradient of each of `ids`, which may repeat.
@@ -121,13 +180,7 @@ impl StoreWriter {
         ids: &[u64],
         gradients: ArrayView2<'_, f32>,
     ) -> Result<()> {
-        self.write(|writer| {
-            table.check_shape("gradients", gradients.dim(), ids.len())?;
-            let list = writer.list(table, Kind::Gradient, ids.len(), gradients, |row| {
-                Some(ids[row])
-            })?;
-            list.add_each(ids).map_err(|_| out_of_memory(table))
-        })
+        self.push_pooled(table, &Bags::singletons(ids), gradients)
     }
 
     /// Adds the gradients that follow from those of [`pool`](Self::pool)'s result, a row for each bag.
@@ -141,13 +194,23 @@ impl StoreWriter {
         bags: &Bags<'_>,
         gradients: ArrayView2<'_, f32>,
     ) -> Result<()> {
-        self.write(|writer| {
-            table.check_shape("gradients", gradients.dim(), bags.len())?;
-            let first_id = |bag| bags.ids[bags.positions(bag)].first().copied();
-            let list = writer.list(table, Kind::Gradient, bags.ids.len(), gradients, first_id)?;
-            list.add_pooled(bags, table.dim())
-                .map_err(|_| out_of_memory(table))
-        })
+        self.add_gradients(&[(table, bags)], gradients, false)
+    }
+
+    /// Adds the gradients that follow from those of [`pool_many`](Self::pool_many)'s result: for all features, or after
+    /// an error for none.
+    ///
+    /// **Progress:** a small call is lock-free. A large one **waits** for the store's [threads](crate::embedding::Threads).
+    ///
+    /// # Errors
+    ///
+    /// As for [`push`](Self::push) and `pool_many`.
+    pub fn push_many(
+        &mut self,
+        features: &[(&Table, &Bags<'_>)],
+        gradients: ArrayView2<'_, f32>,
+    ) -> Result<()> {
+        self.add_gradients(features, gradients, true)
     }
 
     /// Gives each of `ids` a row of `rows`, such as a pretrained vector, and a fresh optimiser state. The
@@ -160,11 +223,7 @@ impl StoreWriter {
     ///
     /// As for [`push`](Self::push). A number that the table's element type cannot hold counts as infinite.
     pub fn assign(&mut self, table: &Table, ids: &[u64], rows: ArrayView2<'_, f32>) -> Result<()> {
-        self.write(|writer| {
-            table.check_shape("rows", rows.dim(), ids.len())?;
-            let list = writer.list(table, Kind::Edit, ids.len(), rows, |row| Some(ids[row]))?;
-            list.add_each(ids).map_err(|_| out_of_memory(table))
-        })
+        self.edit(table, ids, Some(rows))
     }
 
     /// Makes the table forget `ids`: their rows, or their counts if they are waiting. An id that it does
@@ -174,11 +233,18 @@ impl StoreWriter {
     ///
     /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
     pub fn remove(&mut self, table: &Table, ids: &[u64]) -> Result<()> {
-        self.write(|writer| {
-            let no_rows = Array2::zeros((0, table.dim()));
-            let list = writer.list(table, Kind::Edit, ids.len(), no_rows.view(), |_| None)?;
-            list.add_removals(ids).map_err(|_| out_of_memory(table))
-        })
+        self.edit(table, ids, None)
+    }
+
+    /// Ends the writer as dropping it does, and keeps what its lookups found for [another](Self::with_plans).
+    pub fn into_plans(self) -> Plans {
+        self.plans.take().unwrap_or_default()
+    }
+
+    /// Takes over the `plans` of another writer's lookups, in place of its own.
+    pub fn with_plans(self, plans: Plans) -> Self {
+        self.plans.put(plans);
+        self
     }
 
     /// Hands all its calls, for all tables at once, to the next step that begins.
@@ -190,90 +256,197 @@ impl StoreWriter {
     /// None at present: each call was checked when it was made.
     pub fn commit(self) -> Result<()> {
         drop(self.snapshot);
-        if !self.batches.is_empty() {
-            self.pending.push(Commit::new(self.key, self.batches));
+        if !self.commit.edits.is_empty() || !self.commit.pushes.is_empty() {
+            self.pending.push(self.commit);
         }
         Ok(())
     }
 
-    fn read<R>(&self, table: &Table, read: impl FnOnce(Lookup<'_>) -> Result<R>) -> Result<R> {
-        let lookup = Lookup::new(&self.snapshot.0, table, Unknown::InitialRow);
-        lookup
-            .and_then(read)
-            .inspect_err(|error| self.tell_other_ranks(error))
-    }
-
-    fn write(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        write(self).inspect_err(|error| self.tell_other_ranks(error))
+    /// Checks `features` and runs `work` on them. The other ranks learn of any error.
+    fn with_features<R>(
+        &self,
+        features: &[(&Table, &Bags<'_>)],
+        work: impl FnOnce(Features<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let outcome = Features::new(features, &self.snapshot.0.lease).and_then(work);
+        outcome.inspect_err(|error| self.tell_other_ranks(error))
     }
 
     /// Makes the next step fail, whether or not this writer commits.
     #[cold]
     fn tell_other_ranks(&self, error: &Error) {
         if self.snapshot.0.placement != Placement::WHOLE {
-            let refusal = Some(error.to_string());
             self.pending.push(Commit {
-                refusal,
-                ..Commit::new(self.key, Vec::new())
+                refusal: Some(error.to_string()),
+                ..Commit::new(self.commit.key)
             });
         }
     }
 
-    /// The list to which so many `ids` are to be added, with a checked copy of their `rows` staged in it.
-    ///
-    /// It checks the copy and not the original, which may be a buffer that another language is refilling.
-    fn list(
-        &mut self,
-        table: &Table,
-        kind: Kind,
-        ids: usize,
-        rows: ArrayView2<'_, f32>,
-        id_of: impl Fn(usize) -> Option<u64>,
-    ) -> Result<&mut List> {
-        table.check(&self.snapshot.0.lease)?;
-        if self.batches.len() <= table.0.number {
-            self.batches.resize_with(table.0.number + 1, Batch::default);
-        }
-        let Batch {
-            edits, gradients, ..
-        } = &mut self.batches[table.0.number];
-        let (list, what, precision) = match kind {
-            Kind::Gradient => (gradients, "gradient", Precision::F32),
-            Kind::Edit => {
-                let edits = Arc::get_mut(edits).expect("they are shared only after the commit");
-                (edits, "assigned row", table.0.format.precision)
-            }
+    fn read(
+        &self,
+        features: Features<'_>,
+        team: Team<'_>,
+        out: ArrayViewMut2<'_, f32>,
+    ) -> Result<()> {
+        let mut plans = self.plans.take().unwrap_or_default();
+        features.tables().for_each(|table| plans.forget(table));
+        let jobs = features.jobs(team, out, ArrayViewMut2::split_at);
+        let mut made = Vec::from_iter(
+            jobs.iter()
+                .map(|job| (job.table, job.table.0.spares.take())),
+        );
+        let read = |(job, (_, plan)): (_, &mut (_, Box<Push>))| {
+            Reading::for_a_writer(&self.snapshot.0, job, plan)
         };
-        if !list.has_room(ids, rows.nrows()) {
-            let reason = "a writer takes fewer than 2^32 of them; commit sooner";
+        team.try_for_each(jobs.into_iter().zip(&mut made), |(job, _)| job.work(), read)?;
+        made.into_iter()
+            .for_each(|(table, plan)| plans.add(table, plan));
+        self.plans.put(plans);
+        Ok(())
+    }
+
+    fn add_gradients(
+        &mut self,
+        features: &[(&Table, &Bags<'_>)],
+        gradients: ArrayView2<'_, f32>,
+        may_wait: bool,
+    ) -> Result<()> {
+        let pushes = self.with_features(features, |features| {
+            features.check_shape("gradients", gradients.dim())?;
+            let team = if may_wait {
+                self.threads.team(features.work)
+            } else {
+                Team::ALONE
+            };
+            let (jobs, mut plans) = (
+                features.jobs(team, gradients.view(), ArrayView2::split_at),
+                self.plans.take(),
+            );
+            let mut plan_for =
+                |table: &Table| match plans.as_mut().and_then(|plans| plans.take(table)) {
+                    Some(plan) => (true, plan),
+                    None => (false, table.0.spares.take()),
+                };
+            let mut pushes = Vec::from_iter(
+                jobs.iter()
+                    .map(|job| (job.table.0.number, plan_for(job.table))),
+            );
+            plans.into_iter().for_each(|plans| self.plans.put(plans));
+            let push = |(job, (_, (is_planned, push))): (_, &mut (_, (bool, Box<Push>)))| {
+                self.fill(job, *is_planned, push)
+            };
+            team.try_for_each(
+                jobs.into_iter().zip(&mut pushes),
+                |(job, _)| job.work(),
+                push,
+            )?;
+            Ok(pushes)
+        })?;
+        let pushes = pushes.into_iter().map(|(table, (_, push))| (table, push));
+        self.commit
+            .pushes
+            .extend(pushes.filter(|(_, push)| push.heads.len() > 0));
+        Ok(())
+    }
+
+    /// Makes `push` that of `job`. If it `is_planned`, it is from a lookup in the same table, maybe of the same ids.
+    fn fill(
+        &self,
+        job: Job<'_, ArrayView2<'_, f32>>,
+        is_planned: bool,
+        push: &mut Push,
+    ) -> Result<()> {
+        let Job {
+            table,
+            bags,
+            block: gradients,
+        } = job;
+        if bags.len() >= 1 << 31 {
+            let reason = format!("a call takes fewer than 2^31, not {}", bags.len());
             return Err(Error::invalid("number of ids or bags", reason).about_table(table.name()));
         }
-        let copy = list.stage(rows).map_err(|_| out_of_memory(table))?;
-        let holds_all = dispatch(
+        let copy = push.values.resize(gradients.len(), "a batch's gradients")?;
+        if !table.0.blank.format.dispatch(
             Arch::new(),
-            #[inline(always)]
-            || precision.holds(copy),
-        );
-        if !holds_all
-            && let Some(row) = copy
-                .chunks_exact(table.dim())
-                .position(|row| !precision.holds(row))
-        {
-            return Err(table.not_finite(what, id_of(row), Some(self.key)));
+            Copying {
+                bags,
+                gradients: gradients.view(),
+                copy,
+            },
+        ) {
+            let mut rows = bags
+                .spans()
+                .zip(push.values.get().chunks_exact(table.dim()));
+            let id = rows
+                .find(|(_, row)| !all_finite(row))
+                .and_then(|(positions, _)| bags.ids[positions].first().copied());
+            return Err(table.not_finite("gradient", id, Some(self.commit.key)));
         }
-        Ok(list)
+        if !(is_planned && push.is_plan_of(bags.ids)) {
+            with_scratch(bags.ids.len(), |numbering: &mut Numbering| {
+                push.number(bags.ids, numbering)
+            })?;
+        }
+        push.counts.clear();
+        push.group(&bags)
     }
-}
 
-fn out_of_memory(table: &Table) -> Error {
-    Error::out_of_memory(&format!("a writer's changes to table `{}`", table.name()))
+    /// Assigns `rows` to `ids`, or removes them. It checks its own copy of the rows.
+    fn edit(
+        &mut self,
+        table: &Table,
+        ids: &[u64],
+        rows: Option<ArrayView2<'_, f32>>,
+    ) -> Result<()> {
+        let edit = self.with_features(&[(table, &Bags::singletons(ids))], |features| {
+            let (what, mut edit) = (
+                "a writer's changes",
+                Edit {
+                    table: table.0.number,
+                    ids: Vec::new(),
+                    rows: None,
+                },
+            );
+            if let Some(rows) = rows {
+                features.check_shape("rows", rows.dim())?;
+                let (copy, precision) = (
+                    edit.rows.insert(Vec::new()),
+                    self.snapshot.0.storage(table).format.precision,
+                );
+                match rows.as_slice() {
+                    Some(values) => room::extend(copy, values.iter().copied(), what)?,
+                    None => room::extend(copy, rows.iter().copied(), what)?,
+                }
+                if !dispatch(
+                    Arch::new(),
+                    #[inline(always)]
+                    || precision.holds(copy),
+                ) {
+                    let row = copy
+                        .chunks_exact(table.dim())
+                        .position(|row| !precision.holds(row));
+                    return Err(table.not_finite(
+                        "assigned row",
+                        row.map(|row| ids[row]),
+                        Some(self.commit.key),
+                    ));
+                }
+            }
+            room::extend(&mut edit.ids, ids.iter().copied(), what).map(|()| edit)
+        })?;
+        self.commit
+            .edits
+            .extend((!ids.is_empty()).then(|| edit.into()));
+        Ok(())
+    }
 }
 
 impl fmt::Debug for StoreWriter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut writer = f.debug_struct("StoreWriter");
         writer
-            .field("key", &self.key)
+            .field("key", &self.commit.key)
             .field("step", &self.snapshot.step())
             .finish_non_exhaustive()
     }

@@ -1,24 +1,32 @@
 //! Copying other ranks' rows: distinct ids go to their owners, and the weights of those that have rows come back.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::group::{Group, describe};
-use super::message::{Message, Received, extend, out_of_memory, well_formed};
+use super::group::{Description, Group};
+use super::message::{Message, Received, well_formed};
 use super::transport::Transport;
-use crate::embedding::fetched::Fetched;
+use crate::embedding::plan::{Numbering, with_scratch};
 use crate::embedding::read::StoreSnapshot;
-use crate::embedding::state::State;
+use crate::embedding::state::{Fetched, State};
 use crate::embedding::store::EmbeddingStore;
 use crate::embedding::table::Table;
-use crate::embedding::versions::Rings;
+use crate::embedding::versions::{Addresses, Heads};
 use crate::error::{Error, Result};
+use crate::rows::room;
 use crate::sync;
+
+const WHAT: &str = "the ids and rows that travel between ranks";
+
+/// How many rows ahead of the one that is being copied are prefetched.
+const LOOKAHEAD: usize = 16;
 
 /// One table's distinct ids that other ranks hold.
 struct Request {
+    table: usize,
     fetched: Fetched,
-    /// By rank, its ids and their numbers in `fetched`.
-    asked: Vec<(Vec<u64>, Vec<usize>)>,
+    /// By rank.
+    ids: Vec<Vec<u64>>,
 }
 
 impl EmbeddingStore {
@@ -45,7 +53,7 @@ impl EmbeddingStore {
         let (mut requests, received) = group.begin(|messages| {
             state.placement.check(placement)?;
             Ok((
-                describe("fetch_across", &state, false),
+                Description::new("fetch_across", &state, false),
                 ask(&state, &ids, messages)?,
             ))
         })?;
@@ -53,22 +61,17 @@ impl EmbeddingStore {
             (received.into_iter().zip(messages)).try_for_each(|(from, to)| answer(&state, from, to))
         })?;
 
-        for (rank, mut from) in received.into_iter().enumerate() {
-            for Request { fetched, asked } in &mut requests {
-                let ((has_rows, weights), numbers) = (from.two_lists()?, &asked[rank].1);
-                let numbers = numbers
-                    .iter()
-                    .zip(has_rows)
-                    .filter(|&(_, &has_row)| has_row == 1);
-                let weights = Some(weights).filter(|bytes| bytes.len() % size_of::<u32>() == 0);
-                fetched.answer(numbers.map(|(&number, _)| number), well_formed(weights)?);
+        for (rank, from) in placement.others(&mut { received }) {
+            for Request { fetched, ids, .. } in &mut requests {
+                let (has_rows, weights) = from.two_lists()?;
+                well_formed(fetched.answer(&ids[rank], has_rows, weights))?;
             }
         }
-        let fetched = Vec::from_iter(
+        let fetched = Some(Arc::new(BTreeMap::from_iter(
             requests
                 .into_iter()
-                .map(|request| Arc::new(request.fetched)),
-        );
+                .map(|request| (request.table, request.fetched)),
+        )));
         self.transition(|newest| {
             if newest.step() == state.step() {
                 newest.fetched.clone_from(&fetched);
@@ -82,60 +85,93 @@ impl EmbeddingStore {
     }
 }
 
-/// Writes each table's ids to their owners.
-fn ask(state: &State, ids: &[(&Table, &[u64])], messages: &mut [Message]) -> Result<Vec<Request>> {
-    let placement = state.placement;
-    let mut requests = Vec::from_iter(state.tables.iter().map(|state| Request {
-        fetched: Fetched::new(&state.table.0.format),
-        asked: vec![Default::default(); placement.size],
-    }));
-    for &(table, ids) in ids {
+/// Writes each table's ids to their owners. A table that is not asked for costs nothing.
+fn ask(
+    state: &State,
+    wanted: &[(&Table, &[u64])],
+    messages: &mut [Message],
+) -> Result<Vec<Request>> {
+    let (placement, mut by_table) = (state.placement, BTreeMap::<usize, Vec<u64>>::new());
+    for &(table, ids) in wanted {
         table.check(&state.lease)?;
-        let too_new =
-            || Error::invalid("table", format!("`{}` is still being added", table.name()));
-        let Request { fetched, asked } = requests.get_mut(table.0.number).ok_or_else(too_new)?;
-        for &id in ids.iter().filter(|&&id| !placement.holds(id)) {
-            if let Some(number) = fetched.ask(id).map_err(|_| out_of_memory())? {
-                let (ids, numbers) = &mut asked[placement.rank_of(id)];
-                extend(ids, &[id])?;
-                extend(numbers, &[number])?;
-            }
+        if state.of(table).is_none() {
+            return Err(Error::invalid(
+                "table",
+                format!("`{}` is still being added", table.name()),
+            ));
         }
+        room::extend(
+            by_table.entry(table.0.number).or_default(),
+            ids.iter().copied(),
+            WHAT,
+        )?;
     }
-    for request in &mut requests {
+
+    let (mut distinct, mut numbers) = (Vec::new(), Vec::new());
+    let request = |(table, all): (usize, Vec<u64>)| {
+        with_scratch(all.len(), |numbering: &mut Numbering| {
+            numbering.number(&all, &mut distinct, &mut numbers)
+        })?;
+        let mut ids = vec![Vec::new(); placement.size];
+        distinct
+            .iter()
+            .try_for_each(|&id| room::push(&mut ids[placement.rank_of(id)], id, WHAT))?;
         // The answers come with the last exchange, after which the others could not be told of a failure.
-        request
-            .fetched
-            .reserve_answers()
-            .map_err(|_| out_of_memory())?;
-        (messages.iter_mut().zip(&request.asked)).for_each(|(to, (ids, _))| to.list(ids));
+        let fetched = Fetched::new(
+            distinct.len() - ids[placement.rank].len(),
+            state.tables[table].storage.format.weights,
+        )?;
+        Ok(Request {
+            table,
+            fetched,
+            ids,
+        })
+    };
+    let requests = by_table
+        .into_iter()
+        .map(request)
+        .collect::<Result<Vec<_>>>()?;
+    for (rank, to) in messages.iter_mut().enumerate() {
+        let requests = if rank == placement.rank {
+            &[][..]
+        } else {
+            &requests
+        };
+        to.number(requests.len() as u64);
+        for request in requests {
+            to.number(request.table as u64);
+            to.list(&request.ids[rank]);
+        }
     }
     Ok(requests)
 }
 
-/// Writes whether each of a rank's ids has a row, and then those rows' weights.
+/// For each table that a rank asks for, writes whether each of its ids has a row, and then those rows' weights.
 fn answer(state: &State, mut from: Received, to: &mut Message) -> Result<()> {
-    for table in state.tables.iter().map(|state| &state.table.0) {
-        let (ids, weights) = (from.list::<u64>()?, &table.format.weights);
-        table.rows.read(&state.lease, |view| -> Result<()> {
-            let mut rings = Rings::default();
-            let mut found = view.get_all(&ids, weights.end, &mut rings);
-            let mut rows = Vec::new();
-            rows.try_reserve_exact(ids.len())
-                .map_err(|_| out_of_memory())?;
-            rows.extend(ids.iter().map(|_| found.next()));
-            to.list_with(|list| {
-                rows.iter()
-                    .for_each(|row| list.append(&[u8::from(row.is_some())]))
-            });
-            to.list_with(|list| {
-                list.reserve(ids.len() * weights.len() * size_of::<u32>());
-                rows.iter()
-                    .flatten()
-                    .for_each(|row| list.append(&row[weights.clone()]));
-            });
-            Ok(())
-        })?;
+    let (mut heads, mut addresses, mut has_rows) =
+        (Heads::default(), Addresses::default(), Vec::new());
+    for _ in 0..from.number()? {
+        let storage = &well_formed(state.tables.get(from.number()? as usize))?.storage;
+        *heads.ids_mut() = from.list()?;
+        let (len, words) = (heads.len(), storage.format.weights);
+        let found = storage
+            .rows
+            .at(&state.lease)
+            .find(&mut heads, words, &mut addresses)?;
+        room::resize(&mut has_rows, len, WHAT)?;
+        has_rows.fill(1_u8);
+        found
+            .missing()
+            .iter()
+            .for_each(|&position| has_rows[position as usize] = 0);
+        to.list(&has_rows);
+        to.list_with(|list| {
+            list.reserve(len * words * size_of::<u32>());
+            for position in (0..len).filter(|&position| has_rows[position] == 1) {
+                found.prefetch((position + LOOKAHEAD).min(len - 1), words);
+                list.append(found.get(position, words));
+            }
+        });
     }
     Ok(())
 }

@@ -9,14 +9,14 @@
 //! every hash, so if they differ, all exchange the descriptions and name the same difference.
 
 use std::fmt::Display;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 
 use foldhash::quality::FixedState;
 
 use super::message::{Message, Received, well_formed};
 use super::transport::Transport;
 use crate::embedding::placement::Placement;
-use crate::embedding::state::State;
+use crate::embedding::state::{State, Tables};
 use crate::error::{Error, Result};
 
 /// The header of a message that has an error's text. No description has this hash.
@@ -42,7 +42,7 @@ impl<'a> Group<'a> {
     /// A call's first exchange. `write` also describes the call, in lines that all ranks must share.
     pub(crate) fn begin<R>(
         &mut self,
-        write: impl FnOnce(&mut [Message]) -> Result<(String, R)>,
+        write: impl FnOnce(&mut [Message]) -> Result<(Description, R)>,
     ) -> Result<(R, Vec<Received>)> {
         let mut messages = Vec::from_iter((0..self.placement.size).map(|_| Message::new()));
         let (description, written) = write(&mut messages)
@@ -54,10 +54,10 @@ impl<'a> Group<'a> {
             })
             .map_err(|error| self.fail(error))?;
         self.exchanges += 1;
-        let hash = FixedState::default().hash_one(&description) | 1;
+        let hash = FixedState::default().hash_one(description.summary()) | 1;
         let (headers, received) = self.swap(hash, messages)?;
         if headers.iter().any(|&theirs| theirs != hash) {
-            self.compare(&description)?;
+            self.compare(&description.text())?;
         }
         Ok((written, received))
     }
@@ -67,7 +67,10 @@ impl<'a> Group<'a> {
         &mut self,
         write: impl FnOnce(&mut [Message]) -> Result<R>,
     ) -> Result<(R, Vec<Received>)> {
-        let description = format!("come to exchange {} of a call", self.exchanges + 1);
+        let description = Description {
+            call: format!("come to exchange {} of a call", self.exchanges + 1),
+            tables: None,
+        };
         self.begin(|messages| Ok((description, write(messages)?)))
     }
 
@@ -137,23 +140,64 @@ impl<'a> Group<'a> {
     }
 }
 
-/// What the ranks that make a `call` on `state` must share. Rates may be set at any time between steps.
-pub(in crate::embedding) fn describe(call: &str, state: &State, with_rates: bool) -> String {
-    let mut lines = vec![
-        format!("begun a call of tensorhold {}", env!("CARGO_PKG_VERSION")),
-        format!("called `{call}`"),
-        format!("the seed {}", state.seed),
-        format!("the store of step {}", state.step()),
-        format!("{} tables", state.tables.len()),
-    ];
-    for state in &state.tables {
-        let (name, config) = (state.table.name(), &state.table.0.config);
-        let rate = with_rates.then(|| format!("the learning rate {}", state.learning_rate));
-        lines.push(format!("{name:?} as table {}", state.table.0.number));
-        let facts = rate.into_iter().chain(config.describe());
-        lines.extend(facts.map(|fact| format!("{fact} for table {name:?}")));
+/// What all ranks must share at one exchange, in lines that follow "has".
+pub(crate) struct Description {
+    call: String,
+    /// The store's tables, and whether their learning rates count. Those may be set at any time between steps.
+    tables: Option<(Tables, bool)>,
+}
+
+impl Description {
+    /// Of a `call` on `state`.
+    pub(in crate::embedding) fn new(call: &str, state: &State, with_rates: bool) -> Self {
+        let (version, seed, step, tables) = (
+            env!("CARGO_PKG_VERSION"),
+            state.seed,
+            state.step(),
+            state.tables.len(),
+        );
+        Self {
+            call: format!(
+                "begun a call of tensorhold {version}\ncalled `{call}`\nthe seed {seed}\nthe store of step {step}\n{tables} tables"
+            ),
+            tables: Some((state.tables.clone(), with_rates)),
+        }
     }
-    lines.join("\n")
+
+    #[cfg(feature = "checkpoint")]
+    pub(crate) fn and(mut self, line: &str) -> Self {
+        self.call = format!("{}\n{line}", self.call);
+        self
+    }
+
+    /// It stands for the whole text, and its cost does not follow the number of tables.
+    fn summary(&self) -> impl Hash {
+        (
+            &self.call,
+            self.tables.as_ref().map(|(tables, with_rates)| {
+                (
+                    tables.settings_hash,
+                    with_rates.then_some(tables.rates_hash),
+                )
+            }),
+        )
+    }
+
+    fn text(&self) -> String {
+        let mut lines = vec![self.call.clone()];
+        for (state, &with_rates) in self
+            .tables
+            .iter()
+            .flat_map(|(tables, rates)| tables.iter().map(move |state| (state, rates)))
+        {
+            let (name, config) = (state.table.name(), &state.storage.config);
+            let rate = with_rates.then(|| format!("the learning rate {}", state.learning_rate));
+            lines.push(format!("{name:?} as table {}", state.table.0.number));
+            let facts = rate.into_iter().chain(config.describe());
+            lines.extend(facts.map(|fact| format!("{fact} for table {name:?}")));
+        }
+        lines.join("\n")
+    }
 }
 
 /// Takes the place of this rank's next collective call on a store, after a failure in your own code. That call

@@ -7,16 +7,8 @@ use crate::error::{Error, Result};
 const NUMBER: usize = size_of::<u64>();
 
 /// The error for any list that a collective call cannot allocate.
-pub(super) fn out_of_memory() -> Error {
+fn out_of_memory() -> Error {
     Error::out_of_memory("the ids and rows that travel between ranks")
-}
-
-/// Like `extend_from_slice`, but running out of memory is an error.
-#[inline(always)]
-pub(super) fn extend<T: Copy>(list: &mut Vec<T>, items: &[T]) -> Result<()> {
-    list.try_reserve(items.len()).map_err(|_| out_of_memory())?;
-    list.extend_from_slice(items);
-    Ok(())
 }
 
 /// A message that is being written. It starts with two numbers that are given last.
@@ -52,7 +44,10 @@ impl Message {
     #[inline(always)]
     pub(super) fn append<T: Pod>(&mut self, items: &[T]) {
         self.is_exhausted =
-            self.is_exhausted || extend(&mut self.bytes, cast_slice(items)).is_err();
+            self.is_exhausted || self.bytes.try_reserve(size_of_val(items)).is_err();
+        if !self.is_exhausted {
+            self.bytes.extend_from_slice(cast_slice(items));
+        }
     }
 
     /// Makes room for so many more `bytes` at once, if it can.
@@ -138,6 +133,14 @@ impl Received {
             try_zeroed_vec(bytes.len() / size_of::<T>()).map_err(|()| out_of_memory())?;
         cast_slice_mut(&mut list).copy_from_slice(bytes);
         Ok(list)
+    }
+
+    /// Reads a list that has the length of `out`.
+    pub(super) fn list_into<T: Pod>(&mut self, out: &mut [T]) -> Result<()> {
+        let bytes =
+            well_formed(Some(self.bytes()?).filter(|bytes| bytes.len() == size_of_val(out)))?;
+        cast_slice_mut(out).copy_from_slice(bytes);
+        Ok(())
     }
 
     pub(super) fn text(&mut self) -> Result<String> {

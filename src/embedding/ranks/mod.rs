@@ -20,6 +20,6 @@ pub use group::fail_across;
 pub use transport::Transport;
 #[cfg(feature = "checkpoint")]
 pub(super) use {
-    group::{Group, describe},
+    group::{Description, Group},
     transport::Alone,
 };

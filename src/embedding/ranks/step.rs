@@ -1,24 +1,22 @@
-//! A step of all ranks, in two exchanges.
+//! A step of all ranks, in two exchanges, and up to two more if it touches a table that has a limit.
 //!
 //! 1. Each rank takes its commits, and sends every other rank their keys and that rank's [sums].
 //!    Sums are never merged, so an owner adds them in key order, as one process would.
-//! 2. Each makes the new rows of its shards, which no reader sees yet, and says whether it could. Only if
-//!    all could does any publish, and that cannot fail. Otherwise the next attempt undoes them, as it
-//!    does those of any failed step.
+//! 2. Each makes the new rows of its shards, which no reader sees yet. All agree on the rows that limits evict.
+//! 3. Each says whether it has succeeded. Only if all have does any publish, and that cannot fail. Otherwise the next
+//!    attempt undoes the new rows, as it does those of any failed step.
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
-use super::group::{Group, describe};
+use super::group::{Description, Group};
 use super::message::{Message, Received};
 use super::sums;
 use super::transport::Transport;
 use crate::embedding::commit::Commit;
 use crate::embedding::placement::Placement;
 use crate::embedding::savable;
-use crate::embedding::state::{State, TableState};
-use crate::embedding::step::StepReport;
+use crate::embedding::state::{State, Tables};
+use crate::embedding::step::{Peers, StepReport};
 use crate::embedding::store::{EmbeddingStore, Running};
 use crate::embedding::versions::Timeline;
 use crate::error::{Error, Result};
@@ -51,7 +49,7 @@ impl EmbeddingStore {
     /// takes effect on all or on none, and the report counts all. Any `dense` weights are attached on this
     /// rank, as by [`step_with`](Self::step_with).
     ///
-    /// **Not lock-free:** it is collective, and waits for all ranks, and for the current rayon pool.
+    /// **Not lock-free:** it is collective, and waits for all ranks, and a large step for the store's threads.
     ///
     /// # Errors
     ///
@@ -74,14 +72,14 @@ impl EmbeddingStore {
 
     fn step_in(&self, mut group: Group<'_>, dense: Option<Snapshot>) -> Result<StepReport> {
         let placement = group.placement;
-        let ((mut running, tables), mut received) = group.begin(|messages| {
+        let ((mut running, state), mut received) = group.begin(|messages| {
             dense.iter().try_for_each(savable::check_dense)?;
             let (running, state) = (Running::begin(self)?, self.snapshot().0);
             state.placement.check(placement)?;
             send(running.commits(), &state.tables, placement, messages)?;
             Ok((
-                describe("step_across", &state, true),
-                (running, state.tables.clone()),
+                Description::new("step_across", &state, true),
+                (running, state),
             ))
         })?;
 
@@ -90,7 +88,7 @@ impl EmbeddingStore {
             .map(Received::list)
             .collect::<Result<_>>()?;
         check_keys(&keys)?;
-        let mut commits = running.commits().to_vec();
+        let mut theirs = Vec::new();
         let others = keys
             .iter()
             .zip(received)
@@ -99,18 +97,17 @@ impl EmbeddingStore {
         for (_, (keys, mut from)) in others {
             for &key in keys {
                 let commit =
-                    sums::read(key, &tables, &mut from).map_err(|error| group.fail(error))?;
-                commits.push(commit.into());
+                    sums::read(key, &state.tables, &mut from).map_err(|error| group.fail(error))?;
+                theirs.push(commit.into());
             }
         }
-        commits.sort_by_key(|commit| commit.key);
-        running.finish(tables, &commits, dense, |report| vote(&mut group, report))
+        running.finish(state, theirs, dense, Some(&mut group))
     }
 }
 
 fn send(
     commits: &[Arc<Commit>],
-    tables: &[TableState],
+    tables: &Tables,
     placement: Placement,
     messages: &mut [Message],
 ) -> Result<()> {
@@ -120,15 +117,9 @@ fn send(
         )));
     }
     let keys = Vec::from_iter(commits.iter().map(|commit| commit.key));
-    messages
-        .par_iter_mut()
-        .enumerate()
-        .try_for_each(|(rank, to)| {
-            to.list(&keys);
-            let mut commits = commits.iter().filter(|_| rank != placement.rank);
-            commits
-                .try_for_each(|commit| sums::write(commit, tables, placement.shards_of(rank), to))
-        })
+    messages.iter_mut().for_each(|to| to.list(&keys));
+    let mut commits = commits.iter().filter(|_| placement.size > 1);
+    commits.try_for_each(|commit| sums::write(commit, tables, placement, messages))
 }
 
 /// Every rank has all `keys`, so all find the same fault with no further exchange.
@@ -152,20 +143,33 @@ fn check_keys(keys: &[Vec<u64>]) -> Result<()> {
     }
 }
 
-/// The report of all ranks, if each has `ours`.
-fn vote(group: &mut Group<'_>, ours: Result<StepReport>) -> Result<StepReport> {
-    let (mut report, received) = group.exchange(|messages| {
-        let mut report = ours?;
-        let counts = report
-            .row_counts()
-            .map(|count| std::mem::take(count) as u64);
-        messages.iter_mut().for_each(|to| to.list(&counts));
-        Ok(report)
-    })?;
-    for mut from in received {
-        for (total, count) in report.row_counts().into_iter().zip(from.list::<u64>()?) {
-            *total += count as usize;
-        }
+impl Peers for Group<'_> {
+    fn share(&mut self, ours: Result<Vec<u64>>) -> Result<Vec<Vec<u64>>> {
+        let ((), mut received) = self.exchange(|messages| {
+            ours.map(|ours| messages.iter_mut().for_each(|to| to.list(&ours)))
+        })?;
+        // The others go on to their next exchange, where they learn of a failure here.
+        received
+            .iter_mut()
+            .map(Received::list)
+            .collect::<Result<_>>()
+            .map_err(|error| self.fail(error))
     }
-    Ok(report)
+
+    fn confirm(&mut self, ours: Result<StepReport>) -> Result<StepReport> {
+        let (mut report, received) = self.exchange(|messages| {
+            let mut report = ours?;
+            let counts = report
+                .row_counts()
+                .map(|count| std::mem::take(count) as u64);
+            messages.iter_mut().for_each(|to| to.list(&counts));
+            Ok(report)
+        })?;
+        for mut from in received {
+            for (total, count) in report.row_counts().into_iter().zip(from.list::<u64>()?) {
+                *total += count as usize;
+            }
+        }
+        Ok(report)
+    }
 }

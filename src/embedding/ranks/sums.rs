@@ -3,123 +3,179 @@
 //! A step sums each commit's gradients from zero before it adds the commits. A sum from zero is never
 //! negative zero, so summing it from zero again changes no bit. The receiver can therefore treat it as
 //! a commit that pushed each id once, and only admission needs to know better.
+//!
+//! Every rank hears of every table that the commit names, so all agree on which tables a step has touched.
 
-use std::ops::Range;
+use std::iter;
 
-use ndarray::ArrayView2;
-use pulp::{Arch, Simd, WithSimd};
+use pulp::{Arch, Simd};
 
-use super::message::{Message, Received, extend, out_of_memory, well_formed};
-use crate::embedding::commit::{Batch, Commit, List};
-use crate::embedding::state::TableState;
-use crate::embedding::step::{Edit, Gathered};
-use crate::embedding::table::Table;
-use crate::embedding::versions::Hasher;
+use super::message::{Message, Received, well_formed};
+use crate::embedding::commit::{Commit, Edit};
+use crate::embedding::placement::Placement;
+use crate::embedding::plan::with_scratch;
+use crate::embedding::row::{ANY, Kernel};
+use crate::embedding::state::{TableState, Tables};
+use crate::embedding::step::{Gathered, Input, Inputs, LastEdits};
 use crate::error::Result;
+use crate::rows::room::{self, Floats};
 
-/// Writes the part of `commit` that is for these `shards`.
+const WHAT: &str = "the ids and rows that travel between ranks";
+
+/// Appends each other rank's part of `commit` to its message.
 pub(super) fn write(
     commit: &Commit,
-    tables: &[TableState],
-    shards: Range<usize>,
-    to: &mut Message,
+    tables: &Tables,
+    placement: Placement,
+    messages: &mut [Message],
 ) -> Result<()> {
-    to.number(commit.batches.len() as u64);
-    for (batch, TableState { table, .. }) in commit.batches.iter().zip(tables) {
-        to.number(batch.has_gradient().into());
-        let shards = shards.clone();
-        Arch::new().dispatch(Summing {
-            batch,
-            table,
-            shards,
-            to,
-        })?;
+    let inputs = Inputs::new(iter::once(commit));
+    let numbers = inputs.tables();
+    placement
+        .others(messages)
+        .for_each(|(_, to)| to.number(numbers.len() as u64));
+    for number in numbers {
+        let (state, input) = (&tables[number], inputs.of(number));
+        let header = [number, input.edits.len(), input.sources.len()].map(|count| count as u64);
+        placement
+            .others(messages)
+            .for_each(|(_, to)| to.append(&header));
+        if !input.edits.is_empty() {
+            write_edits(state, input, placement, messages)?;
+        }
+        if !input.sources.is_empty() {
+            let summing = |memory: &mut _| {
+                state.storage.format.dispatch(
+                    Arch::new(),
+                    Summing {
+                        state,
+                        input,
+                        placement,
+                        messages,
+                        memory,
+                    },
+                )
+            };
+            with_scratch(input.pushed(), summing)?;
+        }
     }
     Ok(())
 }
 
-struct Summing<'a> {
-    batch: &'a Batch,
-    table: &'a Table,
-    shards: Range<usize>,
-    to: &'a mut Message,
+fn write_edits(
+    state: &TableState,
+    input: Input<'_>,
+    placement: Placement,
+    messages: &mut [Message],
+) -> Result<()> {
+    let LastEdits { assigned, removed } =
+        LastEdits::of(input.edits, state.table.dim(), |id| !placement.holds(id))?;
+    for (rank, to) in placement.others(messages) {
+        let theirs = || {
+            assigned
+                .iter()
+                .filter(|&&(id, _)| placement.rank_of(id) == rank)
+        };
+        to.list_with(|list| theirs().for_each(|&(id, _)| list.append(&[id])));
+        to.list_with(|list| theirs().for_each(|(_, row)| list.append(row)));
+        to.list_with(|list| {
+            removed
+                .iter()
+                .filter(|&&id| placement.rank_of(id) == rank)
+                .for_each(|&id| list.append(&[id]))
+        });
+    }
+    Ok(())
 }
 
-impl WithSimd for Summing<'_> {
+#[derive(Default)]
+struct Memory {
+    gathered: Gathered,
+    /// For each rank, the positions of its ids.
+    positions: Vec<Vec<u32>>,
+    floats: Floats,
+}
+
+struct Summing<'a> {
+    state: &'a TableState,
+    input: Input<'a>,
+    placement: Placement,
+    messages: &'a mut [Message],
+    memory: &'a mut Memory,
+}
+
+impl Kernel for Summing<'_> {
     type Output = Result<()>;
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) -> Result<()> {
+    fn run<S: Simd, const DIM: usize>(self, simd: S) -> Result<()> {
         let Self {
-            batch,
-            table,
-            shards,
-            to,
+            state,
+            input: Input { sources, .. },
+            placement,
+            messages,
+            memory,
         } = self;
-        let (batches, is_counted) = ([batch], table.0.config.admit_after > 1);
-        let mut gathered = Gathered::new(&batches, table.dim(), Hasher::new());
-        let (mut ids, mut counts, mut sum) = (Vec::new(), Vec::new(), vec![0.0; table.dim()]);
-        let (mut assigned, mut rows, mut removed) = (Vec::new(), Vec::new(), Vec::new());
-        to.list_with(
-            #[inline(always)]
-            |sums| -> Result<()> {
-                for shard in shards {
-                    gathered.gather(shard).map_err(|_| out_of_memory())?;
-                    for (number, &id) in gathered.ids().iter().enumerate() {
-                        match gathered.edit(number) {
-                            Some(Edit::Assign(row)) => {
-                                extend(&mut assigned, &[id])?;
-                                extend(&mut rows, row)?;
-                            }
-                            Some(Edit::Remove) => extend(&mut removed, &[id])?,
-                            None => {}
-                        }
-                        if gathered.has_gradient(number) {
-                            gathered.sum(simd, number, &mut sum);
-                            sums.append(&sum);
-                            extend(&mut ids, &[id])?;
-                            if is_counted {
-                                extend(&mut counts, &[gathered.occurrences(number)])?;
-                            }
-                        }
+        let Memory {
+            gathered,
+            positions,
+            floats,
+        } = memory;
+        gathered.gather(sources, 0, 1, None::<fn(u64) -> bool>)?;
+        let (ids, lists) = (gathered.heads.ids(), &gathered.lists);
+        positions.iter_mut().for_each(Vec::clear);
+        positions.resize(placement.size, Vec::new());
+        (0..).zip(ids).try_for_each(|(position, &id)| {
+            room::push(&mut positions[placement.rank_of(id)], position, WHAT)
+        })?;
+
+        let dim = if DIM == ANY { state.table.dim() } else { DIM };
+        let (sum, total) = floats.resize(2 * dim, WHAT)?.split_at_mut(dim);
+        for (rank, to) in placement.others(messages) {
+            let theirs = positions[rank].iter().map(|&position| position as usize);
+            to.reserve(theirs.len() * (size_of::<u64>() + size_of_val(sum)));
+            to.list_with(|list| {
+                theirs
+                    .clone()
+                    .for_each(|position| list.append(&[ids[position]]))
+            });
+            let counted = theirs.clone().filter(|_| state.storage.waiting.is_some());
+            to.list_with(|list| {
+                counted.for_each(|position| list.append(&[lists.occurrences(sources, position)]))
+            });
+            to.list_with(
+                #[inline(always)]
+                |list| {
+                    for position in theirs {
+                        lists.sum(simd, sources, position, sum, total);
+                        list.append(sum);
                     }
-                }
-                Ok(())
-            },
-        )?;
-        to.list(&ids);
-        to.list(&counts);
-        to.list(&assigned);
-        to.list(&rows);
-        to.list(&removed);
+                },
+            );
+        }
         Ok(())
     }
 }
 
-pub(super) fn read(key: u64, tables: &[TableState], from: &mut Received) -> Result<Commit> {
-    let tables = well_formed(tables.get(..from.number()? as usize))?;
-    let batches = tables
-        .iter()
-        .map(|state| read_batch(state.table.dim(), from));
-    Ok(Commit::new(key, batches.collect::<Result<_>>()?))
-}
-
-fn read_batch(dim: usize, from: &mut Received) -> Result<Batch> {
-    let has_gradient_elsewhere = from.number()? == 1;
-    let (sums, ids, counts) = (from.list()?, from.list()?, from.list()?);
-    let (assigned, rows, removed) = (from.list()?, from.list()?, from.list()?);
-    well_formed((sums.len() == ids.len() * dim).then_some(()))?;
-    let rows = well_formed(ArrayView2::from_shape((assigned.len(), dim), &rows).ok())?;
-
-    let mut edits = List::default();
-    let gradients = (edits.stage(rows).map(drop))
-        .and_then(|()| edits.add_each(&assigned))
-        .and_then(|()| edits.add_removals(&removed))
-        .and_then(|()| List::of_sums(&ids, sums, counts));
-    let gradients = gradients.map_err(|_| out_of_memory())?;
-    Ok(Batch {
-        edits: edits.into(),
-        gradients,
-        has_gradient_elsewhere,
-    })
+pub(super) fn read(key: u64, tables: &Tables, from: &mut Received) -> Result<Commit> {
+    let mut commit = Commit::new(key);
+    for _ in 0..from.number()? {
+        let (table, edits, pushes) = (from.number()? as usize, from.number()?, from.number()?);
+        let handle = &well_formed(tables.get(table))?.table;
+        if edits > 0 {
+            let (assigned, rows, removed) = (from.list()?, from.list()?, from.list()?);
+            well_formed((rows.len() == assigned.len() * handle.dim()).then_some(()))?;
+            let edits = [(assigned, Some(rows)), (removed, None)]
+                .map(|(ids, rows)| Edit { table, ids, rows }.into());
+            commit.edits.extend(edits);
+        }
+        if pushes > 0 {
+            let mut push = handle.0.spares.take();
+            (*push.heads.ids_mut(), push.counts) = (from.list()?, from.list()?);
+            from.list_into(push.values.resize(push.heads.len() * handle.dim(), WHAT)?)?;
+            push.group_as_sums()?;
+            commit.pushes.push((table, push));
+        }
+    }
+    Ok(commit)
 }

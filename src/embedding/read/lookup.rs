@@ -1,267 +1,235 @@
-//! Copies and pools rows out of one step of a table.
+//! Finds the rows of some bags in one step of a table, and has them pooled.
 
-use ndarray::{Array2, ArrayViewMut2};
-use pulp::{Arch, Simd, WithSimd};
+use ndarray::{Array2, ArrayViewMut2, Axis};
+use pulp::Arch;
 
+use super::pooling::Pooling;
 use crate::embedding::bags::Bags;
+use crate::embedding::features::{Features, Job};
 use crate::embedding::placement::Placement;
-use crate::embedding::row::{ANY, Format, Kernel};
+use crate::embedding::plan::{Numbering, Push, with_scratch};
 use crate::embedding::state::State;
-use crate::embedding::table::Table;
-use crate::embedding::versions::{Rings, View};
+use crate::embedding::table::{Storage, Table};
+use crate::embedding::versions::{Addresses, Heads};
 use crate::error::{Error, Result};
 use crate::rows::kernel::dispatch;
-use crate::rows::vector::add_scaled;
+use crate::rows::room;
 
-/// What an id with no row reads as.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Unknown {
-    Zeros,
-    InitialRow,
+/// A snapshot takes about this many ids at a time, so that its lists stay in the cache.
+const BLOCK: usize = if cfg!(fuzzing) { 3 } else { 2048 };
+
+const WHAT: &str = "a lookup's rows";
+
+/// The memory that a thread's lookups work in.
+#[derive(Default)]
+pub(crate) struct Reading {
+    numbering: Numbering,
+    heads: Heads,
+    /// The numbers from 0 up.
+    counting: Vec<u32>,
+    rows: Rows,
 }
 
+#[derive(Default)]
+struct Rows {
+    addresses: Addresses,
+    /// The rows that unknown ids start with, as they would be stored.
+    initial: Vec<u32>,
+    floats: Vec<f32>,
+}
+
+/// Some bags of one table, at one step.
 #[derive(Clone, Copy)]
-pub(crate) struct Lookup<'a> {
+struct Lookup<'a> {
     state: &'a State,
     table: &'a Table,
-    unknown: Unknown,
+    storage: &'a Storage,
+    /// Whether an id with no row reads as the row that it will start with, and not as zeros.
+    has_initial_rows: bool,
 }
 
-impl<'a> Lookup<'a> {
-    pub(in crate::embedding) fn new(
-        state: &'a State,
-        table: &'a Table,
-        unknown: Unknown,
-    ) -> Result<Self> {
-        table.check(&state.lease)?;
-        Ok(Self {
+impl Reading {
+    /// Does a job for a snapshot. That searches for every occurrence of an id, which is quicker than numbering them.
+    pub(in crate::embedding) fn for_a_snapshot(
+        state: &State,
+        job: Job<'_, ArrayViewMut2<'_, f32>>,
+    ) -> Result<()> {
+        let Job {
+            table,
+            bags,
+            block: mut out,
+        } = job;
+        let lookup = Lookup {
             state,
             table,
-            unknown,
-        })
+            storage: state.storage(table),
+            has_initial_rows: false,
+        };
+        let mut rest = bags;
+        while !rest.is_empty() {
+            let end = rest.first_from(BLOCK);
+            let (bags, block) = (rest.part(0..end), out.view_mut().split_at(Axis(0), end).0);
+            with_scratch(
+                bags.ids.len(),
+                |Self {
+                     heads,
+                     counting,
+                     rows,
+                     ..
+                 }| {
+                    check_count(bags.ids.len())?;
+                    heads.set(bags.ids.iter().copied())?;
+                    room::extend(counting, counting.len() as u32..bags.ids.len() as u32, WHAT)?;
+                    lookup.pool(heads, &counting[..bags.ids.len()], rows, bags, block)
+                },
+            )?;
+            (rest, out) = (rest.part(end..rest.len()), out.split_at(Axis(0), end).1);
+        }
+        Ok(())
     }
 
-    pub(crate) fn rows(self, ids: &[u64]) -> Result<Array2<f32>> {
-        let mut out = self.zeros(ids.len())?;
-        self.rows_into(ids, out.view_mut()).map(|()| out)
+    /// Does a job for a writer, and leaves its plan in `push`.
+    pub(in crate::embedding) fn for_a_writer(
+        state: &State,
+        job: Job<'_, ArrayViewMut2<'_, f32>>,
+        push: &mut Push,
+    ) -> Result<()> {
+        let Job { table, bags, block } = job;
+        let lookup = Lookup {
+            state,
+            table,
+            storage: state.storage(table),
+            has_initial_rows: true,
+        };
+        with_scratch(
+            bags.ids.len(),
+            |Self {
+                 numbering, rows, ..
+             }| {
+                push.number(bags.ids, numbering)?;
+                lookup.pool(&mut push.heads, &push.numbers, rows, bags, block)
+            },
+        )
     }
+}
 
-    pub(crate) fn pooled(self, bags: &Bags<'_>) -> Result<Array2<f32>> {
-        let mut out = self.zeros(bags.len())?;
-        self.pooled_into(bags, out.view_mut()).map(|()| out)
+fn check_count(ids: usize) -> Result<()> {
+    match ids < 1 << 31 {
+        true => Ok(()),
+        false => Err(Error::invalid(
+            "number of ids",
+            format!("a bag has fewer than 2^31, not {ids}"),
+        )),
     }
+}
 
-    pub(crate) fn rows_into(self, ids: &[u64], out: ArrayViewMut2<'_, f32>) -> Result<()> {
-        self.fill(out, ids.len(), |view, out| {
-            if self.state.placement != Placement::WHOLE {
-                return self.on_a_rank(view, ids, |rows| {
-                    let mut rows = rows.iter();
-                    self.copy(ids, || *rows.next()?, out);
-                });
-            }
+impl Lookup<'_> {
+    /// `numbers` has, for each id in `bags`, its position in `heads`.
+    fn pool(
+        &self,
+        heads: &mut Heads,
+        numbers: &[u32],
+        rows: &mut Rows,
+        bags: Bags<'_>,
+        mut out: ArrayViewMut2<'_, f32>,
+    ) -> Result<()> {
+        let (
+            Self {
+                state,
+                table,
+                storage,
+                ..
+            },
+            Rows {
+                addresses,
+                initial,
+                floats,
+            },
+        ) = (*self, rows);
+        let format = &storage.format;
+        let mut found = storage
+            .rows
+            .at(&state.lease)
+            .find(heads, format.weights, addresses)?;
+
+        let missing = found.missing();
+        if !missing.is_empty() && (self.has_initial_rows || state.placement != Placement::WHOLE) {
+            room::resize(
+                initial,
+                if self.has_initial_rows {
+                    missing.len() * format.weights
+                } else {
+                    0
+                },
+                WHAT,
+            )?;
+            room::resize(floats, format.dim, WHAT)?;
+            let (fetched, mut initial) = (
+                state.fetched(table),
+                initial.chunks_exact_mut(format.weights),
+            );
             dispatch(
                 Arch::new(),
                 #[inline(always)]
                 || {
-                    let mut rings = Rings::default();
-                    let mut found = view.get_all(ids, self.table.0.format.weights.end, &mut rings);
-                    self.copy(
-                        ids,
-                        #[inline(always)]
-                        || found.next(),
-                        out,
-                    );
+                    for position in missing.iter().map(|&position| position as usize) {
+                        let id = heads.ids()[position];
+                        let theirs = match state.placement.holds(id) {
+                            true => None,
+                            false => fetched
+                                .and_then(|fetched| fetched.get(id))
+                                .ok_or_else(|| state.not_fetched(table, id))?,
+                        };
+                        if let Some(row) = theirs {
+                            found.set(position, row);
+                        } else if let Some(row) = initial.next() {
+                            storage.initial_row(table, id, floats);
+                            format.precision.store(floats, table.0.noise, row);
+                            found.set(position, row);
+                        }
+                    }
+                    Ok::<_, Error>(())
                 },
-            );
-            Ok(())
-        })
-    }
-
-    pub(crate) fn pooled_into(self, bags: &Bags<'_>, out: ArrayViewMut2<'_, f32>) -> Result<()> {
-        self.fill(out, bags.len(), |view, out| {
-            let pooling = Pooling {
-                lookup: self,
-                bags: *bags,
-                out,
-            };
-            if self.state.placement != Placement::WHOLE {
-                return self.on_a_rank(view, bags.ids, |rows| {
-                    Arch::new().dispatch(OfRows(pooling, rows))
-                });
-            }
-            self.table
-                .0
-                .format
-                .dispatch(Arch::new(), InView(pooling, view));
-            Ok(())
-        })
-    }
-
-    /// Calls `work` with the row of each of `ids`, from this rank's shards or from those that it has fetched.
-    fn on_a_rank(
-        self,
-        view: View<'_>,
-        ids: &[u64],
-        work: impl FnOnce(&[Option<&[u32]>]),
-    ) -> Result<()> {
-        let placement = self.state.placement;
-        let (mut ours, mut rows) = (Vec::new(), Vec::new());
-        (ours.try_reserve_exact(ids.len()))
-            .and_then(|()| rows.try_reserve_exact(ids.len()))
-            .map_err(|_| {
-                Error::out_of_memory(&format!("a read of table `{}`", self.table.name()))
-            })?;
-        ours.extend(ids.iter().copied().filter(|&id| placement.holds(id)));
-        let mut rings = Rings::default();
-        let mut found = view.get_all(&ours, self.table.0.format.weights.end, &mut rings);
-        for &id in ids {
-            rows.push(match placement.holds(id) {
-                true => found.next(),
-                false => self.state.fetched(self.table, id)?,
-            });
+            )?;
         }
-        work(&rows);
-        Ok(())
-    }
-
-    /// `next` gives the row of each of `ids` in turn.
-    #[inline(always)]
-    fn copy<'row>(
-        self,
-        ids: &[u64],
-        mut next: impl FnMut() -> Option<&'row [u32]>,
-        out: &mut [f32],
-    ) {
-        let format = &self.table.0.format;
-        for (&id, out) in ids.iter().zip(out.chunks_exact_mut(format.dim)) {
-            match (next(), self.unknown) {
-                (Some(row), _) => format.precision.load(&row[format.weights.clone()], out),
-                (None, Unknown::Zeros) => out.fill(0.0),
-                (None, Unknown::InitialRow) => self.table.initial_row(id, out),
-            }
-        }
-    }
-
-    /// Has `work` fill `out`, which must have so many `rows`, as one slice.
-    fn fill(
-        self,
-        mut out: ArrayViewMut2<'_, f32>,
-        rows: usize,
-        work: impl FnOnce(View<'_>, &mut [f32]) -> Result<()>,
-    ) -> Result<()> {
-        self.table.check_shape("output", out.dim(), rows)?;
-        let work = |out: &mut [f32]| {
-            self.table
-                .0
-                .rows
-                .read(&self.state.lease, |view| work(view, out))
-        };
-        if let Some(values) = out.as_slice_mut() {
-            return work(values);
-        }
-        let mut contiguous = self.zeros(rows)?;
-        work(contiguous.as_slice_mut().expect("it is contiguous"))?;
-        out.assign(&contiguous);
-        Ok(())
-    }
-
-    fn zeros(self, rows: usize) -> Result<Array2<f32>> {
-        let (dim, name) = (self.table.dim(), self.table.name());
-        let values = (rows.checked_mul(dim)).and_then(|len| bytemuck::try_zeroed_vec(len).ok());
-        let values = values
-            .ok_or_else(|| Error::out_of_memory(&format!("{rows} rows of table `{name}`")))?;
-        Ok(Array2::from_shape_vec((rows, dim), values)?)
-    }
-}
-
-/// The loop over bags, which is compiled for each instruction set.
-struct Pooling<'a> {
-    lookup: Lookup<'a>,
-    bags: Bags<'a>,
-    out: &'a mut [f32],
-}
-
-/// Pools rows as it finds them.
-struct InView<'a>(Pooling<'a>, View<'a>);
-
-impl Kernel for InView<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<S: Simd, const DIM: usize>(self, simd: S) {
-        let (Self(pooling, view), mut rings) = (self, Rings::default());
-        let words = pooling.lookup.table.0.format.known::<DIM>().weights.end;
-        let mut found = view.get_all(pooling.bags.ids, words, &mut rings);
-        pooling.run::<S, DIM>(
-            simd,
-            #[inline(always)]
-            || found.next(),
+        format.dispatch(
+            Arch::new(),
+            Pooling {
+                format,
+                found: &found,
+                numbers,
+                bags,
+                out: out.view_mut(),
+            },
         );
+        Ok(())
     }
 }
 
-/// Pools rows that have been found already.
-struct OfRows<'a>(Pooling<'a>, &'a [Option<&'a [u32]>]);
-
-impl WithSimd for OfRows<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let mut rows = self.1.iter();
-        self.0.run::<S, ANY>(simd, || *rows.next()?);
-    }
+/// Has `work` fill a new array of the shape of `features`.
+pub(in crate::embedding) fn into_new_array(
+    features: Features<'_>,
+    work: impl FnOnce(ArrayViewMut2<'_, f32>) -> Result<()>,
+) -> Result<Array2<f32>> {
+    let (rows, width) = features.shape;
+    let values = rows
+        .checked_mul(width)
+        .and_then(|len| bytemuck::try_zeroed_vec(len).ok());
+    let values =
+        values.ok_or_else(|| Error::out_of_memory(&format!("{rows} rows of {width} weights")))?;
+    let mut out = Array2::from_shape_vec(features.shape, values)?;
+    work(out.view_mut()).map(|()| out)
 }
 
-impl Pooling<'_> {
-    /// `next` gives the row of each id in turn.
-    #[inline(always)]
-    fn run<'row, S: Simd, const DIM: usize>(
-        self,
-        simd: S,
-        mut next: impl FnMut() -> Option<&'row [u32]>,
-    ) {
-        let Self {
-            lookup: Lookup { table, unknown, .. },
-            bags,
-            out,
-        } = self;
-        let Format {
-            dim,
-            precision,
-            weights,
-            ..
-        } = table.0.format.known::<DIM>();
-        let mut initial = Vec::new();
-        for (bag, out) in out.chunks_exact_mut(dim).enumerate() {
-            let mut registers = [0.0; DIM];
-            let sum = if DIM == ANY {
-                &mut *out
-            } else {
-                &mut registers
-            };
-            sum.fill(0.0);
-            for position in bags.positions(bag) {
-                match (next(), unknown) {
-                    (Some(row), _) => {
-                        precision.add(simd, bags.weight(position), &row[weights.clone()], sum)
-                    }
-                    (None, Unknown::Zeros) => {}
-                    (None, Unknown::InitialRow) => {
-                        initial.resize(dim, 0.0);
-                        table.initial_row(bags.ids[position], &mut initial[..dim]);
-                        add_scaled(simd, sum, bags.weight(position), &initial);
-                    }
-                }
-            }
-            for (out, &sum) in S::as_mut_simd_f32s(&mut out[..DIM])
-                .0
-                .iter_mut()
-                .zip(S::as_simd_f32s(&registers).0)
-            {
-                *out = sum;
-            }
-            bags.average(bag, out);
-        }
+/// Has `work` fill `out`, through an array whose rows are contiguous if its own are not.
+pub(in crate::embedding) fn into_array(
+    features: Features<'_>,
+    mut out: ArrayViewMut2<'_, f32>,
+    work: impl FnOnce(ArrayViewMut2<'_, f32>) -> Result<()>,
+) -> Result<()> {
+    features.check_shape("output", out.dim())?;
+    if out.strides()[1] == 1 {
+        return work(out);
     }
+    into_new_array(features, work).map(|rows| out.assign(&rows))
 }

@@ -4,11 +4,12 @@ use std::fmt;
 
 use ndarray::{Array2, ArrayViewMut2};
 
-use super::lookup::{Lookup, Unknown};
+use super::lookup::{Reading, into_array, into_new_array};
 use crate::embedding::bags::Bags;
+use crate::embedding::features::Features;
 use crate::embedding::state::{State, TableStats};
 use crate::embedding::table::Table;
-use crate::embedding::versions::SHARDS;
+use crate::embedding::threads::Team;
 use crate::error::{Error, Result};
 use crate::holder::Snapshot;
 use crate::sync::Arc;
@@ -39,7 +40,7 @@ impl StoreSnapshot {
     ///
     /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
     pub fn lookup(&self, table: &Table, ids: &[u64]) -> Result<Array2<f32>> {
-        self.reading(table)?.rows(ids)
+        self.pool(table, &Bags::singletons(ids))
     }
 
     /// Like [`lookup`](Self::lookup), into your array.
@@ -53,7 +54,7 @@ impl StoreSnapshot {
         ids: &[u64],
         out: ArrayViewMut2<'_, f32>,
     ) -> Result<()> {
-        self.reading(table)?.rows_into(ids, out)
+        self.pool_into(table, &Bags::singletons(ids), out)
     }
 
     /// A row for each of `bags`.
@@ -62,7 +63,7 @@ impl StoreSnapshot {
     ///
     /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
     pub fn pool(&self, table: &Table, bags: &Bags<'_>) -> Result<Array2<f32>> {
-        self.reading(table)?.pooled(bags)
+        self.pool_many(&[(table, bags)])
     }
 
     /// Like [`pool`](Self::pool), into your array.
@@ -76,7 +77,31 @@ impl StoreSnapshot {
         bags: &Bags<'_>,
         out: ArrayViewMut2<'_, f32>,
     ) -> Result<()> {
-        self.reading(table)?.pooled_into(bags, out)
+        self.pool_many_into(&[(table, bags)], out)
+    }
+
+    /// Pools many `features` at once, as [a writer does](crate::embedding::StoreWriter::pool_many), but always on this thread.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for no feature, unequal numbers of bags or a table of another store, or [`Error::Exhausted`].
+    pub fn pool_many(&self, features: &[(&Table, &Bags<'_>)]) -> Result<Array2<f32>> {
+        let features = Features::new(features, &self.0.lease)?;
+        into_new_array(features, |out| self.read(features, out))
+    }
+
+    /// Like [`pool_many`](Self::pool_many), into your array.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::Invalid`] if `out` has another shape.
+    pub fn pool_many_into(
+        &self,
+        features: &[(&Table, &Bags<'_>)],
+        out: ArrayViewMut2<'_, f32>,
+    ) -> Result<()> {
+        let features = Features::new(features, &self.0.lease)?;
+        into_array(features, out, |out| self.read(features, out))
     }
 
     /// The number of ids that have a row. A table of another store has none here.
@@ -87,17 +112,16 @@ impl StoreSnapshot {
     /// Whether `id` has a row. In a table of another store it has none here, and nor has another
     /// rank's id that was not fetched.
     pub fn contains(&self, table: &Table, id: u64) -> bool {
-        let is_here = || {
-            table
-                .0
-                .rows
-                .read(&self.0.lease, |view| view.get(id).is_some())
-        };
-        self.0.of(table).is_some()
-            && match self.0.placement.holds(id) {
-                true => is_here(),
-                false => matches!(self.0.fetched(table, id), Ok(Some(_))),
-            }
+        self.0
+            .of(table)
+            .is_some_and(|state| match self.0.placement.holds(id) {
+                true => state.storage.rows.at(&self.0.lease).get(id).is_some(),
+                false => self
+                    .0
+                    .fetched(table)
+                    .and_then(|fetched| fetched.get(id)?)
+                    .is_some(),
+            })
     }
 
     /// The rank that holds `id`, in every table. It is 0 unless the store is sharded.
@@ -109,7 +133,7 @@ impl StoreSnapshot {
     pub fn stats(&self, table: &Table) -> TableStats {
         self.0
             .of(table)
-            .map(|state| state.stats)
+            .map(|state| state.progress.stats)
             .unwrap_or_default()
     }
 
@@ -123,9 +147,14 @@ impl StoreSnapshot {
         let mut ids = Vec::new();
         let refused = |_| Error::out_of_memory(&format!("the ids of table `{}`", table.name()));
         ids.try_reserve_exact(self.len(table)).map_err(refused)?;
-        table.0.rows.read(&self.0.lease, |view| {
-            (0..SHARDS).for_each(|shard| view.for_each_id(shard, |id| ids.push(id)))
-        });
+        self.0
+            .storage(table)
+            .rows
+            .at(&self.0.lease)
+            .for_each_id(|id| {
+                ids.push(id);
+                Ok(())
+            })?;
         ids.sort_unstable();
         Ok(ids)
     }
@@ -152,8 +181,10 @@ impl StoreSnapshot {
         self.0.dense.as_ref()
     }
 
-    fn reading<'a>(&'a self, table: &'a Table) -> Result<Lookup<'a>> {
-        Lookup::new(&self.0, table, Unknown::Zeros)
+    fn read(&self, features: Features<'_>, out: ArrayViewMut2<'_, f32>) -> Result<()> {
+        let jobs = features.jobs(Team::ALONE, out, ArrayViewMut2::split_at);
+        jobs.into_iter()
+            .try_for_each(|job| Reading::for_a_snapshot(&self.0, job))
     }
 }
 

@@ -1,45 +1,28 @@
-//! Where a row's weights and its optimiser's state lie among a slot's words.
+//! Where a row's weights and its optimiser's state lie among its words.
 
-use std::ops::Range;
+use std::slice;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::precision::Precision;
-use crate::embedding::versions::HEADER_WORDS;
+use crate::embedding::versions::{Row, RowMut};
 
-/// The words of a 256-bit vector.
-const VECTOR: usize = 8;
-
-#[derive(Clone)]
+/// The weights come first. A state of one float is the row's extra word, and any other follows the weights.
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Format {
     pub(crate) dim: usize,
     pub(crate) precision: Precision,
-    pub(crate) weights: Range<usize>,
-    pub(crate) state: Range<usize>,
+    /// The words of the weights, of the state, and of the row without its extra word.
+    pub(crate) weights: usize,
+    pub(crate) state: usize,
     pub(crate) words: usize,
 }
 
 impl Format {
-    /// Weights that are whole vectors are aligned. A `state` of few words goes in the gap that this
-    /// leaves after the header, and any other after the weights, where readers do not load it.
     #[inline(always)]
     pub(crate) fn new(dim: usize, precision: Precision, state: usize) -> Self {
         let weights = precision.words(dim);
-        let alignment = if weights.is_multiple_of(VECTOR) {
-            VECTOR
-        } else {
-            1
-        };
-        let align =
-            |words: usize| (HEADER_WORDS + words).next_multiple_of(alignment) - HEADER_WORDS;
-        let weights = align(0)..align(0) + weights;
-        let start = if state <= weights.start {
-            0
-        } else {
-            weights.end
-        };
-        let words = align(weights.end.max(start + state));
-        let state = start..start + state;
+        let words = weights + if state == 1 { 0 } else { state };
         Self {
             dim,
             precision,
@@ -49,39 +32,43 @@ impl Format {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn state_len(&self) -> usize {
-        self.state.end - self.state.start
-    }
-
-    /// Where the weights lie among a slot's bytes, without the half word that may pad them.
+    /// The bytes of the weights, without the half word that may pad them.
     #[cfg(feature = "checkpoint")]
-    pub(crate) fn weight_bytes(&self) -> Range<usize> {
-        let width = if self.precision == Precision::F32 {
-            4
-        } else {
-            2
-        };
-        4 * self.weights.start..4 * self.weights.start + width * self.dim
-    }
-
-    #[cfg(feature = "checkpoint")]
-    pub(crate) fn state_bytes(&self) -> Range<usize> {
-        4 * self.state.start..4 * self.state.end
+    pub(crate) fn weight_bytes(&self) -> usize {
+        self.dim
+            * if self.precision == Precision::F32 {
+                4
+            } else {
+                2
+            }
     }
 
     #[inline(always)]
-    pub(crate) fn split<'a>(&self, row: &'a [u32]) -> (&'a [u32], &'a [f32]) {
+    pub(crate) fn split<'a>(&self, Row { words, extra }: Row<'a>) -> (&'a [u32], &'a [f32]) {
+        let (weights, rest) = words.split_at(self.weights);
         (
-            &row[self.weights.clone()],
-            cast_slice(&row[self.state.clone()]),
+            weights,
+            cast_slice(if self.state == 1 {
+                slice::from_ref(extra)
+            } else {
+                &rest[..self.state]
+            }),
         )
     }
 
     #[inline(always)]
-    pub(crate) fn split_mut<'a>(&self, row: &'a mut [u32]) -> (&'a mut [u32], &'a mut [f32]) {
-        let parts = row.get_disjoint_mut([self.weights.clone(), self.state.clone()]);
-        let [weights, state] = parts.expect("the parts lie apart in the row");
-        (weights, cast_slice_mut(state))
+    pub(crate) fn split_mut<'a>(
+        &self,
+        RowMut { words, extra }: RowMut<'a>,
+    ) -> (&'a mut [u32], &'a mut [f32]) {
+        let (weights, rest) = words.split_at_mut(self.weights);
+        (
+            weights,
+            cast_slice_mut(if self.state == 1 {
+                slice::from_mut(extra)
+            } else {
+                &mut rest[..self.state]
+            }),
+        )
     }
 }

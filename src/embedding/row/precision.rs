@@ -5,11 +5,9 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
-use pulp::Simd;
 
 use super::noise::{Noise, unit};
 use crate::error::{Error, Result};
-use crate::rows::vector::add_scaled;
 use crate::tensor::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,9 +71,11 @@ impl Precision {
 
     /// Adds `weight · stored` to `out`.
     #[inline(always)]
-    pub(crate) fn add(self, simd: impl Simd, weight: f32, stored: &[u32], out: &mut [f32]) {
+    pub(crate) fn add(self, weight: f32, stored: &[u32], out: &mut [f32]) {
         match self {
-            Self::F32 => add_scaled(simd, out, weight, cast_slice(stored)),
+            Self::F32 => {
+                crate::rows::kernel::zip(out, cast_slice(stored), |sum, value| sum + weight * value)
+            }
             Self::F16 => zip(out, stored, |sum, bits| sum + weight * widen_f16(bits)),
             Self::BF16 => zip(out, stored, |sum, bits| sum + weight * widen_bf16(bits)),
         }

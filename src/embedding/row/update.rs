@@ -3,8 +3,8 @@
 use pulp::Simd;
 
 use super::optimizer::{Method, Optimizer};
-use crate::rows::kernel::{norm, zip, zip2};
-use crate::rows::vector::sum_of_squares;
+use crate::rows::kernel::{norm, zip};
+use crate::rows::vector::{FiniteCheck, for_each_vector};
 
 /// An optimiser, with its constants for one step.
 pub(crate) struct Update {
@@ -41,22 +41,15 @@ impl Update {
         }
     }
 
-    /// Computes new weights and state from the `old` ones. It uses up `gradient`.
+    /// Whether [`condition`](Self::condition) does anything.
     #[inline(always)]
-    pub(crate) fn apply(
-        &self,
-        simd: impl Simd,
-        gradient: &mut [f32],
-        old: (&[f32], &[f32]),
-        new: (&mut [f32], &mut [f32]),
-    ) {
-        let ((weights, state), (new_weights, new_state)) = (old, new);
-        let Self {
-            rate,
-            weight_decay,
-            epsilon,
-            ..
-        } = *self;
+    pub(crate) fn conditions(&self) -> bool {
+        self.max_gradient_norm.is_some() || self.weight_decay != 0.0
+    }
+
+    /// Limits the norm of a row's summed `gradient`, and adds the decay of its `weights`.
+    #[inline(always)]
+    pub(crate) fn condition(&self, gradient: &mut [f32], weights: &[f32]) {
         if let Some(limit) = self.max_gradient_norm
             && let norm = norm(gradient)
             && norm > limit
@@ -66,37 +59,111 @@ impl Update {
                 .iter_mut()
                 .for_each(|g| *g = (f64::from(*g) * scale) as f32);
         }
-        if weight_decay != 0.0 {
-            zip(gradient, weights, |g, w| g + weight_decay * w);
+        if self.weight_decay != 0.0 {
+            zip(gradient, weights, |g, w| g + self.weight_decay * w);
         }
+    }
 
-        let rate = match self.method {
-            Method::Sgd => rate,
-            Method::RowwiseAdagrad => {
-                new_state[0] = state[0] + sum_of_squares(simd, gradient) / gradient.len() as f32;
-                rate / (new_state[0].sqrt() + epsilon)
-            }
-            Method::Adagrad => {
-                let (state, new_state) =
-                    (&state[..gradient.len()], &mut new_state[..gradient.len()]);
-                zip2(new_state, state, gradient, |_, s, g| s + g * g);
-                zip(gradient, new_state, |g, s| g / (s.sqrt() + epsilon));
-                rate
-            }
+    #[inline(always)]
+    pub(crate) fn is_rowwise(&self) -> bool {
+        self.method == Method::RowwiseAdagrad
+    }
+
+    /// For row-wise Adagrad, adds the mean of each row's `squares` to its accumulator, and returns the rows' rates. Rows
+    /// come in blocks so that they share one vector's divisions and square roots.
+    #[inline(always)]
+    pub(crate) fn rates<S: Simd, const ROWS: usize>(
+        &self,
+        simd: S,
+        dim: usize,
+        squares: &[f32; ROWS],
+        accumulators: &mut [f32; ROWS],
+        check: &mut FiniteCheck<S>,
+    ) -> [f32; ROWS] {
+        let mut rates = [self.rate; ROWS];
+        if self.is_rowwise() {
+            let [rate, epsilon, dim] = [
+                simd.splat_f32s(self.rate),
+                simd.splat_f32s(self.epsilon),
+                simd.splat_f32s(dim as f32),
+            ];
+            for_each_vector(
+                simd,
+                ROWS,
+                #[inline(always)]
+                |at| {
+                    let sums =
+                        simd.add_f32s(at.load(accumulators), simd.div_f32s(at.load(squares), dim));
+                    at.store(accumulators, check.see(sums));
+                    at.store(
+                        &mut rates,
+                        simd.div_f32s(rate, simd.add_f32s(simd.sqrt_f32s(sums), epsilon)),
+                    );
+                },
+            );
+        }
+        rates
+    }
+
+    /// Computes new weights from the `old` ones and the row's `rate`, and any state that has a value for each weight.
+    #[inline(always)]
+    pub(crate) fn apply<S: Simd>(
+        &self,
+        simd: S,
+        rate: f32,
+        gradient: &[f32],
+        old: (&[f32], &[f32]),
+        new: (&mut [f32], &mut [f32]),
+        check: &mut FiniteCheck<S>,
+    ) {
+        let ((weights, state), (new_weights, new_state), dim) = (old, new, gradient.len());
+        let (weights, new_weights) = (&weights[..dim], &mut new_weights[..dim]);
+        let (rate, epsilon) = (simd.splat_f32s(rate), simd.splat_f32s(self.epsilon));
+        macro_rules! descend {
+            (|$at:ident, $g:ident| $direction:expr) => {
+                for_each_vector(
+                    simd,
+                    dim,
+                    #[inline(always)]
+                    |$at| {
+                        let $g = $at.load(gradient);
+                        let direction = $direction;
+                        $at.store(
+                            new_weights,
+                            check.see(
+                                simd.sub_f32s($at.load(weights), simd.mul_f32s(rate, direction)),
+                            ),
+                        );
+                    },
+                )
+            };
+        }
+        match self.method {
+            Method::Sgd | Method::RowwiseAdagrad => descend!(|at, g| g),
+            Method::Adagrad => descend!(|at, g| {
+                let s = simd.add_f32s(at.load(state), simd.mul_f32s(g, g));
+                at.store(new_state, check.see(s));
+                simd.div_f32s(g, simd.add_f32s(simd.sqrt_f32s(s), epsilon))
+            }),
             Method::Adam => {
-                let [first, second] = self.forgetting;
-                let (means, squares) = state.split_at(gradient.len());
-                let (new_means, new_squares) = new_state.split_at_mut(gradient.len());
-                zip2(new_means, means, gradient, |_, m, g| m + (g - m) * first);
-                zip2(new_squares, squares, gradient, |_, v, g| {
-                    v + (g * g - v) * second
-                });
-                zip2(gradient, new_means, new_squares, |_, m, v| {
-                    m / (v.sqrt() + epsilon)
-                });
-                rate
+                let [first, second] = [
+                    simd.splat_f32s(self.forgetting[0]),
+                    simd.splat_f32s(self.forgetting[1]),
+                ];
+                let ((means, squares), (new_means, new_squares)) =
+                    (state.split_at(dim), new_state.split_at_mut(dim));
+                descend!(|at, g| {
+                    let (m, v) = (at.load(means), at.load(squares));
+                    let m = simd.add_f32s(m, simd.mul_f32s(simd.sub_f32s(g, m), first));
+                    let v = simd.add_f32s(
+                        v,
+                        simd.mul_f32s(simd.sub_f32s(simd.mul_f32s(g, g), v), second),
+                    );
+                    at.store(new_means, check.see(m));
+                    at.store(new_squares, check.see(v));
+                    simd.div_f32s(m, simd.add_f32s(simd.sqrt_f32s(v), epsilon))
+                })
             }
-        };
-        zip2(new_weights, weights, gradient, |_, w, g| w - rate * g);
+        }
     }
 }

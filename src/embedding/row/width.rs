@@ -38,10 +38,11 @@ impl Format {
             with_enough_stack(|| arch.dispatch(Width::<K, DIM>(kernel)))
         }
         if cfg!(tensorhold_model) {
-            // Our models have no use for the other eleven copies, which take long to compile.
+            // Our models have no use for the other fourteen copies, which take long to compile.
             return kernel.run::<_, ANY>(pulp::Scalar::new());
         }
         match (self.precision, self.dim) {
+            (Precision::F32, 16) => run::<K, 16>(arch, kernel),
             (Precision::F32, 32) => run::<K, 32>(arch, kernel),
             (Precision::F32, 64) => run::<K, 64>(arch, kernel),
             (Precision::F32, 128) => run::<K, 128>(arch, kernel),
@@ -53,8 +54,8 @@ impl Format {
     #[inline(always)]
     pub(crate) fn known<const DIM: usize>(&self) -> Self {
         match DIM {
-            ANY => self.clone(),
-            _ => Self::new(DIM, Precision::F32, self.state_len()),
+            ANY => *self,
+            _ => Self::new(DIM, Precision::F32, self.state),
         }
     }
 }

@@ -3,7 +3,6 @@
 //! Each save is one step, by the protocol of [`versions`](crate::embedding::versions). So a file that turns out
 //! to be damaged is a step that failed: no reader has seen it, and the next attempt undoes it.
 
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,19 +10,22 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use foldhash::HashMap;
 
 use super::format::{Save, SavedTable};
-use super::read::{PartReader, Stage};
+use super::read::{self, PartReader, Stage};
 use crate::checkpoint::fault::{Fallible, refuse};
 use crate::embedding::config::TableConfig;
 use crate::embedding::state::{State, TableState};
-use crate::embedding::table::{Table, TableShard};
-use crate::embedding::versions::{Editor, Lease, Timeline};
+use crate::embedding::table::{Maps, Storage, Table};
+use crate::embedding::versions::{Editor, Heads, Timeline, View, shard_of};
 use crate::error::Result;
+use crate::rows::room;
+
+const WHAT: &str = "a save's rows";
 
 /// The one writer of a follower's tables.
 pub(super) struct Applier {
     timeline: Timeline,
     /// By the table's number.
-    shards: Vec<Vec<TableShard>>,
+    maps: Vec<Maps>,
     /// After the last save that was applied, without its dense weights.
     pub(super) state: State,
 }
@@ -37,7 +39,7 @@ impl Applier {
         };
         Self {
             timeline,
-            shards: Vec::new(),
+            maps: Vec::new(),
             state,
         }
     }
@@ -67,8 +69,8 @@ impl Applier {
                 .iter()
                 .map(|table| (&*table.settings.name, &table.settings)),
         );
-        for TableState { table, .. } in &self.state.tables {
-            let (name, ours) = (table.name(), describe(&table.0.config));
+        for TableState { table, storage, .. } in self.state.tables.iter() {
+            let (name, ours) = (table.name(), describe(&storage.config));
             let theirs = saved.get(name).map(|settings| describe(&settings.config()));
             if theirs.as_ref() != Some(&ours) {
                 let theirs = theirs.map_or("is now missing".into(), |theirs| {
@@ -86,7 +88,7 @@ impl Applier {
     fn apply(&mut self, folder: &Path, stage: &Stage<'_>, newest: &[SavedTable]) -> Result<()> {
         let (old, seed) = (&self.state.lease, stage.contents.seed);
         let mut tables = self.state.tables.clone();
-        self.shards.truncate(tables.len()); // Any others are a failed attempt's.
+        self.maps.truncate(tables.len()); // Any others are a failed attempt's.
         let known = HashMap::from_iter(
             self.state
                 .tables
@@ -99,27 +101,25 @@ impl Applier {
         for SavedTable { settings, .. } in newest {
             numbers.push(known.get(&*settings.name).copied().unwrap_or(tables.len()));
             if numbers.last() == Some(&tables.len()) {
-                let table = Table::new(
-                    old,
-                    seed,
-                    tables.len(),
-                    &settings.name,
-                    settings.config_for_serving(),
-                )?;
-                self.shards
-                    .push(table.0.shards.take().expect("the table is new"));
-                tables.push(TableState::new(table));
+                let (number, config) = (tables.len(), settings.config_for_serving());
+                let (table, storage) = (
+                    Table::new(old, seed, number, &settings.name, &config)?,
+                    Storage::empty(old, config)?,
+                );
+                self.maps
+                    .push(storage.maps.take().expect("the table is new"));
+                tables.push(TableState::new(table, storage));
             }
         }
 
         let attempt = self.timeline.attempt();
-        let editors = self.shards.iter_mut().map(|shards| {
-            shards
-                .iter_mut()
-                .map(|shard| shard.rows.begin(&attempt))
-                .collect()
-        });
-        let mut editors = editors.collect::<Result<Vec<Vec<_>>>>()?;
+        let begin = |maps| Editor::begin(maps, &attempt).map(TableApplier::new);
+        let mut appliers = self
+            .maps
+            .iter_mut()
+            .map(|maps| &mut maps.rows)
+            .map(begin)
+            .collect::<Result<Vec<_>>>()?;
         for (file, pieces) in stage.files() {
             file.read(folder, |listed| {
                 let tensors = listed.tensors()?;
@@ -128,36 +128,24 @@ impl Applier {
                         PartReader::new(file, &tensors, piece),
                         numbers[piece.number],
                     );
-                    let (table, replaces) =
-                        (&tables[number].table, piece.table.is_full.then_some(old));
-                    apply_part(
-                        &part,
-                        piece.part.shards.clone(),
-                        table,
-                        replaces,
-                        &mut editors[number],
-                    )
+                    appliers[number].apply(&part, &tables[number].storage, piece.table.is_full)
                 })
             })?;
         }
         for (position, &number) in numbers.iter().enumerate() {
-            let Some(saved) = stage.table(position).filter(|saved| saved.is_full) else {
-                continue;
-            };
-            for (shard, editor) in editors[number].iter_mut().enumerate() {
-                if !saved.parts.iter().any(|part| part.shards.contains(&shard)) {
-                    remove(
-                        editor,
-                        &compare(&tables[number].table, Some(old), shard, &[]).0,
-                    )?;
-                }
+            if stage.table(position).is_some_and(|saved| saved.is_full) {
+                appliers[number].remove_the_rest(tables[number].storage.rows.at(old))?;
             }
         }
         for (position, &number) in numbers.iter().enumerate() {
-            let state = &mut tables[number];
-            state.count(&self.shards[number]);
+            tables.progress_mut(number).count(&self.maps[number]);
             if let Some(saved) = stage.table(position) {
-                stage.check_count(folder, state.table.name(), saved.rows, state.stats.rows)?;
+                stage.check_count(
+                    folder,
+                    &saved.settings.name,
+                    saved.rows,
+                    self.maps[number].rows.rows(),
+                )?;
             }
         }
         let state = &mut self.state;
@@ -167,61 +155,79 @@ impl Applier {
     }
 }
 
-/// A part of a full table has a lease on the step that it `replaces`, whose other rows go.
-fn apply_part(
-    part: &PartReader<'_>,
-    shards: Range<usize>,
-    table: &Table,
-    replaces: Option<&Lease>,
-    editors: &mut [Editor<'_>],
-) -> Fallible<()> {
-    let (ids, removed) = (part.ids("ids")?, part.ids("removed")?);
-    let (mut weights, range) = (
-        part.weights(&ids, &table.0.config)?,
-        table.0.format.weight_bytes(),
-    );
-    let mut row = vec![0_u8; range.len()];
-    for shard in shards {
-        let (ids, editor) = (ids.of(shard), &mut editors[shard]);
-        let (absent, kept) = compare(table, replaces, shard, ids);
-        editor.reserve(ids.len() - kept)?;
-        editor.for_each(ids, table.0.format.words, |_, cursor| {
-            weights.read(&mut row)?;
-            if cursor
-                .get()
-                .is_none_or(|old| cast_slice::<_, u8>(old)[range.clone()] != row)
-            {
-                cast_slice_mut(cursor.put()?.1)[range.clone()].copy_from_slice(&row);
+/// Applies one save to one table.
+struct TableApplier<'a> {
+    editor: Editor<'a>,
+    /// How many rows the table had before.
+    before: usize,
+    /// If the save has all of the table's rows: the ids of those that it had before too, by shard and then by id.
+    kept: Vec<u64>,
+}
+
+impl<'a> TableApplier<'a> {
+    fn new(editor: Editor<'a>) -> Self {
+        Self {
+            before: editor.len(),
+            editor,
+            kept: Vec::new(),
+        }
+    }
+
+    /// Writes the rows of a `part` that differ from the table's.
+    fn apply(&mut self, part: &PartReader<'_>, storage: &Storage, is_full: bool) -> Fallible<()> {
+        let (ids, removed) = (part.ids("ids")?, part.ids("removed")?);
+        let (mut weights, size) = (
+            part.weights(&ids, &storage.config)?,
+            storage.format.weight_bytes(),
+        );
+        let (mut heads, mut block, mut changed) = (Heads::default(), Vec::<u8>::new(), Vec::new());
+        for ids in ids.0.chunks(read::block_len(size)) {
+            room::resize(&mut block, ids.len() * size, WHAT)?;
+            weights.read(&mut block)?;
+            heads.set(ids.iter().copied())?;
+            self.editor.refresh(&mut heads)?;
+            changed.clear();
+            for (position, new) in block.chunks_exact(size).enumerate() {
+                let old = self.editor.row(&heads, position);
+                if is_full && old.is_some() {
+                    room::push(&mut self.kept, ids[position], WHAT)?;
+                }
+                room::push(
+                    &mut changed,
+                    old.is_none_or(|old| cast_slice::<_, u8>(old.words)[..size] != *new),
+                    WHAT,
+                )?;
             }
-            Fallible::Ok(())
-        })?;
-        remove(editor, &absent)?;
-        remove(editor, removed.of(shard))?;
+            heads.retain(|position| changed[position]);
+            self.editor.replace_list(&mut heads, |mut rows| {
+                for (new, _) in block
+                    .chunks_exact(size)
+                    .zip(&changed)
+                    .filter(|&(_, &is_changed)| is_changed)
+                {
+                    cast_slice_mut(rows.next().words)[..size].copy_from_slice(new);
+                }
+                Ok(())
+            })?;
+        }
+        *heads.ids_mut() = removed.0;
+        Ok(self.editor.remove(&mut heads).map(drop)?)
     }
-    Ok(())
-}
 
-/// Of the ids in one shard of a `replaced` step: those that `ids` lacks, and how many it has.
-fn compare(
-    table: &Table,
-    replaced: Option<&Lease>,
-    shard: usize,
-    ids: &[u64],
-) -> (Vec<u64>, usize) {
-    let (mut absent, mut kept) = (Vec::new(), 0);
-    let sort = |id| match ids.binary_search(&id) {
-        Ok(_) => kept += 1,
-        Err(_) => absent.push(id),
-    };
-    if let Some(lease) = replaced {
-        table
-            .0
-            .rows
-            .read(lease, |view| view.for_each_id(shard, sort));
+    /// Removes the rows that the table had `before`, and that a full save has not kept.
+    fn remove_the_rest(&mut self, before: View<'_>) -> Result<()> {
+        let mut absent = Heads::default();
+        if self.kept.len() < self.before {
+            before.for_each_id(|id| {
+                match self
+                    .kept
+                    .binary_search_by_key(&(shard_of(id), id), |&kept| (shard_of(kept), kept))
+                {
+                    Ok(_) => Ok(()),
+                    Err(_) => room::push(absent.ids_mut(), id, WHAT),
+                }
+            })?;
+        }
+        self.editor.remove(&mut absent).map(drop)
     }
-    (absent, kept)
-}
-
-fn remove(editor: &mut Editor<'_>, ids: &[u64]) -> Result<()> {
-    ids.iter().try_for_each(|&id| editor.cursor(id).remove())
 }

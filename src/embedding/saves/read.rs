@@ -246,13 +246,19 @@ impl<'a> PartReader<'a> {
 pub(super) struct Ids(pub(super) Vec<u64>);
 
 impl Ids {
-    pub(super) fn positions_of(&self, shard: usize) -> Range<usize> {
+    /// The positions of the ids that are in `shards`.
+    pub(super) fn positions_of(&self, shards: Range<usize>) -> Range<usize> {
         let start_of = |shard| self.0.partition_point(|&id| shard_of(id) < shard);
-        start_of(shard)..start_of(shard + 1)
+        start_of(shards.start)..start_of(shards.end)
     }
+}
 
-    pub(super) fn of(&self, shard: usize) -> &[u64] {
-        &self.0[self.positions_of(shard)]
+/// Rows are read from a file so many at a time, if each has so many `bytes`.
+pub(super) fn block_len(bytes: usize) -> usize {
+    if cfg!(fuzzing) {
+        3
+    } else {
+        ((1 << 18) / bytes).clamp(1, 4096)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Builds a store from a full save and its deltas, oldest first.
 
+use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytemuck::cast_slice_mut;
 use rayon::prelude::*;
@@ -10,18 +11,16 @@ use super::format::{File, Manifest, Newest, Save, SavedTable};
 use super::read::{self, PartReader, Piece, Stage};
 use crate::checkpoint::fault::{Fallible, refuse};
 use crate::checkpoint::format::listed::Tensors;
-use crate::embedding::admission::{self, WAITING_WORDS};
-use crate::embedding::ranks::{Alone, Group, Transport, describe};
-use crate::embedding::state::{State, TableState};
+use crate::embedding::admission;
+use crate::embedding::ranks::{Alone, Description, Group, Transport};
+use crate::embedding::state::{Progress, State, TableState};
 use crate::embedding::store::EmbeddingStore;
-use crate::embedding::table::Table;
-use crate::embedding::versions::{Loading, LoadingShard, Timeline};
+use crate::embedding::table::{Maps, Storage, Table, make_maps};
+use crate::embedding::versions::{Loading, Timeline};
 use crate::error::Result;
+use crate::rows::room;
 use crate::sync::with_enough_stack;
 use crate::tensor::DType;
-
-/// How many ids ahead of the one that is being put are prefetched.
-const LOOKAHEAD: usize = 8;
 
 impl EmbeddingStore {
     /// The store as it was last [saved](crate::embedding::StoreFolder::save) in the folder at `path`. The
@@ -83,7 +82,7 @@ fn restore(group: &mut Group<'_>, folder: &Path, step: Option<u64>) -> Result<Em
             ..State::empty(lease, last.contents.seed)
         };
         state.identity.run = last.save.run();
-        state.tables = load_tables(folder, &stages, &state)?;
+        load_tables(folder, &stages, &mut state)?;
         state.dense = read::dense(folder, last.save.dense.as_ref())?;
         state.origin = Some(Arc::new(last.origin(state.dense.as_ref())));
         let listed = Vec::from_iter(
@@ -99,14 +98,12 @@ fn restore(group: &mut Group<'_>, folder: &Path, step: Option<u64>) -> Result<Em
         for count in state
             .tables
             .iter()
-            .flat_map(|table| [table.stats.rows, table.stats.waiting])
+            .flat_map(|table| [table.progress.stats.rows, table.progress.stats.waiting])
         {
             messages.iter_mut().for_each(|to| to.number(count as u64));
         }
-        let description = format!(
-            "{}\nfound the save {id:016x}",
-            describe("restore_across", &state, true)
-        );
+        let description = Description::new("restore_across", &state, true)
+            .and(&format!("found the save {id:016x}"));
         Ok((description, (timeline, state, listed)))
     })?;
 
@@ -141,92 +138,101 @@ fn find(manifest: &Manifest, step: Option<u64>) -> Fallible<&[Save]> {
     }
 }
 
-/// The rows and the waiting ids of one shard.
-type Maps<'a> = (LoadingShard<'a>, LoadingShard<'a>);
+/// A table's rows and its waiting ids. Threads that read files take turns to put their rows in.
+type Loadings = Mutex<(Loading, Option<Loading>)>;
 
-fn load_tables(folder: &Path, stages: &[Stage<'_>], state: &State) -> Result<Vec<TableState>> {
-    let saved = &stages[stages.len() - 1].contents.tables;
+fn load_tables(folder: &Path, stages: &[Stage<'_>], state: &mut State) -> Result<()> {
+    let (saved, ours) = (
+        &stages[stages.len() - 1].contents.tables,
+        &state.placement.shards(),
+    );
     let loading = |table: &SavedTable| {
-        let words = [table.settings.config().format()?.words, WAITING_WORDS];
-        Ok(words.map(|words| Loading::new(&state.lease, words)))
+        make_maps(&table.settings.config(), |words, classes| {
+            Loading::new(&state.lease, words, classes)
+        })
     };
-    let mut tables = saved.iter().map(loading).collect::<Result<Vec<_>>>()?;
+    let tables = saved
+        .iter()
+        .map(|table| loading(table).map(Mutex::new))
+        .collect::<Result<Vec<_>>>()?;
 
     for stage in stages {
-        let ours = |(shard, maps)| state.placement.shards().contains(&shard).then_some(maps);
-        let shards = tables
-            .iter_mut()
-            .map(|[rows, waiting]| rows.shards().zip(waiting.shards()));
-        let mut shards =
-            Vec::from_iter(shards.map(|maps| Vec::from_iter(maps.enumerate().map(ours))));
-        let mut with_maps = |piece: Piece<'_>| {
-            let maps = &mut shards[piece.number][piece.part.shards.clone()];
-            Vec::from_iter(maps.iter_mut().map(Option::take))
+        let is_ours = |Piece { part, .. }: &Piece<'_>| {
+            part.shards.start < ours.end && ours.start < part.shards.end
         };
-        let jobs = stage.files().map(|(file, pieces)| {
-            let pieces = pieces.into_iter().map(|piece| (piece, with_maps(piece)));
-            (
-                file,
-                Vec::from_iter(pieces.filter(|(_, maps)| maps.iter().any(Option::is_some))),
-            )
-        });
-        let jobs = Vec::from_iter(jobs.filter(|(_, pieces)| !pieces.is_empty()));
-        let outcomes = jobs.into_par_iter().map(|(file, pieces)| {
+        let files = Vec::from_iter(
+            stage
+                .files()
+                .filter(|(_, pieces)| pieces.iter().any(is_ours)),
+        );
+        files.into_par_iter().try_for_each(|(file, pieces)| {
             file.read(folder, |listed| {
                 let tensors = listed.tensors()?;
-                pieces
-                    .into_iter()
-                    .try_for_each(|(piece, maps)| load_part(stage, file, &tensors, piece, maps))
+                pieces.into_iter().filter(is_ours).try_for_each(|piece| {
+                    load_part(stage, file, &tensors, piece, ours, &tables[piece.number])
+                })
             })
-        });
-        outcomes.collect::<Result<()>>()?;
+        })?;
     }
 
-    let finish = |(number, ([rows, waiting], saved)): (usize, ([Loading; 2], &SavedTable))| {
-        let (name, config) = (&saved.settings.name, saved.settings.config());
-        let maps = [
-            rows.finish(config.row_limits())?,
-            waiting.finish(config.waiting_limits())?,
-        ];
-        let mut table = TableState::new(Table::with_maps(
+    let finish = |loadings: Loadings| {
+        let (rows, waiting) = loadings
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
+        Ok(Maps {
+            rows: rows.finish()?,
+            waiting: waiting.map(Loading::finish).transpose()?,
+        })
+    };
+    for (maps, saved) in tables
+        .into_par_iter()
+        .map(finish)
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .zip(saved)
+    {
+        let (number, config) = (state.tables.len(), saved.settings.config());
+        let table = Table::new(
             &state.lease,
             state.seed,
             number,
-            name,
-            config,
-            maps,
-        )?);
-        (table.learning_rate, table.updates) = (saved.learning_rate, saved.updates);
-        let shards = table.table.0.shards.take().expect("the table is new");
-        table.count(&shards);
-        table.table.0.shards.put(shards);
-        Ok(table)
-    };
-    tables
-        .into_iter()
-        .zip(saved)
-        .enumerate()
-        .map(finish)
-        .collect()
+            &saved.settings.name,
+            &config,
+        )?;
+        let mut progress = Progress {
+            updates: saved.updates,
+            ..Default::default()
+        };
+        progress.count(&maps);
+        let (storage, learning_rate) = (Storage::new(config, maps)?.into(), saved.learning_rate);
+        state.tables.push(TableState {
+            table,
+            storage,
+            learning_rate,
+            progress,
+        });
+    }
+    Ok(())
 }
 
-/// `maps` has an entry for each of the part's shards, which is empty unless the shard is this rank's.
+/// Loads what a part has of `shards`.
 fn load_part(
     stage: &Stage<'_>,
     file: &File,
     tensors: &Tensors<'_>,
     piece: Piece<'_>,
-    maps: Vec<Option<Maps<'_>>>,
+    shards: &Range<usize>,
+    table: &Loadings,
 ) -> Fallible<()> {
     let (part, step) = (PartReader::new(file, tensors, piece), stage.save.step);
-    let (config, shards) = (&piece.table.settings.config(), &piece.part.shards);
+    let config = &piece.table.settings.config();
     let format = config.format()?;
     let (ids, removed) = (part.ids("ids")?, part.ids("removed")?);
     let (steps, mut weights) = (
         part.steps("steps", &ids, step)?,
         part.weights(&ids, config)?,
     );
-    let mut state = part.rows("state", DType::F32, &ids, format.state.len())?;
+    let mut state = part.rows("state", DType::F32, &ids, format.state)?;
     let waiting_ids = part.ids("waiting.ids")?;
     let waiting_steps = part.steps("waiting.steps", &waiting_ids, step)?;
     let counts = part.words("waiting.counts", &waiting_ids)?;
@@ -248,36 +254,62 @@ fn load_part(
         );
     }
 
-    for (shard, maps) in shards.clone().zip(maps) {
-        let Some((mut rows, mut waiting)) = maps else {
-            // They are read all the same, since a tensor is read in order.
-            let mut row = vec![0_u8; size_of::<u32>() * format.words];
-            for _ in ids.positions_of(shard) {
-                weights.read(&mut row[format.weight_bytes()])?;
-                state.read(&mut row[format.state_bytes()])?;
-            }
-            continue;
-        };
-        let (put, removed) = (ids.of(shard), removed.of(shard));
-        rows.reserve(put.len(), removed.len())?;
-        waiting.reserve(waiting_ids.of(shard).len(), put.len() + removed.len())?;
-        for position in ids.positions_of(shard) {
-            ids.0
-                .get(position + LOOKAHEAD)
-                .inspect(|&&id| rows.prefetch(id));
-            let row = rows.put(ids.0[position], steps[position])?;
-            let row: &mut [u8] = cast_slice_mut(row);
-            weights.read(&mut row[format.weight_bytes()])?;
-            state.read(&mut row[format.state_bytes()])?;
+    let lock = || table.lock().unwrap_or_else(PoisonError::into_inner);
+    let (ours, removed) = (
+        ids.positions_of(shards.clone()),
+        &removed.0[removed.positions_of(shards.clone())],
+    );
+    if piece.table.is_full {
+        lock().0.reserve(&ids.0[ours.clone()])?;
+    }
+    // Other ranks' rows are read too, since a tensor is read in order.
+    let (sizes, mut blocks) = (
+        [format.weight_bytes(), format.state * size_of::<f32>()],
+        [Vec::<u8>::new(), Vec::new()],
+    );
+    let len = read::block_len(sizes[0] + sizes[1]);
+    for block in (0..ids.0.len())
+        .step_by(len)
+        .map(|start| start..ids.0.len().min(start + len))
+    {
+        for ((elements, size), bytes) in [&mut weights, &mut state]
+            .into_iter()
+            .zip(sizes)
+            .zip(&mut blocks)
+        {
+            room::resize(bytes, block.len() * size, "a save's rows")?;
+            elements.read(bytes)?;
         }
-        removed.iter().for_each(|&id| rows.remove(id));
-        if !waiting.is_empty() {
-            put.iter().chain(removed).for_each(|&id| waiting.remove(id));
-        }
-        for position in waiting_ids.positions_of(shard) {
-            let words = waiting.put(waiting_ids.0[position], waiting_steps[position]);
-            words?.copy_from_slice(&[counts[position], classes[position]]);
-        }
+        let put = ours.start.clamp(block.start, block.end)..ours.end.clamp(block.start, block.end);
+        lock()
+            .0
+            .put(&ids.0[put.clone()], &steps[put.clone()], |position, row| {
+                let of = |part: usize| {
+                    &blocks[part][(put.start - block.start + position) * sizes[part]..]
+                        [..sizes[part]]
+                };
+                let (weights, state) = format.split_mut(row);
+                cast_slice_mut(weights)[..sizes[0]].copy_from_slice(of(0));
+                cast_slice_mut(state).copy_from_slice(of(1));
+            })?;
+    }
+
+    let (rows, waiting) = &mut *lock();
+    rows.remove(removed)?;
+    if let Some(waiting) = waiting {
+        waiting.remove(&ids.0[ours])?;
+        waiting.remove(removed)?;
+        let ours = waiting_ids.positions_of(shards.clone());
+        waiting.put(
+            &waiting_ids.0[ours.clone()],
+            &waiting_steps[ours.clone()],
+            |position, row| {
+                (*row.extra, row.words[0]) = (
+                    counts[ours.start + position],
+                    classes[ours.start + position],
+                );
+            },
+        )?;
     }
     Ok(())
 }

@@ -1,248 +1,212 @@
-//! Collects what all commits ask of each id in one shard, and sums its gradients.
+//! Merges the pushes for one table into one list of distinct ids, and sums each id's gradients.
 
-use std::collections::TryReserveError;
-use std::hint::select_unpredictable;
-use std::iter;
+use std::{iter, mem};
 
 use pulp::Simd;
 
-use crate::embedding::commit::{Batch, List, Occurrence};
-use crate::embedding::versions::Hasher;
-use crate::rows::vector::weighted_sum;
+use super::inputs::Source;
+use crate::embedding::plan::Numbering;
+use crate::embedding::versions::{Heads, mix};
+use crate::error::Result;
+use crate::rows::room;
+use crate::rows::vector::{for_each_vector, weighted_sum};
 
-/// An occurrence, in a list of those of its id.
+const WHAT: &str = "a step's gradients";
+
+/// An id's gradients in one push, in a list of those in all.
 #[derive(Clone, Copy, Default)]
 struct Node {
-    /// The commit's position in the step.
-    batch: u32,
-    row: u32,
-    weight: f32,
-    /// The next gradient of this id, or `END`.
+    source: u32,
+    /// The id's number in that push.
+    number: u32,
     next: u32,
 }
 
-/// No node has this number.
-const END: u32 = 0;
+const END: u32 = u32::MAX;
 
-/// What the last assignment or removal of an id asks for.
-#[derive(Clone, Copy)]
-pub(crate) enum Edit<'a> {
-    Assign(&'a [f32]),
-    Remove,
+/// Some of the ids that were pushed to one table. Its memory serves one table after another.
+#[derive(Default)]
+pub(crate) struct Gathered {
+    pub(crate) heads: Heads,
+    pub(crate) lists: Lists,
+    /// The memory for merging: each node's id, and that id's position in `heads`.
+    ids: Vec<u64>,
+    numbers: Vec<u32>,
+    numbering: Numbering,
 }
 
-/// One shard's occurrences, by id. Its memory serves one shard after another.
-pub(crate) struct Gathered<'a> {
-    batches: &'a [&'a Batch],
-    dim: usize,
-    hasher: Hasher,
-    /// A hash table of each id's number, plus one.
-    table: Vec<u32>,
-    /// The number of distinct ids.
-    len: usize,
-    /// By number, each id and the node of its first gradient. They are longer than `len`.
-    ids: Vec<u64>,
+/// Where each id's gradients are.
+#[derive(Default)]
+pub(crate) struct Lists {
+    /// For each id, its first node.
     first: Vec<u32>,
     nodes: Vec<Node>,
-    /// By number, since the ids that have an edit come first.
-    edits: Vec<Edit<'a>>,
 }
 
-/// Makes `list` at least this long. What it holds does not matter.
-fn lengthen<T: Clone + Default>(list: &mut Vec<T>, len: usize) -> Result<(), TryReserveError> {
-    list.try_reserve(len.saturating_sub(list.len()))?;
-    list.resize(len.max(list.len()), T::default());
-    Ok(())
-}
-
-impl<'a> Gathered<'a> {
-    pub(crate) fn new(batches: &'a [&'a Batch], dim: usize, hasher: Hasher) -> Self {
-        let (table, len, ids, first, nodes, edits) = Default::default();
-        Self {
-            batches,
-            dim,
-            hasher,
-            table,
-            len,
+impl Gathered {
+    /// Gathers one `part` of the ids in `sources`, of so many disjoint `parts`. If there is a filter, only ids that it `keeps`.
+    pub(crate) fn gather(
+        &mut self,
+        sources: &[Source<'_>],
+        part: usize,
+        parts: usize,
+        keeps: Option<impl Fn(u64) -> bool>,
+    ) -> Result<()> {
+        let Self {
+            heads,
+            lists: Lists { first, nodes },
             ids,
-            first,
-            nodes,
-            edits,
+            numbers,
+            numbering,
+        } = self;
+        if let ([source], None) = (sources, &keeps) {
+            let len = source.push.heads.len();
+            let range = len * part / parts..len * (part + 1) / parts;
+            first.clear();
+            nodes.clear();
+            room::extend(first, 0..range.len() as u32, WHAT)?;
+            room::extend(
+                nodes,
+                range.clone().map(|number| Node {
+                    source: 0,
+                    number: number as u32,
+                    next: END,
+                }),
+                WHAT,
+            )?;
+            return heads.copy_from(&source.push.heads, range);
         }
-    }
 
-    pub(crate) fn gather(&mut self, shard: usize) -> Result<(), TryReserveError> {
-        let count = |list: fn(&Batch) -> &List| -> usize {
-            self.batches
-                .iter()
-                .map(|batch| list(batch).in_shard(shard).len())
-                .sum()
-        };
-        let (edits, gradients) = (count(|batch| &batch.edits), count(|batch| &batch.gradients));
-        let count = edits + gradients;
-        self.table.clear();
-        self.edits.clear();
-        // Past what the numbers can count, it asks for more memory than there is.
-        lengthen(
-            &mut self.table,
-            if count < 1 << 30 {
-                4 * count
-            } else {
-                usize::MAX
-            },
-        )?;
-        lengthen(&mut self.ids, count)?;
-        lengthen(&mut self.first, count)?;
-        lengthen(&mut self.nodes, gradients + 1)?;
-        self.first[..count].fill(END);
-        self.edits.try_reserve(edits)?;
-        let (first, nodes) = (&mut *self.first, &mut *self.nodes);
-        let mut numbers = Numbers {
-            hasher: self.hasher,
-            table: &mut self.table,
-            ids: &mut self.ids,
-            len: 0,
-        };
-
-        // Both go backwards: the last edit is the one that counts, and a list is built from its end.
-        for list in self.batches.iter().rev().map(|batch| &batch.edits) {
-            for &Occurrence { id, row, .. } in list.in_shard(shard).iter().rev() {
-                if numbers.of(id) == self.edits.len() {
-                    self.edits.push(match row {
-                        Occurrence::REMOVAL => Edit::Remove,
-                        _ => Edit::Assign(&list.values()[row as usize * self.dim..][..self.dim]),
-                    });
-                }
-            }
-        }
-        nodes[END as usize].batch = u32::MAX;
-        let mut node = gradients;
-        for (batch, list) in self
-            .batches
+        let most = sources
             .iter()
-            .map(|batch| &batch.gradients)
-            .enumerate()
-            .rev()
-        {
-            for &Occurrence { id, row, weight } in list.in_shard(shard).iter().rev() {
-                let next = std::mem::replace(&mut first[numbers.of(id)], node as u32);
-                nodes[node] = Node {
-                    batch: batch as u32,
-                    row,
-                    weight,
-                    next,
-                };
-                node -= 1;
+            .map(|source| source.push.heads.len())
+            .sum::<usize>()
+            + 1;
+        room::resize(ids, most, WHAT)?;
+        room::resize(nodes, most, WHAT)?;
+        let mut len = 0;
+        for (source, pushed) in (0..).zip(sources) {
+            for (number, &id) in (0..).zip(pushed.push.heads.ids()) {
+                // Whether an id is ours is as good as random, so no branch depends on it.
+                (ids[len], nodes[len]) = (
+                    id,
+                    Node {
+                        source,
+                        number,
+                        next: END,
+                    },
+                );
+                let is_in_part =
+                    parts == 1 || (u64::from(mix(id) as u32) * parts as u64) >> 32 == part as u64;
+                len += usize::from(is_in_part & keeps.as_ref().is_none_or(|keeps| keeps(id)));
             }
         }
-        self.len = numbers.len;
-        Ok(())
-    }
-
-    pub(crate) fn ids(&self) -> &[u64] {
-        &self.ids[..self.len]
-    }
-
-    #[inline(always)]
-    pub(crate) fn edit(&self, number: usize) -> Option<Edit<'a>> {
-        self.edits.get(number).copied()
-    }
-
-    #[inline(always)]
-    pub(crate) fn has_gradient(&self, number: usize) -> bool {
-        self.first[number] != END
-    }
-
-    /// How many times the id was pushed.
-    pub(crate) fn occurrences(&self, number: usize) -> u32 {
-        let linked = |node: u32| Some(node).filter(|&node| node != END);
-        iter::successors(linked(self.first[number]), |&node| {
-            linked(self.nodes[node as usize].next)
-        })
-        .map(|node| self.nodes[node as usize])
-        .map(|node| {
-            self.batches[node.batch as usize]
-                .gradients
-                .count_of(node.row)
-        })
-        .fold(0, u32::saturating_add)
-    }
-
-    /// Sums each commit's gradients of the id from zero, and then those sums.
-    #[inline(always)]
-    pub(crate) fn sum(&self, simd: impl Simd, number: usize, out: &mut [f32]) {
-        let (mut next, mut adding) = (self.first[number], false);
-        while next != END {
-            let (nodes, batch) = (&*self.nodes, self.nodes[next as usize].batch);
-            let values = self.batches[batch as usize].gradients.values();
-            next = weighted_sum(
-                simd,
-                Terms {
-                    nodes,
-                    next,
-                    batch,
-                    values,
-                    dim: self.dim,
-                },
-                out,
-                adding,
-            )
-            .next;
-            adding = true;
+        numbering.number(&ids[..len], heads.ids_mut(), numbers)?;
+        room::resize(first, heads.len(), WHAT)?;
+        first.fill(END);
+        for (node, &number) in numbers.iter().enumerate().rev() {
+            nodes[node].next = mem::replace(&mut first[number as usize], node as u32);
         }
+        let picks = first
+            .iter()
+            .map(|&node| nodes[node as usize])
+            .map(|node| (node.source as usize, node.number as usize));
+        heads.pick_from(
+            &Vec::from_iter(sources.iter().map(|source| &source.push.heads)),
+            picks,
+        )
+    }
+
+    /// Keeps the ids at the positions that `keep` accepts. It is called for each in turn.
+    pub(super) fn retain(&mut self, mut keep: impl FnMut(usize) -> bool) {
+        let (first, mut kept) = (&mut self.lists.first, 0);
+        self.heads.retain(|position| {
+            let is_kept = keep(position);
+            first[kept] = first[position];
+            kept += usize::from(is_kept);
+            is_kept
+        });
+        first.truncate(kept);
     }
 }
 
-/// One id's gradients in one commit.
-#[derive(Clone)]
-struct Terms<'a> {
-    nodes: &'a [Node],
-    next: u32,
-    batch: u32,
-    values: &'a [f32],
-    dim: usize,
-}
-
-impl<'a> Iterator for Terms<'a> {
-    type Item = (f32, &'a [f32]);
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Self::Item> {
-        // The node at `END` is of no commit.
-        let node = Some(&self.nodes[self.next as usize]).filter(|node| node.batch == self.batch)?;
-        self.next = node.next;
-        Some((node.weight, &self.values[node.row as usize * self.dim..]))
+impl Lists {
+    /// How many times the id at `position` was pushed.
+    pub(crate) fn occurrences(&self, sources: &[Source<'_>], position: usize) -> u32 {
+        let node = |node: u32| self.nodes.get(node as usize).filter(|_| node != END);
+        let count = |&Node { source, number, .. }: &Node| {
+            let (source, number) = (&sources[source as usize], number as usize);
+            source
+                .push
+                .counts
+                .get(number)
+                .copied()
+                .unwrap_or(source.starts[number + 1] - source.starts[number])
+        };
+        iter::successors(node(self.first[position]), |last| node(last.next))
+            .map(count)
+            .fold(0, u32::saturating_add)
     }
-}
 
-/// Numbers ids in the order that they first come.
-struct Numbers<'a> {
-    hasher: Hasher,
-    table: &'a mut [u32],
-    ids: &'a mut [u64],
-    len: usize,
-}
-
-impl Numbers<'_> {
-    /// Whether an id is new is as good as random, so no branch depends on it: the id is first written
-    /// down as if it were.
+    /// Sums each commit's gradients of the id at `position` from zero, and then those sums. `total` is memory of the same
+    /// length as `out`.
     #[inline(always)]
-    fn of(&mut self, id: u64) -> usize {
-        self.ids[self.len] = id;
-        let mut place = self.hasher.place(id, self.table.len());
+    pub(crate) fn sum<S: Simd>(
+        &self,
+        simd: S,
+        sources: &[Source<'_>],
+        position: usize,
+        out: &mut [f32],
+        total: &mut [f32],
+    ) {
+        let (dim, mut node) = (out.len(), self.nodes[self.first[position] as usize]);
+        let (mut is_continued, mut has_total) = (false, false);
         loop {
-            let held = self.table[place] as usize;
-            let number = select_unpredictable(held == 0, self.len, held.wrapping_sub(1));
-            if self.ids[number] == id {
-                self.table[place] = number as u32 + 1;
-                self.len += usize::from(held == 0);
-                return number;
+            let (
+                &Source {
+                    commit,
+                    starts,
+                    terms,
+                    values,
+                    ..
+                },
+                number,
+            ) = (&sources[node.source as usize], node.number as usize);
+            let terms = terms[starts[number] as usize..starts[number + 1] as usize].iter();
+            let terms = terms.map(
+                #[inline(always)]
+                |term| (term.weight, &values[term.row as usize * dim..][..dim]),
+            );
+            weighted_sum(simd, terms, out, is_continued);
+            if node.next == END {
+                break;
             }
-            place = if place + 1 < self.table.len() {
-                place + 1
-            } else {
-                0
-            };
+            node = self.nodes[node.next as usize];
+            is_continued = sources[node.source as usize].commit == commit;
+            if !is_continued {
+                for_each_vector(
+                    simd,
+                    dim,
+                    #[inline(always)]
+                    |at| {
+                        let earlier = if has_total {
+                            at.load(total)
+                        } else {
+                            simd.splat_f32s(0.0)
+                        };
+                        at.store(total, simd.add_f32s(earlier, at.load(out)));
+                    },
+                );
+                has_total = true;
+            }
+        }
+        if has_total {
+            for_each_vector(
+                simd,
+                dim,
+                #[inline(always)]
+                |at| at.store(out, simd.add_f32s(at.load(total), at.load(out))),
+            );
         }
     }
 }

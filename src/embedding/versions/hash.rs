@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use crate::map::MODEL_OR_FUZZING;
 
-/// The number of shards in every table: the unit of parallel work and of eviction.
+/// The number of shards in every table: the unit in which rows are placed on ranks and in a save's files.
 pub const SHARDS: usize = if cfg!(tensorhold_model) { 2 } else { 64 };
 
 /// The finaliser of SplitMix64: a bijection in which every bit affects every other. Results depend
@@ -30,20 +30,26 @@ pub(crate) fn shard_of(id: u64) -> usize {
 /// Places ids in hash tables. It is seeded at random, so no choice of ids makes them collide, and no
 /// result may follow its order.
 #[derive(Clone, Copy)]
-pub(crate) struct Hasher(u64);
+pub(crate) struct Hasher([u64; 2]);
 
 impl Hasher {
     pub(crate) fn new() -> Self {
         Self(match MODEL_OR_FUZZING {
-            true => 0x9e37_79b9_7f4a_7c15,
-            false => RandomState::new().hash_one(0) | 1,
+            true => [0x243f_6a88_85a3_08d3, 0x9e37_79b9_7f4a_7c15],
+            false => [0, 1].map(|word| RandomState::new().hash_one(word) | 1),
         })
     }
 
-    /// A number below `places`. Multiplying by a random odd number and keeping the top bits is a
-    /// universal hash.
+    /// The second multiplication spreads the runs that an unlucky seed makes of consecutive ids.
     #[inline(always)]
-    pub(crate) fn place(self, id: u64, places: usize) -> usize {
-        ((u128::from(mix_top(id).wrapping_mul(self.0)) * places as u128) >> 64) as usize
+    pub(crate) fn hash(self, id: u64) -> u64 {
+        let product = u128::from(id ^ self.0[0]) * u128::from(self.0[1]);
+        (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9)
     }
+}
+
+/// A number below `places`, from the top bits of `hash`.
+#[inline(always)]
+pub(super) fn place(hash: u64, places: usize) -> usize {
+    ((u128::from(hash) * places as u128) >> 64) as usize
 }

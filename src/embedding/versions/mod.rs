@@ -4,16 +4,12 @@
 //! | Module | Job |
 //! |---|---|
 //! | `timeline` | which steps can still be read |
-//! | `slots` | a version's header and words, and the numbering of slots |
-//! | `chunk` | the memory under the slots |
-//! | `hash` | an id's shard, and its place in an index |
+//! | `hash` | an id's shard, and its place in a hash table |
+//! | `memory` | numbered slots, each with a header and a row |
 //! | `index` | from an id to its newest version |
-//! | `read` | the readers' side |
-//! | `shard` | the writer's side: a shard's chains of versions, and changes to them |
-//! | `reclaim` | which replaced versions are kept, and which are reused |
-//! | `recency` | the order of eviction |
-//! | `edit` | one step's access to a shard |
-//! | `load` | filling a map that has no reader yet |
+//! | `heads` | what a lookup found in the index, which a later step may reuse |
+//! | `read`, `found` | the readers' side, and the rows that they get |
+//! | `write` | the writer's side: new versions, reclaiming old ones, and the order of eviction |
 //!
 //! # Protocol
 //!
@@ -25,22 +21,26 @@
 //! Each id has a chain of versions, newest first. A removal is a version too, a *tombstone*. A reader
 //! has a [`Lease`] on a published step, and sees the first version that is not newer than that.
 //!
-//! A **step** has one writer for each shard. It takes a free slot, writes its header, and points the
-//! index at it. No lease is on that step yet, so readers walk past the version and never look at its
-//! words. Handing out the step's lease publishes all its versions, in all maps, at once. If the step
-//! fails, the next attempt first points the index back.
+//! A **step** has one writer for each map. It takes free slots, has their headers and rows filled, on
+//! any number of threads, and then points the index at them. No lease is on that step yet, so readers
+//! walk past those versions and never look at their rows. Handing out the step's lease publishes all its
+//! versions, in all maps, at once. If the step fails, the next attempt first points the index back.
 //!
 //! A replaced version's slot is **reused** once no lease is left on any step that sees it. The
 //! [`Timeline`] learns that from a reference count, which also orders those readers' loads before
-//! the reuse. So a version that a reader sees is stable, and its words are plain memory.
+//! the reuse. So a version that a reader sees is stable, and its row is plain memory.
 //!
-//! The versions that a **reader** walks past have no such protection, and may be reused under it.
-//! Two facts make the walk safe:
+//! A **reader** usually needs no header. The writer stores its step's number in the map before it changes
+//! any link, and a reader loads that number after it has loaded its links. If it is not newer than the lease,
+//! no later step had stored any of those links, so each leads to the version that the lease sees.
+//!
+//! Otherwise the reader walks. The versions that it passes are not protected by its lease, and may be reused
+//! under it. Two facts make the walk safe:
 //!
 //! 1. *A reused slot is newer than the lease.* The reader took its lease before it loaded any link,
 //!    so every link that it follows was in a chain after that step was published. Whatever reuses
 //!    the slot is a later step. A header whose step is not newer than the lease is therefore the one
-//!    that was linked, and needs no other check. Nearly every read ends here, on its first header.
+//!    that was linked, and needs no other check.
 //! 2. *A newer header says whose it is.* The reader takes the id and the link to the previous version
 //!    under the header's sequence lock. If they are torn, or the id is another, the slot has left
 //!    the chain, and the reader starts again from the current index. If the id is the same, the link
@@ -53,30 +53,32 @@
 //! A link is kept right only while a lease could follow it. Once every lease is at least as new as a
 //! version, its link to the previous one may dangle, which saves a store for nearly every update.
 //!
-//! An **index** that is full is rebuilt aside, and published before any further change. A reader may
-//! go on with the old one: its links were all current at some time after the lease was taken.
+//! A segment of an **index** that is full is rebuilt aside, and published before any further change. A
+//! reader may go on with the old one: its links were all current at some time after the lease was taken.
+//!
+//! A lease that outlives many newer ones would have long walks. So it gets **shortcuts**: an index of its own, from
+//! an id to the version that it sees. That lease and any older one may start a walk there, by fact (1).
 
-mod chunk;
-mod edit;
+mod found;
 mod hash;
+mod heads;
 mod index;
-#[cfg(feature = "checkpoint")]
-mod load;
+mod memory;
 mod read;
-mod recency;
-mod reclaim;
-mod shard;
-mod slots;
 mod timeline;
+pub(super) mod work;
+mod write;
 
-pub(super) use edit::{Cursor, Editor, Limits, Map, Versioned};
+pub(super) use found::{Addresses, Found};
 pub use hash::SHARDS;
 pub(super) use hash::{Hasher, mix, shard_of};
-pub(super) use read::{Rings, Versions, View};
-pub(super) use slots::HEADER_WORDS;
+pub(super) use heads::Heads;
+pub(super) use memory::{Row, RowMut};
+pub(super) use read::{Versions, View};
 pub(super) use timeline::{Attempt, Lease, Timeline};
+pub(super) use write::{Candidate, Editor, Replacing, Versioned};
 #[cfg(feature = "checkpoint")]
 pub(super) use {
-    load::{Loading, LoadingShard},
-    read::{KeptView, Row},
+    read::{Listed, Listing},
+    write::Loading,
 };

@@ -1,117 +1,65 @@
-//! What readers share, and their walk from an id to its version.
+//! What readers share, and their way from an id to its version.
 
 #![allow(unsafe_code)]
 
-use std::array;
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::hash::{Hasher, SHARDS, shard_of};
-use super::index::{Bucket, Index};
-use super::slots::{Link, Slots, Version};
+use super::found::{Addresses, Found};
+use super::heads::{Heads, Stamp};
+use super::index::Index;
+use super::memory::{Link, Row, Slots, Version};
 use super::timeline::Lease;
-use crate::rows::kernel::prefetch_line;
-use crate::sync::ArcCell;
+use crate::error::Result;
+use crate::map::MODEL_OR_FUZZING;
+use crate::sync::{self, ArcCell, AtomicU64, Ordering};
 
-/// How many ids pass through a stage of a lookup together.
-const BLOCK: usize = if cfg!(any(tensorhold_model, fuzzing)) {
-    2
-} else {
-    32
-};
-/// How many ids ahead a lookup prefetches whole rows.
-const LOOKAHEAD: usize = BLOCK.div_ceil(4);
+/// How many headers a reader that needs them prefetches ahead.
+const LOOKAHEAD: usize = if MODEL_OR_FUZZING { 2 } else { 32 };
 
-type Indexes = [Arc<Index>; SHARDS];
+/// A walk looks for a shortcut once it has passed this many versions. A lease gets shortcuts once this many newer
+/// leases are in its way.
+pub(super) const LONG_WALK: usize = if MODEL_OR_FUZZING { 1 } else { 2 };
 
 /// The part of a map that readers use.
 pub(crate) struct Versions {
     pub(super) timeline: u64,
+    /// Identifies the map in this process.
+    pub(super) id: u64,
     pub(super) slots: Slots,
-    /// All in one cell, so that a lookup of many ids loads it once.
-    indexes: ArcCell<Indexes>,
+    /// The last step that has changed a link, or tried to.
+    pub(super) written: AtomicU64,
+    index: Arc<Index>,
+    /// The shortcuts of some leases, by ascending step.
+    pub(super) shortcuts: ArcCell<Vec<(u64, Arc<Index>)>>,
+    /// What an id with no row reads as.
+    zeros: Box<[u32]>,
 }
 
 impl Versions {
-    /// Also returns the index that every shard starts with, which none may write.
-    pub(super) fn new(lease: &Lease, words: usize) -> (Self, Arc<Index>) {
-        let empty = Arc::new(Index::empty(Hasher::new()));
-        let versions = Self {
-            timeline: lease.timeline,
-            slots: Slots::new(words),
-            indexes: ArcCell::new(array::from_fn(|_| empty.clone())),
-        };
-        (versions, empty)
-    }
-
-    /// The bytes of the slots.
-    pub(crate) fn bytes(&self) -> usize {
-        self.slots.bytes()
-    }
-
-    /// For the writer of `shard`. It races only with other shards' writers.
-    pub(super) fn replace_index(&self, shard: usize, index: &Arc<Index>) {
-        loop {
-            let current = self.indexes.load();
-            let mut next = (*current).clone();
-            next[shard] = index.clone();
-            if self.indexes.replace(&current, next) {
-                return;
-            }
-        }
-    }
-
-    /// Runs `work` with a view of the step that `lease` is on.
-    ///
-    /// # Panics
-    ///
-    /// If the lease is of another timeline.
-    pub(crate) fn read<R>(&self, lease: &Lease, work: impl FnOnce(View<'_>) -> R) -> R {
-        assert_eq!(lease.timeline, self.timeline, "a lease of another store");
-        let (versions, step) = (self, lease.step);
-        self.indexes.read(|indexes| {
-            work(View {
-                versions,
-                indexes,
-                step,
-            })
-        })
-    }
-}
-
-/// A [`View`] that may be kept. It keeps alive any index that the map outgrows meanwhile.
-#[cfg(feature = "checkpoint")]
-pub(crate) struct KeptView<'a> {
-    versions: &'a Versions,
-    indexes: crate::sync::Arc<Indexes>,
-    lease: &'a Lease,
-}
-
-#[cfg(feature = "checkpoint")]
-impl<'a> KeptView<'a> {
-    /// # Panics
-    ///
-    /// If the lease is of another timeline.
-    pub(crate) fn new(versions: &'a Versions, lease: &'a Lease) -> Self {
-        assert_eq!(
-            lease.timeline, versions.timeline,
-            "a lease of another store"
-        );
-        let indexes = versions.indexes.load();
+    pub(super) fn new(lease: &Lease, words: usize, index: Arc<Index>) -> Self {
         Self {
-            versions,
-            indexes,
-            lease,
+            timeline: lease.timeline,
+            id: sync::unique_id(),
+            slots: Slots::new(words),
+            written: AtomicU64::new(0),
+            index,
+            shortcuts: ArcCell::new(Vec::new()),
+            zeros: vec![0; words].into(),
         }
     }
 
-    pub(crate) fn view(&self) -> View<'_> {
+    /// The map at the step that `lease` is on.
+    ///
+    /// # Panics
+    ///
+    /// If the lease is of another timeline.
+    pub(crate) fn at<'a>(&'a self, lease: &'a Lease) -> View<'a> {
+        assert_eq!(lease.timeline, self.timeline, "a lease of another store");
         View {
-            versions: self.versions,
-            indexes: &self.indexes,
-            step: self.lease.step,
+            versions: self,
+            step: lease.step,
         }
     }
 }
@@ -120,248 +68,271 @@ impl<'a> KeptView<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
     versions: &'a Versions,
-    indexes: &'a Indexes,
     step: u64,
-}
-
-/// The version of a row that a view sees.
-#[derive(Clone, Copy)]
-pub(crate) struct Row<'a> {
-    /// The step that made it.
-    pub(crate) made: u64,
-    pub(crate) words: &'a [u32],
 }
 
 /// A walk met a slot that had left its chain.
 struct Reused;
 
 impl<'a> View<'a> {
-    pub(crate) fn get(self, id: u64) -> Option<&'a [u32]> {
-        Some(
-            self.resolve(id, self.indexes[shard_of(id)].link_of(id))?
-                .words,
-        )
+    pub(crate) fn get(self, id: u64) -> Option<Row<'a>> {
+        // SAFETY: the link is from this map's index, and what it resolves to is a version that the lease sees.
+        unsafe { self.resolve(id, self.head(id)).map(|link| self.row(link)) }
     }
 
-    /// The rows of `ids`, of which the caller will read the first so many `words`.
-    #[inline(always)]
-    pub(crate) fn get_all(
+    /// Finds the first so many `words` of the rows of the ids in `heads`, which it fills in for a later step.
+    pub(crate) fn find<'b>(
         self,
-        ids: &'a [u64],
+        heads: &mut Heads,
         words: usize,
-        rings: &'a mut Rings<'a>,
-    ) -> Found<'a> {
-        rings.prefetch_homes(self, ids);
-        rings.find_block(self, ids, 0);
-        rings.heads[..LOOKAHEAD]
-            .iter()
-            .flatten()
-            .for_each(|head| head.prefetch(words));
-        Found {
-            view: self,
-            ids,
-            words,
-            position: 0,
-            rings,
+        memory: &'b mut Addresses,
+    ) -> Result<Found<'b>>
+    where
+        'a: 'b,
+    {
+        self.versions.index.read(|index| heads.search(index))?;
+        heads.stamp = self.stamp();
+        let (Heads { ids, heads, stamp }, zeros) = (&*heads, &self.versions.zeros[..words]);
+        if stamp.is_some() {
+            return Found::new(memory, ids.len(), zeros, |position| {
+                let link = heads[position].link;
+                // SAFETY: no step after the lease's had written when the link was loaded, so the lease sees its version.
+                link.is_row().then(|| unsafe { self.row(link).words })
+            });
+        }
+        // SAFETY: the links are from this map's index, and what they resolve to are versions that the lease sees.
+        unsafe {
+            heads
+                .iter()
+                .take(LOOKAHEAD)
+                .for_each(|head| self.prefetch_header(head.link));
+            Found::new(memory, ids.len(), zeros, |position| {
+                heads
+                    .get(position + LOOKAHEAD)
+                    .inspect(|later| self.prefetch_header(later.link));
+                Some(
+                    self.row(self.resolve(ids[position], heads[position].link)?)
+                        .words,
+                )
+            })
         }
     }
 
-    /// Visits the ids of `shard` that have rows, in no meaningful order.
-    pub(crate) fn for_each_id(self, shard: usize, mut visit: impl FnMut(u64)) {
-        let Ok(()) = self.try_for_each_since(shard, 0, |id, _| {
-            visit(id);
-            Ok::<_, Infallible>(())
-        });
+    /// The state of the map that all the links which the caller has loaded are from, unless a step after the lease's
+    /// may have stored one of them.
+    #[inline(always)]
+    fn stamp(self) -> Option<Stamp> {
+        // ORDERING: Relaxed. The writer stores this before its Release of any link, and the caller has loaded its
+        // links with Acquire.
+        let written = self.versions.written.load(Ordering::Relaxed);
+        (written <= self.step).then_some(Stamp {
+            map: self.versions.id,
+            written,
+            writes: 0,
+        })
     }
 
-    /// Visits the rows of `shard` that were made after `step`, in no meaningful order.
-    pub(crate) fn try_for_each_since<E>(
+    /// Visits the ids that have rows, in no meaningful order.
+    pub(crate) fn for_each_id(self, mut visit: impl FnMut(u64) -> Result<()>) -> Result<()> {
+        self.for_each_since(0, |id, _| visit(id))
+    }
+
+    /// Visits the rows that the lease sees and that were made after `step`.
+    fn for_each_since(
         self,
-        shard: usize,
         step: u64,
-        mut visit: impl FnMut(u64, Row<'a>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let index = &self.indexes[shard];
+        mut visit: impl FnMut(u64, Link) -> Result<()>,
+    ) -> Result<()> {
+        let index = self.versions.index.load();
         let mut linked = index.linked();
         // In batches, so that the cache misses on their headers overlap.
-        let mut batch = ArrayVec::<_, { 8 * BLOCK }>::new();
+        let mut batch = ArrayVec::<_, { 8 * LOOKAHEAD }>::new();
         loop {
-            for (entry, link) in linked.by_ref().take(batch.capacity()) {
-                self.version(link).prefetch(0);
-                batch.push((index.id(entry), link));
-            }
+            batch.extend(linked.by_ref().take(batch.capacity()));
             if batch.is_empty() {
                 return Ok(());
+            } else if step == 0 && self.stamp().is_some() {
+                batch
+                    .drain(..)
+                    .filter(|(_, link)| link.is_row())
+                    .try_for_each(|(id, link)| visit(id, link))?;
+                continue;
             }
-            for (id, link) in batch.drain(..) {
-                let head = link
-                    .is_row()
-                    .then(|| self.row_if_visible(self.version(link)));
-                let row = head.flatten().or_else(|| self.resolve(id, link));
-                if let Some(row) = row.filter(|row| row.made > step) {
-                    visit(id, row)?;
+            // SAFETY: the links are from this map's index, or are what those resolve to.
+            unsafe {
+                batch
+                    .iter()
+                    .for_each(|&(_, link)| self.prefetch_header(link));
+                for (id, link) in batch.drain(..) {
+                    if let Some(link) = self
+                        .resolve(id, link)
+                        .filter(|&link| self.version(link).step() > step)
+                    {
+                        visit(id, link)?;
+                    }
                 }
             }
         }
     }
 
-    /// `link` is from one of this map's indexes, or from a header that one led to, and is not `NONE`.
+    fn head(self, id: u64) -> Link {
+        self.versions.index.read(|index| index.find(id).1)
+    }
+
+    /// # Safety
+    ///
+    /// `link` is not `NONE`, and was loaded from this map's index or shortcuts, or from a header that those led to.
+    /// Such a link is claimed before it is stored, and is loaded with Acquire.
     #[inline(always)]
-    fn version(self, link: Link) -> Version<'a> {
-        // SAFETY: such links are claimed before they are stored, and are loaded with Acquire.
+    unsafe fn version(self, link: Link) -> Version<'a> {
+        // SAFETY: the caller vouches for the link.
         unsafe { self.versions.slots.get(link) }
     }
 
-    /// A row's `version`, which was reached after the lease was taken, unless it is newer.
+    /// # Safety
+    ///
+    /// `link` is `NONE`, or as for [`version`](Self::version).
     #[inline(always)]
-    fn row_if_visible(self, version: Version<'a>) -> Option<Row<'a>> {
-        let made = version.step();
-        // SAFETY: this is the version that the lease sees (fact 1 of the protocol). It was written
-        // before the lease was made, and is not reused until the lease has ended.
-        let words = (made <= self.step).then(|| unsafe { self.versions.slots.words(version) })?;
-        Some(Row { made, words })
+    unsafe fn prefetch_header(self, link: Link) {
+        if link.is_row() && !cfg!(tensorhold_model) {
+            // SAFETY: the caller vouches for the link.
+            unsafe { self.versions.slots.get_row(link).prefetch_header() };
+        }
     }
 
-    /// The row of `id`, whose chain started at `head`.
+    /// # Safety
+    ///
+    /// `link` is that of a row which the lease sees.
+    #[inline(always)]
+    unsafe fn row(self, link: Link) -> Row<'a> {
+        // SAFETY: the row was written before the lease was made, and is not reused until the lease has ended.
+        unsafe { self.versions.slots.get_row(link).row() }
+    }
+
+    /// The link of the row of `id` that the lease sees, if any.
+    ///
+    /// # Safety
+    ///
+    /// `head` is the link of `id` in this map's index, loaded after the lease was taken.
+    #[inline(always)]
+    unsafe fn resolve(self, id: u64, head: Link) -> Option<Link> {
+        // SAFETY: the caller vouches for the link. By fact 1, a header that is not newer is the one that was linked.
+        unsafe {
+            match head {
+                Link::NONE => None,
+                _ if self.version(head).step() <= self.step => head.is_row().then_some(head),
+                _ => self.resolve_behind(id, head),
+            }
+        }
+    }
+
+    /// Like [`resolve`](Self::resolve), for a `head` that is newer than the lease.
     #[cold]
-    fn resolve(self, id: u64, head: Link) -> Option<Row<'a>> {
-        self.walk(id, Some(head))
-            .unwrap_or_else(|Reused| self.start_again(id))
-    }
-
-    /// The same, for a chain that started with a version that is `newer` than the lease.
-    #[cold]
-    fn resolve_behind(self, id: u64, newer: Version<'a>) -> Option<Row<'a>> {
-        self.walk(id, newer.previous_of(id))
-            .unwrap_or_else(|Reused| self.start_again(id))
-    }
-
-    fn start_again(self, id: u64) -> Option<Row<'a>> {
-        loop {
-            let head = self
-                .versions
-                .indexes
-                .read(|indexes| indexes[shard_of(id)].link_of(id));
-            if let Ok(row) = self.walk(id, Some(head)) {
-                return row;
+    unsafe fn resolve_behind(self, id: u64, head: Link) -> Option<Link> {
+        // SAFETY: the caller vouches for the head, and each later walk starts at another from the index.
+        unsafe {
+            let mut walked = self.walk(id, self.version(head).previous_of(id), true);
+            loop {
+                match walked {
+                    Ok(link) => return link,
+                    // A shortcut may be what led to the reused slot, so the next walk takes none.
+                    Err(Reused) => walked = self.walk(id, Some(self.head(id)), false),
+                }
             }
         }
     }
 
     /// Follows a chain of `id` to the version that the lease sees, from a link that may have been torn.
-    fn walk(self, id: u64, mut next: Option<Link>) -> Result<Option<Row<'a>>, Reused> {
+    ///
+    /// # Safety
+    ///
+    /// The link is `NONE`, or as for [`version`](Self::version).
+    unsafe fn walk(
+        self,
+        id: u64,
+        mut next: Option<Link>,
+        takes_shortcuts: bool,
+    ) -> Result<Option<Link>, Reused> {
+        let mut passed = 0;
         while let link = next.ok_or(Reused)?
             && link != Link::NONE
         {
-            let version = self.version(link);
-            if link.is_tombstone() {
-                if version.step() <= self.step {
-                    break;
-                }
-            } else if let Some(row) = self.row_if_visible(version) {
-                return Ok(Some(row));
+            // SAFETY: the link is the caller's, or from the header or the shortcuts below.
+            let version = unsafe { self.version(link) };
+            if version.step() <= self.step {
+                return Ok(link.is_row().then_some(link));
             }
-            next = version.previous_of(id);
+            passed += 1;
+            super::work::count();
+            let shortcut = (takes_shortcuts && passed == LONG_WALK).then(|| self.shortcut(id));
+            next = shortcut.flatten().or_else(|| version.previous_of(id));
         }
         Ok(None)
     }
-}
 
-/// What the first two stages of a lookup have found.
-pub(crate) struct Rings<'a> {
-    /// For the block that is next to be found.
-    homes: [Option<&'a Bucket>; BLOCK],
-    /// By position, for the block that is being read and the one after it.
-    links: [Link; 2 * BLOCK],
-    /// Where those lead, if it is to a row.
-    heads: [Option<Version<'a>>; 2 * BLOCK],
-}
-
-impl Default for Rings<'_> {
-    #[inline(always)]
-    fn default() -> Self {
-        Self {
-            homes: [None; BLOCK],
-            links: [Link::NONE; 2 * BLOCK],
-            heads: [None; 2 * BLOCK],
-        }
+    /// The version of `id` that the first lease from ours on which has shortcuts sees, if those have it.
+    fn shortcut(self, id: u64) -> Option<Link> {
+        self.versions.shortcuts.read(|leases| {
+            let (_, index) = leases.iter().find(|&&(step, _)| step >= self.step)?;
+            match index.read(|index| index.find(id).1) {
+                Link::NONE => None,
+                Link::ABSENT => Some(Link::NONE),
+                link => Some(link),
+            }
+        })
     }
 }
 
-impl<'a> Rings<'a> {
-    /// Takes the first block of `ids` through the first stage.
-    #[inline(always)]
-    fn prefetch_homes(&mut self, view: View<'a>, ids: &[u64]) {
-        for (home, &id) in self.homes.iter_mut().zip(ids) {
-            let index = &view.indexes[shard_of(id)];
-            *home = Some(index.bucket(index.home(id)));
-        }
-        self.homes
-            .iter()
-            .take(ids.len())
-            .flatten()
-            .for_each(|&home| prefetch_line(home));
-    }
-
-    /// Takes the block at `start` through the second stage, and the next through the first.
-    #[inline(never)]
-    fn find_block(&mut self, view: View<'a>, ids: &[u64], start: usize) {
-        let (ids, half) = (ids.get(start..).unwrap_or_default(), start % (2 * BLOCK));
-        let (links, heads) = (
-            &mut self.links[half..][..BLOCK],
-            &mut self.heads[half..][..BLOCK],
-        );
-        for (position, &id) in ids.iter().take(BLOCK).enumerate() {
-            let link = match self.homes[position].and_then(|home| home.link_of(id)) {
-                Some(link) => link,
-                None => view.indexes[shard_of(id)].link_of(id),
-            };
-            (links[position], heads[position]) = (link, link.is_row().then(|| view.version(link)));
-        }
-        heads
-            .iter()
-            .take(ids.len())
-            .flatten()
-            .for_each(|head| head.prefetch_start());
-        self.prefetch_homes(view, ids.get(BLOCK..).unwrap_or_default());
-    }
-}
-
-/// The rows of a list of ids, in order. Each id passes through three stages, so that the cache misses
-/// of many overlap with the work on others: its bucket is prefetched, then its slot, and then it is read.
-///
-/// A prefetch cannot retire until its address has been translated, so misses in the TLB overlap only if
-/// their prefetches are close together. The first two stages therefore issue a block's in one burst, for
-/// the first line of each slot. The rest of a row is prefetched just before it is read.
-pub(crate) struct Found<'a> {
+/// Some of the rows that a view sees, by shard. It takes four bytes for each.
+#[cfg(feature = "checkpoint")]
+pub(crate) struct Listing<'a> {
     view: View<'a>,
-    ids: &'a [u64],
-    words: usize,
-    position: usize,
-    /// Borrowed, so that the other fields can live in registers.
-    rings: &'a mut Rings<'a>,
+    shards: Vec<Vec<Link>>,
 }
 
-impl<'a> Found<'a> {
-    /// The row of the next id, of which there must be one.
-    #[inline(always)]
-    pub(crate) fn next(&mut self) -> Option<&'a [u32]> {
-        let (position, ring) = (self.position, self.position % (2 * BLOCK));
-        debug_assert!(position < self.ids.len());
-        if position.is_multiple_of(BLOCK) {
-            self.rings.find_block(self.view, self.ids, position + BLOCK);
-        }
-        if let Some(later) = self.rings.heads[(ring + LOOKAHEAD) % (2 * BLOCK)] {
-            later.prefetch(self.words);
-        }
-        self.position += 1;
-        match (self.rings.heads[ring], self.rings.links[ring]) {
-            (Some(head), _) => match self.view.row_if_visible(head) {
-                Some(row) => Some(row.words),
-                None => Some(self.view.resolve_behind(self.ids[position], head)?.words),
-            },
-            (None, Link::NONE) => None,
-            (None, link) => Some(self.view.resolve(self.ids[position], link)?.words),
-        }
+/// A row, with its id and the step that made it.
+#[cfg(feature = "checkpoint")]
+#[derive(Clone, Copy)]
+pub(crate) struct Listed<'a> {
+    pub(crate) id: u64,
+    pub(crate) made: u64,
+    pub(crate) row: Row<'a>,
+}
+
+#[cfg(feature = "checkpoint")]
+impl<'a> Listing<'a> {
+    const WHAT: &'static str = "a save's list of rows";
+
+    /// Lists the rows that were made after `step`.
+    pub(crate) fn since(view: View<'a>, step: u64) -> Result<Self> {
+        let mut shards = vec![Vec::new(); super::hash::SHARDS];
+        view.for_each_since(step, |id, link| {
+            crate::rows::room::push(&mut shards[super::hash::shard_of(id)], link, Self::WHAT)
+        })?;
+        Ok(Self { view, shards })
+    }
+
+    /// Moves the rows of `shard` to the end of `out`, in the order of their ids.
+    pub(crate) fn take(&mut self, shard: usize, out: &mut Vec<Listed<'a>>) -> Result<()> {
+        let (view, links, start) = (
+            self.view,
+            std::mem::take(&mut self.shards[shard]),
+            out.len(),
+        );
+        // SAFETY: the links are those of rows that the lease sees.
+        let rows = links.iter().enumerate().map(|(position, &link)| unsafe {
+            links
+                .get(position + LOOKAHEAD)
+                .inspect(|&&later| view.prefetch_header(later));
+            let version = view.version(link);
+            Listed {
+                id: version.id(),
+                made: version.step(),
+                row: view.row(link),
+            }
+        });
+        crate::rows::room::extend(out, rows, Self::WHAT)?;
+        out[start..].sort_unstable_by_key(|listed| listed.id);
+        Ok(())
     }
 }

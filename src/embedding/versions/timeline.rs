@@ -81,7 +81,7 @@ impl Timeline {
     }
 }
 
-/// One try at the next step. Every shard that has rows must have begun it before it is published.
+/// One try at the next step. Every map that a failed try has changed must have begun it before it is published.
 pub(crate) struct Attempt<'a> {
     timeline: &'a mut Timeline,
 }
@@ -96,7 +96,8 @@ impl Attempt<'_> {
         self.timeline.newest.timeline
     }
 
-    pub(super) fn ended(&self) -> &[u64] {
+    /// The steps whose last lease has gone since a step was published.
+    pub(crate) fn ended(&self) -> &[u64] {
         &self.timeline.ended
     }
 
@@ -107,7 +108,13 @@ impl Attempt<'_> {
         before.last().map(Lease::step)
     }
 
-    /// Makes the step readable. It takes `self`, so no shard is still being written.
+    /// How many of the steps after `step`, and before the newest, have a lease.
+    pub(super) fn leases_after(&self, step: u64) -> usize {
+        let older = &self.timeline.older;
+        older.len() - older.partition_point(|lease| lease.step <= step)
+    }
+
+    /// Makes the step readable. It takes `self`, so no map is still being written.
     pub(crate) fn publish(self) -> Lease {
         let lease = Lease::new(self.timeline(), self.step());
         let replaced = mem::replace(&mut self.timeline.newest, lease.clone());

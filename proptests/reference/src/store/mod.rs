@@ -72,7 +72,7 @@ pub enum Method {
     Adam,
 }
 
-/// A table's settings. Each number is one less than the setting, and limits are for each shard.
+/// A table's settings. Each number is one less than the setting.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Arbitrary)]
 pub struct TableSetup {
     pub method: Method,

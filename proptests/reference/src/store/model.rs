@@ -1,7 +1,7 @@
 //! The store as maps that are cloned for each step and each snapshot.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::optimizer::{Floats, update};
 use super::*;
@@ -96,7 +96,7 @@ impl Call {
     }
 }
 
-/// Removes what is idle, and then the oldest of the fullest class while a shard is past its limit. Returns how many went.
+/// Removes what is idle, and then the oldest of the fullest class while the table is past its limit. Returns how many went.
 fn evict<T>(
     map: &mut Aged<T>,
     now: u64,
@@ -106,23 +106,14 @@ fn evict<T>(
 ) -> usize {
     let before = map.len();
     map.retain(|_, (written, _)| idle.is_none_or(|idle| now - *written <= idle.0.into()));
-    for shard in BTreeSet::from_iter(map.keys().map(|&id| shard_of(id))) {
-        while let Some(most) = most
-            && let ours = Vec::from_iter(map.iter().filter(|&(&id, _)| shard_of(id) == shard))
-            && ours.len() > most + 1
-        {
-            let class = |value| class(value).min(most);
-            let members = |of| {
-                ours.iter()
-                    .filter(|(_, (_, value))| class(value) == of)
-                    .count()
-            };
-            let order = ours.iter().map(|&(&id, (written, value))| {
-                (Reverse(members(class(value))), class(value), *written, id)
-            });
-            let (.., id) = order.min().expect("there are some");
-            map.remove(&id);
-        }
+    while let Some(most) = most.filter(|&most| map.len() > most + 1) {
+        let class = |value| class(value).min(most);
+        let members = |of| map.values().filter(|(_, value)| class(value) == of).count();
+        let order = map.iter().map(|(&id, (written, value))| {
+            (Reverse(members(class(value))), class(value), *written, id)
+        });
+        let (.., id) = order.min().expect("there are some");
+        map.remove(&id);
     }
     before - map.len()
 }

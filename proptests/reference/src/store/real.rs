@@ -42,10 +42,10 @@ fn config(setup: &TableSetup) -> TableConfig {
         config = config.evict_idle(u64::from(steps.0) + 1);
     }
     if let Some(rows) = setup.max_rows {
-        config = config.max_rows((rows.index() + 1) * SHARDS);
+        config = config.max_rows(rows.index() + 1);
     }
     if let Some(ids) = setup.max_waiting {
-        config = config.max_waiting((ids.index() + 1) * SHARDS);
+        config = config.max_waiting(ids.index() + 1);
     }
     config
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::embedding::config::TableConfig;
 use crate::embedding::row::{Init, Method, Optimizer, Precision};
-use crate::embedding::table::Table;
+use crate::embedding::state::TableState;
 use crate::tensor::DType;
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -64,7 +64,7 @@ struct OptimizerSpelling {
 }
 
 impl Settings {
-    pub(crate) fn of(table: &Table) -> Self {
+    pub(crate) fn of(state: &TableState) -> Self {
         let TableConfig {
             dim,
             init,
@@ -74,8 +74,8 @@ impl Settings {
             evict_idle,
             max_rows,
             max_waiting,
-        } = table.0.config;
-        let (name, dtype) = (table.name().into(), table.0.format.precision);
+        } = state.storage.config;
+        let (name, dtype) = (state.table.name().into(), state.storage.format.precision);
         Self {
             name,
             dim,

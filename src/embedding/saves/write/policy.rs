@@ -42,7 +42,7 @@ impl Holdings {
             logged_since: state
                 .tables
                 .iter()
-                .map(|table| table.removals.reach())
+                .map(|table| table.progress.removals.reach())
                 .max()
                 .unwrap_or(0),
             full_bytes: state.tables.iter().map(rows::full_bytes).sum(),

@@ -3,16 +3,14 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice;
+use bytemuck::{bytes_of, cast_slice};
 
-use crate::checkpoint::fault::{Fallible, Fault};
-use crate::checkpoint::format::streamed::{Appender, Fill, Streamed};
-use crate::embedding::admission::WAITING_WORDS;
+use crate::checkpoint::fault::Fallible;
+use crate::checkpoint::format::streamed::{Fill, Streamed};
 use crate::embedding::state::{State, TableState};
-use crate::embedding::table::Table;
-use crate::embedding::versions::{KeptView, Row, View, shard_of};
-use crate::error::Error;
+use crate::embedding::versions::{Listed, Listing, Row, shard_of};
 use crate::rows::kernel::prefetch;
+use crate::rows::room;
 use crate::tensor::DType;
 
 /// A file ends with the shard that brings it to this part of the store's ids, or to `LEAST_IDS` if that is
@@ -20,23 +18,25 @@ use crate::tensor::DType;
 const SHARE: usize = 16;
 const LEAST_IDS: usize = if cfg!(fuzzing) { 4 } else { 1 << 16 };
 
+const WHAT: &str = "a save's list of removed ids";
+
 /// How many rows ahead of the one that is being copied are prefetched.
 const LOOKAHEAD: usize = 12;
 
 /// What one file has of one table. Each list is sorted by shard and then by id.
 pub(super) struct PartRows<'a> {
-    pub(super) table: &'a Table,
+    pub(super) state: &'a TableState,
     pub(super) shards: Range<usize>,
-    pub(super) rows: Vec<(u64, Row<'a>)>,
-    waiting: Vec<(u64, Row<'a>)>,
+    pub(super) rows: Vec<Listed<'a>>,
+    waiting: Vec<Listed<'a>>,
     pub(super) removed: Vec<u64>,
 }
 
 impl<'a> PartRows<'a> {
-    fn new(table: &'a Table, shard: usize) -> Self {
+    fn new(state: &'a TableState, shard: usize) -> Self {
         let (rows, waiting, removed) = Default::default();
         Self {
-            table,
+            state,
             shards: shard..shard,
             rows,
             waiting,
@@ -59,43 +59,50 @@ pub(super) fn for_each_file(
     let ids: usize = state
         .tables
         .iter()
-        .map(|table| table.stats.rows + table.stats.waiting)
+        .map(|table| table.progress.stats.rows + table.progress.stats.waiting)
         .sum();
     let (enough, owned) = (LEAST_IDS.max(ids / SHARE), state.placement.shards());
-    let maps = state
-        .tables
-        .iter()
-        .map(|TableState { table, .. }| [&table.0.rows, &table.0.waiting]);
-    let views = Vec::from_iter(maps.map(|maps| maps.map(|map| KeptView::new(map, &state.lease))));
-
     // The parts that the next file has so far, and their number of ids.
     let (mut file, mut ids) = (Vec::new(), 0);
-    for (
-        TableState {
-            table, removals, ..
-        },
-        [rows, waiting],
-    ) in state.tables.iter().zip(&views)
-    {
-        let (rows, waiting, base) = (rows.view(), waiting.view(), base(table.0.number));
-        let logged = base.map(|step| removals.since(step).expect("the log reaches it"));
-        let mut removed = Vec::from_iter(
-            logged
-                .into_iter()
-                .flatten()
-                .filter(|&id| rows.get(id).is_none()),
-        );
+    for table in state.tables.iter() {
+        let (storage, base) = (&table.storage, base(table.table.0.number));
+        let (view, mut removed) = (storage.rows.at(&state.lease), Vec::new());
+        let logged = base.map(|step| {
+            table
+                .progress
+                .removals
+                .since(step)
+                .expect("the log reaches it")
+        });
+        for id in logged
+            .into_iter()
+            .flatten()
+            .filter(|&id| view.get(id).is_none())
+        {
+            room::push(&mut removed, id, WHAT)?;
+        }
         removed.sort_unstable_by_key(|&id| (shard_of(id), id));
         removed.dedup();
-        let mut removed = removed.into_iter().peekable();
+        let mut removed = &removed[..];
 
-        let mut part = PartRows::new(table, owned.start);
+        let mut rows = Listing::since(view, base.unwrap_or(0))?;
+        let waiting = storage
+            .waiting
+            .as_ref()
+            .map(|map| Listing::since(map.at(&state.lease), base.unwrap_or(0)));
+        let (mut waiting, mut part) = (waiting.transpose()?, PartRows::new(table, owned.start));
         for shard in owned.clone() {
-            append(rows, shard, base.unwrap_or(0), &mut part.rows)?;
-            append(waiting, shard, base.unwrap_or(0), &mut part.waiting)?;
-            part.removed.extend(std::iter::from_fn(|| {
-                removed.next_if(|&id| shard_of(id) == shard)
-            }));
+            rows.take(shard, &mut part.rows)?;
+            waiting
+                .as_mut()
+                .map(|waiting| waiting.take(shard, &mut part.waiting))
+                .transpose()?;
+            let end = removed.partition_point(|&id| shard_of(id) == shard);
+            room::extend(
+                &mut part.removed,
+                removed.split_off(..end).unwrap_or_default().iter().copied(),
+                WHAT,
+            )?;
             part.shards.end = shard + 1;
             if ids + part.ids() >= enough {
                 file.push(std::mem::replace(
@@ -118,38 +125,20 @@ pub(super) fn for_each_file(
     }
 }
 
-fn append<'a>(
-    view: View<'a>,
-    shard: usize,
-    since: u64,
-    list: &mut Vec<(u64, Row<'a>)>,
-) -> Fallible<()> {
-    let start = list.len();
-    let appended = view.try_for_each_since(shard, since, |id, row| {
-        list.try_reserve(1).map(|()| list.push((id, row)))
-    });
-    appended.map_err(|_| Fault::Complete(Error::out_of_memory("a save's list of rows")))?;
-    list[start..].sort_unstable_by_key(|&(id, _)| id);
-    Ok(())
-}
-
 impl<'a> PartRows<'a> {
     /// The part's tensors, whose names start with the table's number.
     pub(super) fn tensors(&'a self) -> [Streamed<'a>; 9] {
-        let (format, dtype) = (&self.table.0.format, self.table.0.config.dtype);
+        let (format, dtype) = (&self.state.storage.format, self.state.storage.config.dtype);
         let (rows, waiting, removed) = (&self.rows[..], &self.waiting[..], &self.removed[..]);
         let tensor = |name, dtype, shape: &[usize], fill: Fill<'a>| Streamed {
-            name: format!("{}.{name}", self.table.0.number),
+            name: format!("{}.{name}", self.state.table.0.number),
             dtype,
             shape: shape.into(),
             fill,
         };
-        let ids = |rows| -> Fill<'a> { Box::new(move |out| numbers(rows, out, |id, _| id)) };
-        let steps =
-            |rows| -> Fill<'a> { Box::new(move |out| numbers(rows, out, |_, row| row.made)) };
-        let each = |rows, range: Range<usize>| -> Fill<'a> {
-            Box::new(move |out| bytes(rows, out, range.clone()))
-        };
+        let ids = |rows| numbers(rows, |listed| listed.id);
+        let steps = |rows| numbers(rows, |listed| listed.made);
+        let weights = bytes(rows, |row| &cast_slice(row.words)[..format.weight_bytes()]);
         [
             tensor("ids", DType::U64, &[rows.len()], ids(rows)),
             tensor(
@@ -159,17 +148,12 @@ impl<'a> PartRows<'a> {
                 Box::new(|out| Ok(out.append(removed)?)),
             ),
             tensor("steps", DType::U64, &[rows.len()], steps(rows)),
-            tensor(
-                "weights",
-                dtype,
-                &[rows.len(), format.dim],
-                each(rows, format.weight_bytes()),
-            ),
+            tensor("weights", dtype, &[rows.len(), format.dim], weights),
             tensor(
                 "state",
                 DType::F32,
-                &[rows.len(), format.state.len()],
-                each(rows, format.state_bytes()),
+                &[rows.len(), format.state],
+                bytes(rows, |row| cast_slice(format.split(row).1)),
             ),
             tensor("waiting.ids", DType::U64, &[waiting.len()], ids(waiting)),
             tensor(
@@ -182,42 +166,50 @@ impl<'a> PartRows<'a> {
                 "waiting.counts",
                 DType::U32,
                 &[waiting.len()],
-                each(waiting, 0..4),
+                bytes(waiting, |row| bytes_of(row.extra)),
             ),
             tensor(
                 "waiting.classes",
                 DType::U32,
                 &[waiting.len()],
-                each(waiting, 4..8),
+                bytes(waiting, |row| cast_slice(row.words)),
             ),
         ]
     }
 }
 
-fn numbers(
-    rows: &[(u64, Row<'_>)],
-    out: &mut Appender<'_>,
-    number: impl Fn(u64, Row<'_>) -> u64,
-) -> Fallible<()> {
-    Ok(rows
-        .iter()
-        .try_for_each(|&(id, row)| out.append(&[number(id, row)]))?)
+fn numbers<'a>(rows: &'a [Listed<'a>], number: fn(&Listed<'_>) -> u64) -> Fill<'a> {
+    Box::new(move |out| {
+        Ok(rows
+            .iter()
+            .try_for_each(|listed| out.append(&[number(listed)]))?)
+    })
 }
 
-/// Appends the same `range` of each row's bytes.
-fn bytes(rows: &[(u64, Row<'_>)], out: &mut Appender<'_>, range: Range<usize>) -> Fallible<()> {
-    let of =
-        |position: usize| Some(&cast_slice::<_, u8>(rows.get(position)?.1.words)[range.clone()]);
-    for position in (0..rows.len()).take_while(|_| !range.is_empty()) {
-        of(position + LOOKAHEAD).inspect(|later| prefetch(later));
-        out.append(of(position).unwrap_or_default())?;
-    }
-    Ok(())
+/// Appends the same `part` of each row.
+fn bytes<'a>(rows: &'a [Listed<'a>], part: impl Fn(Row<'a>) -> &'a [u8] + 'a) -> Fill<'a> {
+    Box::new(move |out| {
+        for (position, listed) in rows
+            .iter()
+            .enumerate()
+            .take_while(|(_, listed)| !part(listed.row).is_empty())
+        {
+            rows.get(position + LOOKAHEAD)
+                .inspect(|later| prefetch(part(later.row)));
+            out.append(part(listed.row))?;
+        }
+        Ok(())
+    })
 }
 
 /// The bytes of the tensors that a full save of the table would have.
-pub(super) fn full_bytes(TableState { table, stats, .. }: &TableState) -> u64 {
-    let (format, id_and_step) = (&table.0.format, 2 * size_of::<u64>());
-    let row = id_and_step + format.weight_bytes().len() + format.state_bytes().len();
-    (stats.rows * row + stats.waiting * (id_and_step + WAITING_WORDS * size_of::<u32>())) as u64
+pub(super) fn full_bytes(
+    TableState {
+        storage, progress, ..
+    }: &TableState,
+) -> u64 {
+    let (format, id_and_step) = (&storage.format, 2 * size_of::<u64>());
+    let row = id_and_step + format.weight_bytes() + format.state * size_of::<f32>();
+    (progress.stats.rows * row + progress.stats.waiting * (id_and_step + 2 * size_of::<u32>()))
+        as u64
 }

@@ -18,7 +18,7 @@ use super::turn::Turn;
 use crate::checkpoint::Options;
 use crate::checkpoint::fault::{Fallible, Fault, refuse};
 use crate::checkpoint::format::streamed;
-use crate::embedding::ranks::{Group, describe};
+use crate::embedding::ranks::{Description, Group};
 use crate::embedding::saves::format::{
     Contents, File, Hex, Listing, MAX_STEP, Manifest, Part, Save, SavedTable, Settings, Tag,
     manifest_name,
@@ -112,7 +112,7 @@ impl<'a> Saving<'a> {
             check(state, &self.metadata).map_err(naming)?;
             state.placement.check(placement)?;
             messages[0].json(&Holdings::of(state, &self.bases));
-            Ok((describe("save_across", state, true), ()))
+            Ok((Description::new("save_across", state, true), ()))
         })?;
 
         let (lead, mut received) = group.exchange(|messages| {
@@ -212,10 +212,12 @@ impl<'a> Saving<'a> {
                 manifest_name(plan.manifest)
             );
         }
-        let counts = state
-            .tables
-            .iter()
-            .map(|table| ([table.stats.rows, table.stats.waiting], Vec::new()));
+        let counts = state.tables.iter().map(|table| {
+            (
+                [table.progress.stats.rows, table.progress.stats.waiting],
+                Vec::new(),
+            )
+        });
         let mut written = Written {
             tables: counts.collect(),
             ..Written::default()
@@ -234,7 +236,7 @@ impl<'a> Saving<'a> {
                 })?);
             for part in parts {
                 let shards = part.shards.clone();
-                written.tables[part.table.0.number]
+                written.tables[part.state.table.0.number]
                     .1
                     .push(Part { shards, file });
                 written.rows += part.rows.len();
@@ -257,16 +259,11 @@ impl<'a> Saving<'a> {
             },
             state,
         ) = (lead, self.state);
-        let saved = |TableState {
-                         table,
-                         learning_rate,
-                         updates,
-                         ..
-                     }: &TableState| SavedTable {
-            settings: Settings::of(table),
-            is_full: plan.since(table.0.number).is_none(),
-            learning_rate: *learning_rate,
-            updates: *updates,
+        let saved = |state: &TableState| SavedTable {
+            settings: Settings::of(state),
+            is_full: plan.since(state.table.0.number).is_none(),
+            learning_rate: state.learning_rate,
+            updates: state.progress.updates,
             rows: 0,
             waiting: 0,
             parts: Vec::new(),

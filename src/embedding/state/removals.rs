@@ -15,7 +15,7 @@ const LEAST_WORDS: usize = if cfg!(fuzzing) { 16 } else { 1 << 14 };
 const ENTRY_WORDS: usize = 8;
 
 #[derive(Clone, Default)]
-pub(super) struct Removals {
+pub(crate) struct Removals {
     newer: List,
     older: List,
     /// The newest step whose entry has been dropped.
@@ -37,21 +37,19 @@ struct Entry {
 
 impl Removals {
     /// Records what `step` removed from a table of `len` rows and waiting ids.
-    pub(super) fn record(
+    pub(in crate::embedding) fn record(
         &mut self,
         step: u64,
-        removed: impl Iterator<Item = u64>,
+        removed: [&[u64]; 2],
         len: usize,
     ) -> Result<()> {
-        let mut ids = Vec::new();
-        for id in removed {
-            ids.try_reserve(1)
-                .map_err(|_| Error::out_of_memory("a table's log of removed ids"))?;
-            ids.push(id);
-        }
-        if ids.is_empty() {
+        let (mut ids, count) = (Vec::new(), removed[0].len() + removed[1].len());
+        if count == 0 {
             return Ok(());
         }
+        ids.try_reserve_exact(count)
+            .map_err(|_| Error::out_of_memory("a table's log of removed ids"))?;
+        ids.extend(removed.into_iter().flatten());
         if self.newer.words >= LEAST_WORDS.max(len / 4) {
             let dropped = mem::replace(&mut self.older, mem::take(&mut self.newer));
             self.forgotten = dropped.newest.map_or(self.forgotten, |entry| entry.step);
@@ -64,7 +62,7 @@ impl Removals {
 
     /// The ids that the steps after `step` removed, some perhaps twice, unless the log has lost any.
     #[cfg(feature = "checkpoint")]
-    pub(super) fn since(&self, step: u64) -> Option<impl Iterator<Item = u64>> {
+    pub(in crate::embedding) fn since(&self, step: u64) -> Option<impl Iterator<Item = u64>> {
         let entries = [&self.newer, &self.older].into_iter().flat_map(|list| {
             std::iter::successors(list.newest.as_deref(), |entry| entry.earlier.as_deref())
         });
@@ -74,11 +72,11 @@ impl Removals {
 
     /// The earliest step that [`since`](Self::since) takes.
     #[cfg(feature = "checkpoint")]
-    pub(super) fn reach(&self) -> u64 {
+    pub(in crate::embedding) fn reach(&self) -> u64 {
         self.forgotten
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(in crate::embedding) fn bytes(&self) -> usize {
         size_of::<u64>() * (self.newer.words + self.older.words)
     }
 }

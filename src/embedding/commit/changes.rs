@@ -1,0 +1,47 @@
+//! What one commit asks of a step.
+
+use std::sync::Arc;
+
+use crate::embedding::plan::Push;
+
+/// One call that assigns rows to `ids`, or removes them.
+pub(crate) struct Edit {
+    /// The table's number.
+    pub(crate) table: usize,
+    pub(crate) ids: Vec<u64>,
+    /// A row for each id, or nothing for a removal.
+    pub(crate) rows: Option<Vec<f32>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Commit {
+    pub(crate) key: u64,
+    /// In the order of the calls. They are shared so that a commit can be remade without its gradients.
+    pub(crate) edits: Vec<Arc<Edit>>,
+    /// In the order of the calls, each with its table's number. One that came from another rank may have no id.
+    pub(crate) pushes: Vec<(usize, Box<Push>)>,
+    /// Why a writer of a sharded store had a call refused. The other ranks learn of it from the step.
+    pub(crate) refusal: Option<String>,
+}
+
+impl Commit {
+    pub(crate) fn new(key: u64) -> Self {
+        Self {
+            key,
+            ..Self::default()
+        }
+    }
+
+    /// Whether it has neither a gradient nor a refusal.
+    pub(super) fn has_only_edits(&self) -> bool {
+        self.refusal.is_none() && self.pushes.is_empty()
+    }
+
+    /// A commit of its assignments and removals alone, if it has any. No row is copied.
+    pub(super) fn edits(&self) -> Option<Self> {
+        (!self.edits.is_empty()).then(|| Self {
+            edits: self.edits.clone(),
+            ..Self::new(self.key)
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! The plans that a writer's lookups leave for its pushes.
+
+use std::fmt;
+
+use crate::embedding::plan::Push;
+use crate::embedding::table::Table;
+
+/// What a [writer](super::StoreWriter)'s last lookup in each table found out about its ids, which makes a push and a
+/// step of the same ids quicker. No result depends on it.
+///
+/// Unlike a writer, it keeps no old rows alive. So it can wait for a backward pass that may never come.
+#[derive(Default)]
+pub struct Plans(
+    /// By the table's number, and then in the order that they were made. A plan that has been taken leaves its place.
+    Vec<(Table, Option<Box<Push>>)>,
+);
+
+impl Plans {
+    fn of(&mut self, table: &Table) -> std::ops::Range<usize> {
+        let first_from = |number| self.0.partition_point(|(table, _)| table.0.number < number);
+        first_from(table.0.number)..first_from(table.0.number + 1)
+    }
+
+    /// Forgets the plans for `table`.
+    pub(super) fn forget(&mut self, table: &Table) {
+        let range = self.of(table);
+        self.0.drain(range).for_each(recycle);
+    }
+
+    pub(super) fn add(&mut self, table: &Table, plan: Box<Push>) {
+        let end = self.of(table).end;
+        self.0.insert(end, (table.clone(), Some(plan)));
+    }
+
+    /// The first plan that is left for `table`. A push of the same features as the lookup takes them in order.
+    pub(super) fn take(&mut self, table: &Table) -> Option<Box<Push>> {
+        let range = self.of(table);
+        self.0[range].iter_mut().find_map(|(_, plan)| plan.take())
+    }
+}
+
+fn recycle((table, plan): (Table, Option<Box<Push>>)) {
+    plan.into_iter().for_each(|plan| table.recycle(plan));
+}
+
+impl Drop for Plans {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(recycle);
+    }
+}
+
+impl fmt::Debug for Plans {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plans").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,117 @@
+//! Numbers ids in the order that they first come.
+
+use std::hint::select_unpredictable;
+
+use crate::embedding::versions::Hasher;
+use crate::error::{Error, Result};
+use crate::rows::kernel::prefetch_line;
+use crate::rows::room;
+
+const WHAT: &str = "numbering a batch's ids";
+
+/// A table of this many places is beyond the nearest cache, so places are prefetched, this many ids ahead.
+const LARGE_TABLE: usize = 1 << 13;
+const LOOKAHEAD: usize = 24;
+
+/// A hash table whose memory serves one list of ids after another.
+pub(crate) struct Numbering {
+    hasher: Hasher,
+    /// In each place, an id's number plus one, or else zero. Its length is a power of two.
+    places: Vec<u32>,
+}
+
+impl Default for Numbering {
+    fn default() -> Self {
+        Self {
+            hasher: Hasher::new(),
+            places: Vec::new(),
+        }
+    }
+}
+
+impl Numbering {
+    /// Replaces `distinct` by the distinct `ids`, and `numbers` by the position of each id among those. What `distinct`
+    /// has at first is taken as a guess at its new length.
+    pub(crate) fn number(
+        &mut self,
+        ids: &[u64],
+        distinct: &mut Vec<u64>,
+        numbers: &mut Vec<u32>,
+    ) -> Result<()> {
+        if ids.len() >= 1 << 31 {
+            return Err(Error::invalid(
+                "number of ids",
+                format!("a table takes fewer than 2^31 at once, not {}", ids.len()),
+            ));
+        }
+        room::resize(numbers, ids.len(), WHAT)?;
+        let mut expected = distinct.len().max(1024).min(ids.len());
+        let (mut count, mut done) = (0, 0);
+        while done < ids.len() {
+            // The table starts at most a quarter full, since each collision costs a mispredicted branch.
+            let size = (4 * expected).next_power_of_two();
+            self.rebuild(size, &distinct[..count])?;
+            let most = (size / 2).min(count + ids.len() - done);
+            room::resize(distinct, most.max(count) + 1, WHAT)?;
+            (count, done) = match size >= LARGE_TABLE {
+                true => self.fill::<true>(ids, distinct, numbers, count, done),
+                false => self.fill::<false>(ids, distinct, numbers, count, done),
+            };
+            expected = 2 * count;
+        }
+        distinct.truncate(count);
+        Ok(())
+    }
+
+    fn rebuild(&mut self, size: usize, distinct: &[u64]) -> Result<()> {
+        self.places.clear();
+        room::reserve(&mut self.places, size, WHAT)?;
+        self.places.resize(size, 0);
+        for (number, &id) in (1..).zip(distinct) {
+            let mut place = (self.hasher.hash(id) >> (u64::BITS - size.ilog2())) as usize;
+            while self.places[place] != 0 {
+                place = (place + 1) % size;
+            }
+            self.places[place] = number;
+        }
+        Ok(())
+    }
+
+    /// Goes on from `count` distinct ids among the first `done`, until all are done or `distinct` is full. Returns those two.
+    ///
+    /// Whether an id is new is as good as random, so no branch depends on it: the id is first written down as if it were.
+    #[inline(never)]
+    fn fill<const PREFETCHES: bool>(
+        &mut self,
+        ids: &[u64],
+        distinct: &mut [u64],
+        numbers: &mut [u32],
+        mut count: usize,
+        done: usize,
+    ) -> (usize, usize) {
+        let (places, hasher) = (&mut self.places[..], self.hasher);
+        let (shift, mask) = (u64::BITS - places.len().ilog2(), places.len() - 1);
+        let home = |id: u64| (hasher.hash(id) >> shift) as usize;
+        for (position, (&id, out)) in ids.iter().zip(numbers).enumerate().skip(done) {
+            if PREFETCHES && let Some(&later) = ids.get(position + LOOKAHEAD) {
+                prefetch_line(places.as_ptr().wrapping_add(home(later)));
+            }
+            let Some(next) = distinct.get_mut(count) else {
+                return (count, position);
+            };
+            *next = id;
+            let mut place = home(id);
+            loop {
+                let held = places[place & mask] as usize;
+                let number = select_unpredictable(held == 0, count, held.wrapping_sub(1));
+                if distinct[number] == id {
+                    (places[place & mask], *out) = (number as u32 + 1, number as u32);
+                    count += usize::from(held == 0);
+                    break;
+                }
+                place += 1;
+            }
+        }
+        (count, ids.len())
+    }
+}

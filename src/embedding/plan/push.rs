@@ -1,0 +1,100 @@
+//! The plan of one list of ids, and the gradients that are pushed for it.
+
+use super::numbering::Numbering;
+use crate::embedding::bags::Bags;
+use crate::embedding::versions::Heads;
+use crate::error::Result;
+use crate::rows::room::{self, Floats};
+
+const WHAT: &str = "a batch's gradients";
+
+/// One occurrence of an id.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Term {
+    /// The row of gradients that the occurrence takes, which is that of its bag.
+    pub(crate) row: u32,
+    pub(crate) weight: f32,
+}
+
+/// Its lists keep their memory from one step to a later one.
+#[derive(Default)]
+pub(crate) struct Push {
+    /// The distinct ids, and where the lookup found them if there was one.
+    pub(crate) heads: Heads,
+    /// For each id as it was given, its position among the distinct ones.
+    pub(crate) numbers: Vec<u32>,
+    /// Where each distinct id's terms start, and where the last one's end.
+    pub(crate) starts: Vec<u32>,
+    /// Each distinct id's occurrences, in the order that they were given.
+    pub(crate) terms: Vec<Term>,
+    /// The rows of gradients.
+    pub(crate) values: Floats,
+    /// If another rank has summed the gradients, and the table's admission needs to know: how often each id occurred.
+    pub(crate) counts: Vec<u32>,
+}
+
+impl Push {
+    pub(crate) fn number(&mut self, ids: &[u64], numbering: &mut Numbering) -> Result<()> {
+        let numbered = numbering.number(ids, self.heads.ids_mut(), &mut self.numbers);
+        numbered.inspect_err(|_| self.numbers.clear())
+    }
+
+    /// Whether these are the ids that it has numbered.
+    pub(crate) fn is_plan_of(&self, ids: &[u64]) -> bool {
+        let distinct = self.heads.ids();
+        self.numbers.len() == ids.len()
+            && self
+                .numbers
+                .iter()
+                .zip(ids)
+                .all(|(&number, &id)| distinct[number as usize] == id)
+    }
+
+    /// Sorts the occurrences of the numbered ids in `bags` by their numbers. It is a counting sort, which keeps their order.
+    pub(crate) fn group(&mut self, bags: &Bags<'_>) -> Result<()> {
+        room::resize(&mut self.starts, self.heads.len() + 2, WHAT)?;
+        room::resize(&mut self.terms, self.numbers.len(), WHAT)?;
+        let (starts, terms) = (&mut self.starts[..], &mut self.terms[..]);
+        starts.fill(0);
+        // Each count lands two places on. The sums then put each start one place on, and the sort moves it to the next id's.
+        let counts = &mut starts[2..];
+        self.numbers
+            .iter()
+            .for_each(|&number| counts[number as usize] += 1);
+        let mut total = 0;
+        for count in counts {
+            total += *count;
+            *count = total;
+        }
+        let next = &mut starts[1..];
+        for (row, positions) in (0..).zip(bags.spans()) {
+            for (position, &number) in positions.clone().zip(&self.numbers[positions]) {
+                let next = &mut next[number as usize];
+                terms[*next as usize] = Term {
+                    row,
+                    weight: bags.weight(position),
+                };
+                *next += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each of its distinct ids the row of gradients that has the id's number.
+    pub(crate) fn group_as_sums(&mut self) -> Result<()> {
+        let len = self.heads.len() as u32;
+        self.starts.clear();
+        self.terms.clear();
+        room::extend(&mut self.starts, 0..len + 1, WHAT)?;
+        room::extend(
+            &mut self.terms,
+            (0..len).map(|row| Term { row, weight: 1.0 }),
+            WHAT,
+        )
+    }
+
+    /// Whether its memory is small enough to keep for a later step.
+    pub(crate) fn is_worth_keeping(&self) -> bool {
+        8 * self.numbers.capacity() + self.values.get().len() < 1 << 24
+    }
+}

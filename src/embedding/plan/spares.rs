@@ -1,0 +1,74 @@
+//! Memory that is used again, so that a steady run of steps allocates nothing whose size follows its batches.
+
+use std::any::Any;
+use std::array;
+use std::cell::Cell;
+
+use crate::sync::{self, Slot};
+
+/// Our models leave it to those of [`Slot`].
+const SPARES: usize = if cfg!(tensorhold_model) { 0 } else { 16 };
+
+/// A few values that any thread may leave for any other. Both calls are wait-free.
+pub(crate) struct Spares<T>([Slot<Box<T>>; SPARES]);
+
+impl<T: Default + Send> Spares<T> {
+    pub(crate) fn new() -> Self {
+        Self(array::from_fn(|_| Slot::empty()))
+    }
+
+    pub(crate) fn take(&self) -> Box<T> {
+        self.0
+            .iter()
+            .filter(|slot| !slot.seems_empty())
+            .find_map(Slot::take)
+            .unwrap_or_default()
+    }
+
+    /// Drops `spare` if there are enough, or another if a rival is quicker.
+    pub(crate) fn give(&self, spare: Box<T>) {
+        if let Some(slot) = self.0.iter().find(|slot| slot.seems_empty()) {
+            slot.put(spare);
+        }
+    }
+}
+
+type Values = Vec<Box<dyn Any>>;
+
+sync::thread_local! {
+    static SCRATCH: Cell<Values> = const { Cell::new(Vec::new()) };
+}
+
+/// A thread keeps the memory that it has used for a call on up to this many ids.
+const MOST_IDS: usize = 1 << 19;
+
+/// Lends `work` this thread's value of type `T`, for a call on so many `ids`. A call inside another gets a new one.
+pub(crate) fn with_scratch<T: Default + 'static, R>(
+    ids: usize,
+    work: impl FnOnce(&mut T) -> R,
+) -> R {
+    if ids > MOST_IDS || cfg!(tensorhold_model) {
+        return work(&mut T::default());
+    }
+    let take = |all: &mut Values| {
+        all.iter()
+            .position(|value| value.is::<T>())
+            .map(|position| all.swap_remove(position))
+    };
+    let mut scratch = with_values(take)
+        .flatten()
+        .and_then(|value| value.downcast().ok())
+        .unwrap_or_else(Box::<T>::default);
+    let outcome = work(&mut scratch);
+    with_values(|all| all.push(scratch));
+    outcome
+}
+
+/// Nothing if the thread is ending.
+fn with_values<R>(change: impl FnOnce(&mut Values) -> R) -> Option<R> {
+    let changed = SCRATCH.try_with(|cell| {
+        let mut all = cell.take();
+        (change(&mut all), cell.set(all)).0
+    });
+    changed.ok()
+}

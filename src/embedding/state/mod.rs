@@ -1,0 +1,13 @@
+//! What a store publishes: one immutable value for each step, and for each change of its tables.
+
+mod fetched;
+mod published;
+mod removals;
+mod tables;
+
+pub(super) use fetched::Fetched;
+pub(super) use published::State;
+#[cfg(feature = "checkpoint")]
+pub(super) use published::{Base, Identity, Origin};
+pub use tables::TableStats;
+pub(super) use tables::{MAX_TABLES, Progress, TableState, Tables};

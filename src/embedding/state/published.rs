@@ -1,0 +1,138 @@
+//! One published state.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::fetched::Fetched;
+use super::tables::{TableState, Tables};
+#[cfg(feature = "checkpoint")]
+use crate::checkpoint::fs::draft::random_id;
+use crate::embedding::placement::Placement;
+use crate::embedding::table::{Storage, Table};
+use crate::embedding::versions::Lease;
+use crate::error::Error;
+use crate::holder::Snapshot;
+use crate::tensor::TensorId;
+
+/// A save that this store wrote or was restored from, so that a delta can be based on it.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
+pub(in crate::embedding) struct Base {
+    pub(in crate::embedding) id: u64,
+    /// How many tables the store had.
+    pub(in crate::embedding) tables: usize,
+    /// Tells whether the dense weights have changed, and does not keep them alive.
+    pub(in crate::embedding) dense: Option<Vec<(String, TensorId)>>,
+}
+
+#[cfg(feature = "checkpoint")]
+impl Base {
+    pub(in crate::embedding) fn new(id: u64, tables: usize, dense: Option<&Snapshot>) -> Self {
+        let ids = |dense: &Snapshot| {
+            dense
+                .iter()
+                .map(|(name, tensor)| (name.into(), tensor.id()))
+                .collect()
+        };
+        Self {
+            id,
+            tables,
+            dense: dense.map(ids),
+        }
+    }
+}
+
+/// The save that a state was read from, or has been trained on from.
+#[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
+pub(in crate::embedding) struct Origin {
+    pub(in crate::embedding) base: Base,
+    pub(in crate::embedding) step: u64,
+    pub(in crate::embedding) metadata: BTreeMap<String, String>,
+}
+
+/// Tells a store's saves from those of other stores.
+#[cfg(feature = "checkpoint")]
+#[derive(Clone, Copy)]
+pub(in crate::embedding) struct Identity {
+    /// A random id of the training run, which a restored store inherits.
+    pub(in crate::embedding) run: u64,
+    /// A random id of this store, which a restored store does not inherit.
+    pub(in crate::embedding) saver: u64,
+}
+
+#[derive(Clone)]
+pub(in crate::embedding) struct State {
+    pub(in crate::embedding) lease: Lease,
+    pub(in crate::embedding) tables: Tables,
+    pub(in crate::embedding) dense: Option<Snapshot>,
+    pub(in crate::embedding) seed: u64,
+    #[cfg(feature = "checkpoint")]
+    pub(in crate::embedding) identity: Identity,
+    pub(in crate::embedding) origin: Option<Arc<Origin>>,
+    /// A follower's has no optimiser's state, and its leases count saves rather than steps.
+    pub(in crate::embedding) is_followed: bool,
+    pub(in crate::embedding) placement: Placement,
+    /// The other ranks' rows of this step that were last fetched, by their table's number.
+    pub(in crate::embedding) fetched: Option<Arc<BTreeMap<usize, Fetched>>>,
+}
+
+impl State {
+    pub(in crate::embedding) fn empty(lease: Lease, seed: u64) -> Self {
+        Self {
+            lease,
+            tables: Tables::default(),
+            dense: None,
+            seed,
+            #[cfg(feature = "checkpoint")]
+            identity: Identity {
+                run: random_id(),
+                saver: random_id(),
+            },
+            origin: None,
+            is_followed: false,
+            placement: Placement::WHOLE,
+            fetched: None,
+        }
+    }
+
+    pub(in crate::embedding) fn step(&self) -> u64 {
+        let followed = self.origin.as_ref().filter(|_| self.is_followed);
+        followed.map_or(self.lease.step(), |origin| origin.step)
+    }
+
+    /// Nothing for a table of another store, or one that was added later.
+    pub(in crate::embedding) fn of(&self, table: &Table) -> Option<&TableState> {
+        table
+            .check(&self.lease)
+            .ok()
+            .and(self.tables.get(table.0.number))
+    }
+
+    /// The settings and the rows of a `table` of this store. One that was added later has no rows.
+    #[inline]
+    pub(in crate::embedding) fn storage<'a>(&'a self, table: &'a Table) -> &'a Storage {
+        self.tables
+            .get(table.0.number)
+            .map_or(&table.0.blank, |state| &state.storage)
+    }
+
+    pub(in crate::embedding) fn fetched(&self, table: &Table) -> Option<&Fetched> {
+        self.fetched.as_ref()?.get(&table.0.number)
+    }
+
+    /// The error for reading another rank's `id` that was not fetched.
+    pub(in crate::embedding) fn not_fetched(&self, table: &Table, id: u64) -> Error {
+        let (owner, rank) = (self.placement.rank_of(id), self.placement.rank);
+        let reason = format!(
+            "id {id} is on rank {owner}, and was not in the one fetch that rank {rank} last made before it opened this reader"
+        );
+        Error::invalid("id", reason).about_table(table.name())
+    }
+
+    pub(in crate::embedding) fn table(&self, name: &str) -> Option<&Table> {
+        self.tables
+            .iter()
+            .map(|state| &state.table)
+            .find(|table| table.name() == name)
+    }
+}

@@ -1,0 +1,73 @@
+//! Which tables a step has to visit though no commit names them. All others cost it nothing.
+
+use std::collections::BTreeSet;
+use std::mem;
+
+use crate::embedding::table::Maps;
+use crate::embedding::versions::Attempt;
+
+#[derive(Default)]
+pub(super) struct Agenda {
+    /// The tables that the next attempt visits in any case.
+    next: Vec<usize>,
+    /// Pairs of a leased step, and a table that keeps versions for it.
+    leases: BTreeSet<(u64, usize)>,
+    /// Pairs of a step, and a table that may have idle rows by then.
+    idle: BTreeSet<(u64, usize)>,
+    /// By the number of each table that has been visited, its step in `idle`.
+    idle_steps: Vec<Option<u64>>,
+}
+
+impl Agenda {
+    /// The tables that `attempt` visits, in order, if the store has `count` and commits name `tables`. They stay on the agenda
+    /// until [`finish`](Self::finish), so the attempt after a failed one visits them all again.
+    pub(super) fn begin(
+        &mut self,
+        attempt: &Attempt<'_>,
+        count: usize,
+        mut tables: Vec<usize>,
+    ) -> Vec<usize> {
+        tables.append(&mut self.next);
+        tables.extend(self.idle_steps.len()..count);
+        self.idle_steps.resize(count, None);
+        for &step in attempt.ended() {
+            while let Some(&pair) = self.leases.range((step, 0)..(step + 1, 0)).next() {
+                self.leases.remove(&pair);
+                tables.push(pair.1);
+            }
+        }
+        tables.extend(
+            self.idle
+                .range(..(attempt.step() + 1, 0))
+                .map(|&(_, table)| table),
+        );
+        tables.sort();
+        tables.dedup();
+        self.next.clone_from(&tables);
+        tables
+    }
+
+    /// Comes once the attempt is sure to be published, and before each of its tables is [noted](Self::note).
+    pub(super) fn finish(&mut self) {
+        self.next.clear();
+    }
+
+    /// Notes when a table that was visited needs its next visit.
+    pub(super) fn note(&mut self, table: usize, maps: &Maps, evict_idle: Option<u64>) {
+        self.leases.extend(
+            maps.all()
+                .flat_map(|map| map.new_leases())
+                .map(|&step| (step, table)),
+        );
+        let is_unsettled = maps.all().any(|map| map.is_unsettled());
+        self.next.extend(is_unsettled.then_some(table));
+        let oldest = || maps.all().filter_map(|map| map.oldest_step()).min();
+        let due = evict_idle
+            .filter(|_| !is_unsettled)
+            .and_then(|steps| oldest()?.checked_add(steps));
+        if let Some(step) = mem::replace(&mut self.idle_steps[table], due) {
+            self.idle.remove(&(step, table));
+        }
+        self.idle.extend(due.map(|step| (step, table)));
+    }
+}

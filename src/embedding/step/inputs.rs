@@ -1,0 +1,85 @@
+//! What some commits ask of each table.
+
+use crate::embedding::commit::{Commit, Edit};
+use crate::embedding::plan::{Push, Term};
+
+/// One push, with its lists at hand.
+#[derive(Clone, Copy)]
+pub(crate) struct Source<'a> {
+    table: usize,
+    /// The position of its commit in the step.
+    pub(super) commit: usize,
+    pub(super) push: &'a Push,
+    pub(super) starts: &'a [u32],
+    pub(super) terms: &'a [Term],
+    pub(super) values: &'a [f32],
+}
+
+/// The edits and the pushes for one table, each by commit and then in the order of the calls.
+#[derive(Clone, Copy)]
+pub(crate) struct Input<'a> {
+    pub(crate) edits: &'a [&'a Edit],
+    pub(crate) sources: &'a [Source<'a>],
+}
+
+impl Input<'_> {
+    pub(super) fn is_empty(&self) -> bool {
+        self.edits.is_empty() && self.sources.is_empty()
+    }
+
+    /// How many ids were pushed.
+    pub(crate) fn pushed(&self) -> usize {
+        self.sources.iter().map(|source| source.terms.len()).sum()
+    }
+
+    pub(crate) fn edited(&self) -> usize {
+        self.edits.iter().map(|edit| edit.ids.len()).sum()
+    }
+}
+
+/// Those for all tables, by the table's number.
+pub(crate) struct Inputs<'a> {
+    edits: Vec<&'a Edit>,
+    sources: Vec<Source<'a>>,
+}
+
+impl<'a> Inputs<'a> {
+    pub(crate) fn new(commits: impl Iterator<Item = &'a Commit>) -> Self {
+        let (mut edits, mut sources) = (Vec::new(), Vec::new());
+        for (position, commit) in commits.enumerate() {
+            edits.extend(commit.edits.iter().map(|edit| &**edit));
+            sources.extend(commit.pushes.iter().map(|(table, push)| Source {
+                table: *table,
+                commit: position,
+                push,
+                starts: &push.starts,
+                terms: &push.terms,
+                values: push.values.get(),
+            }));
+        }
+        edits.sort_by_key(|edit| edit.table);
+        sources.sort_by_key(|source| source.table);
+        Self { edits, sources }
+    }
+
+    /// The numbers of the tables that have any input, in order.
+    pub(crate) fn tables(&self) -> Vec<usize> {
+        let edited = self.edits.iter().map(|edit| edit.table);
+        let mut tables =
+            Vec::from_iter(edited.chain(self.sources.iter().map(|source| source.table)));
+        tables.sort();
+        tables.dedup();
+        tables
+    }
+
+    pub(crate) fn of(&self, table: usize) -> Input<'_> {
+        fn of<T>(list: &[T], table: usize, table_of: impl Fn(&T) -> usize) -> &[T] {
+            let rest = &list[list.partition_point(|item| table_of(item) < table)..];
+            &rest[..rest.partition_point(|item| table_of(item) == table)]
+        }
+        Input {
+            edits: of(&self.edits, table, |edit| edit.table),
+            sources: of(&self.sources, table, |source| source.table),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Eviction. A limit is on a whole table, so ranks agree on which rows go, in two exchanges that all tables share.
+//!
+//! 1. Each rank says how many rows it has in each class, so all know how many each class has too many.
+//! 2. For a class with `n` too many, each rank lists its `n` oldest rows. The `n` oldest of all those go.
+//!
+//! The second is left out if no table is past its limit. A store in one process is its own only peer.
+
+use super::report::StepReport;
+use super::task::{Editors, Task};
+use crate::embedding::admission;
+use crate::embedding::plan::with_scratch;
+use crate::embedding::versions::{Candidate, Editor, Heads};
+use crate::error::Result;
+use crate::rows::room;
+
+const WHAT: &str = "a list of rows to evict";
+
+/// The ranks that take a step together. If either call fails, it does so on all of them, and the step is over.
+pub(crate) trait Peers {
+    /// Gives every rank the numbers of each.
+    fn share(&mut self, ours: Result<Vec<u64>>) -> Result<Vec<Vec<u64>>>;
+
+    /// The report of all ranks, if each has its own.
+    fn confirm(&mut self, ours: Result<StepReport>) -> Result<StepReport>;
+}
+
+/// A map that has a limit, and the count of its lost rows in the step's report.
+struct Limited<'a, 'step> {
+    editor: &'a mut Editor<'step>,
+    limit: usize,
+    lost: &'a mut usize,
+}
+
+impl<'step> Task<'step> {
+    /// Whether it may have gone past a limit. All ranks agree on that.
+    pub(super) fn is_limited(&self) -> bool {
+        let config = &self.state.storage.config;
+        !self.input.is_empty() && (config.max_rows.is_some() || config.admit_after > 1)
+    }
+
+    /// Its maps, once it has been written.
+    fn maps(&mut self) -> impl Iterator<Item = Limited<'_, 'step>> {
+        let (
+            config,
+            StepReport {
+                evicted, dropped, ..
+            },
+        ) = (&self.state.storage.config, &mut self.report);
+        let maps = self.editors.as_mut().map(|Editors { rows, waiting }| {
+            let rows = Limited {
+                editor: rows,
+                limit: config.max_rows.unwrap_or(usize::MAX),
+                lost: evicted,
+            };
+            let waiting = waiting.as_mut().map(|editor| Limited {
+                editor,
+                limit: config.waiting_limit(),
+                lost: dropped,
+            });
+            [Some(rows), waiting]
+        });
+        maps.into_iter().flatten().flatten()
+    }
+
+    pub(super) fn evict_idle(&mut self, step: u64) -> Result<()> {
+        let Some(last) = self
+            .state
+            .storage
+            .config
+            .evict_idle
+            .and_then(|steps| step.checked_sub(steps))
+        else {
+            return Ok(());
+        };
+        with_scratch(0, |heads| {
+            self.maps().try_for_each(|mut map| {
+                (0..map.editor.classes()).try_for_each(|class| {
+                    let idle = map.editor.oldest(class, usize::MAX, last, heads)?;
+                    map.evict(&idle, heads)
+                })
+            })
+        })
+    }
+}
+
+impl Limited<'_, '_> {
+    fn evict(&mut self, rows: &[Candidate], heads: &mut Heads) -> Result<()> {
+        if !rows.is_empty() {
+            heads.set(rows.iter().map(|row| row.id))?;
+            *self.lost += self.editor.remove(heads)?;
+        }
+        Ok(())
+    }
+}
+
+/// One class of one map that is past its limit.
+struct Excess {
+    map: usize,
+    class: usize,
+    /// How many rows all ranks together evict from it.
+    count: usize,
+    /// This rank's oldest rows.
+    oldest: Vec<Candidate>,
+}
+
+/// Brings the limited `tasks` within their limits, if they have been `written`. The outer error is one that all ranks share.
+pub(super) fn enforce<'a, 'step: 'a>(
+    tasks: impl Iterator<Item = &'a mut Task<'step>>,
+    written: Result<()>,
+    mut share: impl FnMut(Result<Vec<u64>>) -> Result<Vec<Vec<u64>>>,
+) -> Result<Result<()>> {
+    let mut maps = Vec::from_iter(
+        tasks
+            .flat_map(Task::maps)
+            .filter(|map| map.limit < usize::MAX),
+    );
+    let census = written.map(|()| {
+        maps.iter()
+            .flat_map(|map| map.editor.census())
+            .map(|rows| rows as u64)
+            .collect()
+    });
+    let mut ranks = Vec::from_iter(share(census)?.into_iter().map(Vec::into_iter));
+    let mut excesses = Vec::new();
+    for (map, Limited { editor, limit, .. }) in maps.iter().enumerate() {
+        let total = |_| ranks.iter_mut().filter_map(Iterator::next).sum::<u64>() as usize;
+        let counts = admission::excess(&Vec::from_iter((0..editor.classes()).map(total)), *limit);
+        let past = counts
+            .into_iter()
+            .enumerate()
+            .filter(|&(_, count)| count > 0);
+        excesses.extend(past.map(|(class, count)| Excess {
+            map,
+            class,
+            count,
+            oldest: Vec::new(),
+        }));
+    }
+    if excesses.is_empty() {
+        return Ok(Ok(()));
+    }
+
+    with_scratch(excesses.iter().map(|excess| excess.count).sum(), |heads| {
+        let mut numbers = Vec::new();
+        let listed = excesses.iter_mut().try_for_each(
+            |Excess {
+                 map,
+                 class,
+                 count,
+                 oldest,
+             }| {
+                *oldest = maps[*map].editor.oldest(*class, *count, u64::MAX, heads)?;
+                room::reserve(&mut numbers, 1 + 2 * oldest.len(), WHAT)?;
+                numbers.push(oldest.len() as u64);
+                numbers.extend(oldest.iter().flat_map(|row| [row.step, row.id]));
+                Ok(())
+            },
+        );
+        let mut ranks = Vec::from_iter(
+            share(listed.map(|()| numbers))?
+                .into_iter()
+                .map(Vec::into_iter),
+        );
+        Ok(excesses.iter().try_for_each(
+            |Excess {
+                 map, count, oldest, ..
+             }| {
+                let last = nth_oldest(&mut ranks, count - 1)?;
+                let ours = oldest.partition_point(|row| last.is_none_or(|last| *row <= last));
+                maps[*map].evict(&oldest[..ours], heads)
+            },
+        ))
+    })
+}
+
+/// Takes the next list of rows from each rank's numbers, and returns the one at position `n` among them all.
+fn nth_oldest(ranks: &mut [impl Iterator<Item = u64>], n: usize) -> Result<Option<Candidate>> {
+    let mut rows = Vec::new();
+    for numbers in ranks {
+        for _ in 0..numbers.next().unwrap_or(0) {
+            let Some((step, id)) = numbers.next().zip(numbers.next()) else {
+                break;
+            };
+            room::push(&mut rows, Candidate { step, id }, WHAT)?;
+        }
+    }
+    Ok((n < rows.len()).then(|| *rows.select_nth_unstable(n).1))
+}

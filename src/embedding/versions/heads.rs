@@ -1,0 +1,146 @@
+//! A list of ids, with where a map's index has each. A lookup makes one, and the next step can then write the
+//! same ids with no search.
+
+use std::ops::Range;
+
+use super::index::{Directory, Entry};
+use super::memory::Link;
+use crate::error::Result;
+use crate::rows::room;
+
+/// How many ids ahead a search prefetches buckets.
+const LOOKAHEAD: usize = 32;
+
+const WHAT: &str = "a list of ids";
+
+/// Names one state of one map. While a map's stamp stays the same, so do the entries and the links of its rows.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Stamp {
+    pub(super) map: u64,
+    /// The last step that has written to the map, or tried to.
+    pub(super) written: u64,
+    /// How often that step has done so, or 0 once it has been published.
+    pub(super) writes: u64,
+}
+
+/// The start of an id's chain.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Head {
+    pub(super) entry: Entry,
+    pub(super) link: Link,
+}
+
+#[derive(Default)]
+pub(crate) struct Heads {
+    pub(super) ids: Vec<u64>,
+    /// If there is a stamp, this has the head of each id as it was in that state.
+    pub(super) heads: Vec<Head>,
+    pub(super) stamp: Option<Stamp>,
+}
+
+impl Heads {
+    #[inline(always)]
+    pub(crate) fn ids(&self) -> &[u64] {
+        &self.ids
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    /// The list of ids, to be changed. That forgets their heads.
+    pub(crate) fn ids_mut(&mut self) -> &mut Vec<u64> {
+        self.stamp = None;
+        &mut self.ids
+    }
+
+    /// Replaces the ids by these.
+    pub(crate) fn set(&mut self, ids: impl ExactSizeIterator<Item = u64>) -> Result<()> {
+        self.ids_mut().clear();
+        room::extend(&mut self.ids, ids, WHAT)
+    }
+
+    /// Becomes a copy of some of `other`.
+    pub(crate) fn copy_from(&mut self, other: &Self, positions: Range<usize>) -> Result<()> {
+        room::resize(self.ids_mut(), positions.len(), WHAT)?;
+        self.ids.copy_from_slice(&other.ids[positions.clone()]);
+        if other.stamp.is_some() {
+            room::resize(&mut self.heads, positions.len(), WHAT)?;
+            self.heads.copy_from_slice(&other.heads[positions]);
+        }
+        self.stamp = other.stamp;
+        Ok(())
+    }
+
+    /// Becomes a copy of the ids that `picks` name, each by a list among `lists` and a position in that.
+    pub(crate) fn pick_from(
+        &mut self,
+        lists: &[&Self],
+        picks: impl ExactSizeIterator<Item = (usize, usize)> + Clone,
+    ) -> Result<()> {
+        self.set(
+            picks
+                .clone()
+                .map(|(list, position)| lists[list].ids[position]),
+        )?;
+        if let Some(stamp) = lists.first().and_then(|first| first.stamp)
+            && lists.iter().all(|list| list.stamp == Some(stamp))
+        {
+            self.heads.clear();
+            room::extend(
+                &mut self.heads,
+                picks.map(|(list, position)| lists[list].heads[position]),
+                WHAT,
+            )?;
+            self.stamp = Some(stamp).filter(|_| self.heads.len() == self.ids.len());
+        }
+        Ok(())
+    }
+
+    /// Keeps the ids at the positions that `keep` accepts. It is called for each in turn.
+    pub(crate) fn retain(&mut self, mut keep: impl FnMut(usize) -> bool) {
+        let (stamp, mut kept) = (self.stamp.take(), 0);
+        for position in 0..self.ids.len() {
+            self.ids[kept] = self.ids[position];
+            if stamp.is_some() {
+                self.heads[kept] = self.heads[position];
+            }
+            kept += usize::from(keep(position));
+        }
+        self.ids.truncate(kept);
+        self.heads.truncate(kept);
+        self.stamp = stamp;
+    }
+
+    /// Whether the id at `position` had a row when the list was last searched for.
+    #[inline(always)]
+    pub(crate) fn has_row(&self, position: usize) -> bool {
+        self.heads[position].link.is_row()
+    }
+
+    /// Finds the head of each id, and leaves the stamp to the caller. The buckets of later ids are prefetched, so that
+    /// the cache misses of many overlap.
+    pub(super) fn search(&mut self, index: &Directory) -> Result<()> {
+        self.stamp = None;
+        room::resize(&mut self.heads, self.ids.len(), WHAT)?;
+        let (ids, heads) = (&self.ids[..], &mut self.heads[..]);
+        let begin = |head: &mut Head, id: u64| {
+            head.entry = index.home(id);
+            index.prefetch(head.entry);
+        };
+        heads
+            .iter_mut()
+            .zip(ids)
+            .take(LOOKAHEAD)
+            .for_each(|(head, &id)| begin(head, id));
+        for (position, &id) in ids.iter().enumerate() {
+            if let Some(&later) = ids.get(position + LOOKAHEAD) {
+                begin(&mut heads[position + LOOKAHEAD], later);
+            }
+            let (entry, link) = index.find_from(heads[position].entry, id);
+            heads[position] = Head { entry, link };
+        }
+        Ok(())
+    }
+}

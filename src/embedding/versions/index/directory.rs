@@ -1,0 +1,93 @@
+//! An index as its readers see it: a list of segments, of which some bits of an id's hash choose one.
+
+use std::sync::Arc;
+
+use super::segment::Segment;
+use crate::embedding::versions::hash::Hasher;
+use crate::embedding::versions::memory::Link;
+use crate::rows::kernel::{prefetch_line, prefetch_line_to_write};
+use crate::sync::ArcCell;
+
+/// The directory that the index's writer last published.
+pub(in crate::embedding::versions) type Index = ArcCell<Directory>;
+
+/// A place in one directory.
+#[derive(Clone, Copy, Default)]
+pub(in crate::embedding::versions) struct Entry {
+    pub(super) segment: u32,
+    pub(super) place: u32,
+}
+
+#[derive(Clone)]
+pub(in crate::embedding::versions) struct Directory {
+    /// Their number is a power of two. A segment that has been split fewer times than others is listed repeatedly.
+    pub(super) segments: Vec<Arc<Segment>>,
+    pub(super) hasher: Hasher,
+}
+
+/// The bits of a hash whose lowest choose its segment. The place in a segment comes from the top bits.
+#[inline(always)]
+pub(super) fn segment_bits(hash: u64) -> usize {
+    (hash >> 16) as usize
+}
+
+impl Directory {
+    /// The entry at which the search for `id` starts.
+    #[inline(always)]
+    pub(in crate::embedding::versions) fn home(&self, id: u64) -> Entry {
+        let hash = self.hasher.hash(id);
+        let segment = segment_bits(hash) & (self.segments.len() - 1);
+        let place = self.segments[segment].home(hash);
+        Entry {
+            segment: segment as u32,
+            place,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn segment(&self, entry: Entry) -> &Segment {
+        &self.segments[entry.segment as usize]
+    }
+
+    #[inline(always)]
+    pub(in crate::embedding::versions) fn prefetch(&self, entry: Entry) {
+        prefetch_line(self.segment(entry).bucket(entry.place));
+    }
+
+    #[inline(always)]
+    pub(in crate::embedding::versions) fn prefetch_to_write(&self, entry: Entry) {
+        prefetch_line_to_write(self.segment(entry).bucket(entry.place));
+    }
+
+    /// The entry and the link of `id`, whose `home` is given. If it has no link, the entry means nothing.
+    #[inline(always)]
+    pub(in crate::embedding::versions) fn find_from(&self, home: Entry, id: u64) -> (Entry, Link) {
+        let (place, link) = self
+            .segment(home)
+            .find(home.place, id)
+            .unwrap_or((home.place, Link::NONE));
+        (Entry { place, ..home }, link)
+    }
+
+    pub(in crate::embedding::versions) fn find(&self, id: u64) -> (Entry, Link) {
+        self.find_from(self.home(id), id)
+    }
+
+    #[inline(always)]
+    pub(in crate::embedding::versions) fn link(&self, entry: Entry) -> Link {
+        self.segment(entry).link(entry.place)
+    }
+
+    /// Each segment once, with its first position.
+    pub(super) fn distinct(&self) -> impl Iterator<Item = (usize, &Arc<Segment>)> {
+        self.segments
+            .iter()
+            .enumerate()
+            .filter(|(position, segment)| position >> segment.depth == 0)
+    }
+
+    /// The ids that have a link, in no meaningful order.
+    pub(in crate::embedding::versions) fn linked(&self) -> impl Iterator<Item = (u64, Link)> {
+        self.distinct().flat_map(|(_, segment)| segment.linked())
+    }
+}

@@ -1,0 +1,151 @@
+//! One part of an index: buckets of one cache line each.
+//!
+//! Buckets fill from the front, and a full one overflows into the next. An entry has its whole id,
+//! never moves and never passes to another id, so a reader cannot miss one that was there when it
+//! began. An id that has gone keeps its entry, with no link, until the segment is rebuilt.
+
+use std::array;
+use std::hint::select_unpredictable;
+
+use crate::embedding::versions::hash::place;
+use crate::embedding::versions::memory::{Array, AtomicLink, Link};
+use crate::error::{Error, Result};
+use crate::sync::{AtomicU32, AtomicU64, Ordering};
+
+/// The entries in a bucket.
+const WIDTH: usize = if cfg!(tensorhold_model) { 2 } else { 5 };
+
+/// An entry's place in its segment is its bucket's number times this, plus its position.
+const STRIDE: usize = WIDTH.next_power_of_two();
+
+#[repr(align(64))]
+pub(super) struct Bucket {
+    ids: [AtomicU64; WIDTH],
+    links: [AtomicLink; WIDTH],
+    len: AtomicU32,
+}
+
+const _: () = assert!(cfg!(tensorhold_model) || size_of::<Bucket>() == 64);
+
+impl Bucket {
+    fn new() -> Self {
+        Self {
+            ids: array::from_fn(|_| AtomicU64::new(0)),
+            links: array::from_fn(|_| AtomicLink::none()),
+            len: AtomicU32::new(0),
+        }
+    }
+
+    /// Where `id` is, or else how many entries are in use.
+    #[inline(always)]
+    fn position(&self, id: u64) -> Result<usize, usize> {
+        // ORDERING: Relaxed. An entry that the caller's lease sees came with the lease. A later one
+        // may be missed, or be mistaken for id 0, but its link is a later step's and leads to a header that is checked.
+        let len = self.len.load(Ordering::Relaxed) as usize;
+        let mut found = WIDTH;
+        for position in (0..WIDTH).rev() {
+            let matches = self.ids[position].load(Ordering::Relaxed) == id;
+            found = select_unpredictable(matches, position, found);
+        }
+        if found < len.min(WIDTH) {
+            Ok(found)
+        } else {
+            Err(len)
+        }
+    }
+
+    #[inline(always)]
+    fn link(&self, position: usize) -> Link {
+        // ORDERING: Acquire pairs with `set_link`. Without it, the map's number of its last step could be an earlier
+        // one, and the header that the link leads to could show the slot's earlier version.
+        self.links[position].load(Ordering::Acquire)
+    }
+}
+
+pub(super) struct Segment {
+    buckets: Array<Bucket>,
+    /// It has the ids whose hashes agree in this many of the bits that choose a segment.
+    pub(super) depth: u32,
+}
+
+impl Segment {
+    /// An empty segment whose limit is at least `entries`.
+    pub(super) fn new(entries: usize, depth: u32) -> Result<Self> {
+        let len = (entries * 5).div_ceil(4 * WIDTH).max(1);
+        let buckets = Some(len)
+            .filter(|&len| len < u32::MAX as usize / STRIDE)
+            .and_then(|len| Array::new(len, Bucket::new));
+        let buckets = buckets.ok_or_else(|| Error::out_of_memory("a table's index"))?;
+        Ok(Self { buckets, depth })
+    }
+
+    /// The most entries that may be in use. Some are always vacant, so every search ends.
+    pub(super) fn limit(&self) -> usize {
+        self.buckets.len() * WIDTH * 4 / 5
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(&*self.buckets)
+    }
+
+    /// The place at which the search for an id with this `hash` starts.
+    #[inline(always)]
+    pub(super) fn home(&self, hash: u64) -> u32 {
+        (place(hash, self.buckets.len()) * STRIDE) as u32
+    }
+
+    #[inline(always)]
+    pub(super) fn bucket(&self, place: u32) -> &Bucket {
+        &self.buckets[place as usize / STRIDE]
+    }
+
+    /// The place and the link of `id`, or else the vacant place that it would get.
+    #[inline(always)]
+    pub(super) fn find(&self, home: u32, id: u64) -> Result<(u32, Link), u32> {
+        let mut number = home as usize / STRIDE;
+        loop {
+            let bucket = &self.buckets[number];
+            match bucket.position(id) {
+                Ok(position) => {
+                    return Ok(((number * STRIDE + position) as u32, bucket.link(position)));
+                }
+                Err(len) if len < WIDTH => return Err((number * STRIDE + len) as u32),
+                Err(_) if number + 1 < self.buckets.len() => number += 1,
+                Err(_) => number = 0,
+            }
+        }
+    }
+
+    /// Gives `id` the `vacant` place that a search for it ended at. For the writer.
+    #[inline(always)]
+    pub(super) fn occupy(&self, vacant: u32, id: u64) {
+        let (bucket, position) = (self.bucket(vacant), vacant as usize % STRIDE);
+        // ORDERING: Relaxed, since the entry has no link yet.
+        bucket.ids[position].store(id, Ordering::Relaxed);
+        bucket.len.store(position as u32 + 1, Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    pub(super) fn link(&self, place: u32) -> Link {
+        self.bucket(place).link(place as usize % STRIDE)
+    }
+
+    /// For the writer.
+    #[inline(always)]
+    pub(super) fn set_link(&self, place: u32, link: Link) {
+        // ORDERING: Release pairs with `Bucket::link`, and publishes the map's number of its last step, the header
+        // and the entry's id.
+        self.bucket(place).links[place as usize % STRIDE].store(link, Ordering::Release);
+    }
+
+    /// The ids that have a link, in no meaningful order.
+    pub(super) fn linked(&self) -> impl Iterator<Item = (u64, Link)> {
+        self.buckets.iter().flat_map(|bucket| {
+            let links = (0..WIDTH).map(|position| (position, bucket.link(position)));
+            // ORDERING: Relaxed, since the id came with the link.
+            links
+                .filter(|&(_, link)| link != Link::NONE)
+                .map(|(position, link)| (bucket.ids[position].load(Ordering::Relaxed), link))
+        })
+    }
+}

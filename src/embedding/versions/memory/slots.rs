@@ -1,0 +1,200 @@
+//! Numbered slots, each with a header and a fixed number of words.
+//!
+//! Chunk `k` has the slots from `2^k` up to `2^(k+1)`, so a table starts small, grows without moving
+//! anything, and finds a slot with no search. A chunk has all its headers and then all its words. So a row of
+//! whole cache lines is aligned, and a reader that needs no header loads none. Tombstones have no words, and
+//! chunks apart.
+
+#![allow(unsafe_code)]
+
+use std::array;
+use std::ptr::{self, NonNull};
+
+use super::chunk;
+use super::link::Link;
+use super::version::{Header, Version};
+use crate::error::{Error, Result};
+use crate::rows::room;
+use crate::sync::{AtomicPtr, Ordering};
+
+const FIRST_SLOT: u32 = 16;
+const CHUNKS: usize = if cfg!(tensorhold_model) { 6 } else { 31 };
+
+struct Arena {
+    /// Each is null until a slot in it is claimed.
+    chunks: [AtomicPtr<u8>; CHUNKS],
+    words: usize,
+}
+
+impl Arena {
+    fn new(words: usize) -> Self {
+        let chunks = array::from_fn(|_| AtomicPtr::new(ptr::null_mut()));
+        Self { chunks, words }
+    }
+
+    fn slot_bytes(&self) -> usize {
+        size_of::<Header>() + size_of::<u32>() * self.words
+    }
+
+    /// # Safety
+    ///
+    /// The claim of `slot` happened before this call.
+    #[inline(always)]
+    unsafe fn get(&self, slot: u32, words: usize) -> Version<'_> {
+        let number = (slot | 1).ilog2();
+        let position = (slot ^ 1 << number) as usize;
+        // ORDERING: Relaxed, since the chunk was stored before the claim.
+        let chunk = self.chunks[number as usize].load(Ordering::Relaxed);
+        // SAFETY: a claimed slot has a chunk, with room for `2^number` headers and then for their words. The claim
+        // has written both.
+        unsafe {
+            let headers = NonNull::new_unchecked(chunk).cast::<Header>();
+            let row = headers.add(1 << number).cast::<u32>().add(position * words);
+            Version::new(headers.add(position), row, words)
+        }
+    }
+
+    /// Allocates the chunk that starts with `slot`, if one does.
+    fn back(&self, slot: u32) -> Option<()> {
+        if slot.is_power_of_two() {
+            let cell = self.chunks.get(slot.ilog2() as usize)?;
+            let chunk = chunk::allocate((slot as usize).checked_mul(self.slot_bytes())?)?;
+            // ORDERING: Relaxed, since a reader gets to the chunk only by a link that is published later.
+            cell.swap(chunk.as_ptr(), Ordering::Relaxed);
+        }
+        Some(())
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        for (number, chunk) in self.chunks.iter().enumerate() {
+            // ORDERING: Relaxed, since whatever gave us `&mut self` came after every other access.
+            if let Some(chunk) = NonNull::new(chunk.load(Ordering::Relaxed)) {
+                // SAFETY: `back` allocated this many bytes, and every version borrows the arena.
+                unsafe { chunk::free(chunk, self.slot_bytes() << number) };
+            }
+        }
+    }
+}
+
+/// The slots of rows, and those of tombstones.
+pub(in crate::embedding::versions) struct Slots([Arena; 2]);
+
+impl Slots {
+    pub(in crate::embedding::versions) fn new(words: usize) -> Self {
+        Self([words, 0].map(Arena::new))
+    }
+
+    /// The number of words in a row.
+    #[inline(always)]
+    pub(in crate::embedding::versions) fn words(&self) -> usize {
+        self.0[0].words
+    }
+
+    /// # Safety
+    ///
+    /// `link` came from a [claim](Claims::claim) on `self` that happened before this call.
+    #[inline(always)]
+    pub(in crate::embedding::versions) unsafe fn get(&self, link: Link) -> Version<'_> {
+        let arena = &self.0[usize::from(link.is_tombstone())];
+        // SAFETY: the caller vouches for the claim.
+        unsafe { arena.get(link.slot(), arena.words) }
+    }
+
+    /// Like [`get`](Self::get), with less work.
+    ///
+    /// # Safety
+    ///
+    /// As for `get`, and `link` is a row's.
+    #[inline(always)]
+    pub(in crate::embedding::versions) unsafe fn get_row(&self, link: Link) -> Version<'_> {
+        // SAFETY: the caller vouches for the claim.
+        unsafe { self.0[0].get(link.0, self.words()) }
+    }
+}
+
+/// The right to claim a map's slots, which its one writer has.
+pub(in crate::embedding::versions) struct Claims {
+    /// How many slots have been claimed, for rows and for tombstones.
+    counts: [u32; 2],
+}
+
+impl Claims {
+    /// # Safety
+    ///
+    /// All calls on it are given the same `Slots`, which no other `Claims` is ever given.
+    pub(in crate::embedding::versions) unsafe fn new() -> Self {
+        Self { counts: [0; 2] }
+    }
+
+    pub(in crate::embedding::versions) fn count(&self) -> usize {
+        self.counts[0] as usize + self.counts[1] as usize
+    }
+
+    pub(in crate::embedding::versions) fn bytes(&self, slots: &Slots) -> usize {
+        (slots.0.iter().zip(self.counts))
+            .map(|(arena, count)| count as usize * arena.slot_bytes())
+            .sum()
+    }
+
+    /// Claims `count` unused slots, for rows or for `tombstones`, and appends them to the `free` list. After an
+    /// error the list has those that could be claimed.
+    pub(in crate::embedding::versions) fn claim(
+        &mut self,
+        slots: &Slots,
+        tombstones: bool,
+        count: usize,
+        free: &mut Vec<Link>,
+    ) -> Result<()> {
+        let (arena, claimed) = (
+            &slots.0[usize::from(tombstones)],
+            &mut self.counts[usize::from(tombstones)],
+        );
+        room::reserve(free, count, "a table's rows")?;
+        for _ in 0..count {
+            let slot = FIRST_SLOT + *claimed;
+            arena
+                .back(slot)
+                .ok_or_else(|| Error::out_of_memory("a table's rows"))?;
+            // SAFETY: the slot has a chunk, since slots are claimed in order, and nobody has had it.
+            unsafe { arena.get(slot, arena.words).initialize() };
+            *claimed += 1;
+            free.push(Link(slot | if tombstones { Link::TOMBSTONE } else { 0 }));
+        }
+        Ok(())
+    }
+
+    /// # Panics
+    ///
+    /// Unless the slot has been claimed.
+    #[inline(always)]
+    pub(in crate::embedding::versions) fn get<'a>(
+        &self,
+        slots: &'a Slots,
+        link: Link,
+    ) -> Version<'a> {
+        let claimed = self.counts[usize::from(link.is_tombstone())];
+        assert!(
+            link.slot().wrapping_sub(FIRST_SLOT) < claimed,
+            "a link to no slot"
+        );
+        // SAFETY: `self` has claimed it on these slots, and whatever shares `self` between threads has ordered that.
+        unsafe { slots.get(link) }
+    }
+
+    /// Like [`get`](Self::get), for the link of a row.
+    #[inline(always)]
+    pub(in crate::embedding::versions) fn get_row<'a>(
+        &self,
+        slots: &'a Slots,
+        link: Link,
+    ) -> Version<'a> {
+        assert!(
+            link.0.wrapping_sub(FIRST_SLOT) < self.counts[0],
+            "a link to no row"
+        );
+        // SAFETY: as in `get`. No count reaches a tombstone's bit, so the link is a row's.
+        unsafe { slots.get_row(link) }
+    }
+}

@@ -1,0 +1,144 @@
+//! A map's chains of versions, as their one writer sees them.
+//!
+//! Every link in the index and in the free lists was claimed from the map's slots, and is in at most one place: a
+//! chain, or a free list.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use crate::embedding::versions::heads::Stamp;
+use crate::embedding::versions::index::{Entry, IndexWriter};
+use crate::embedding::versions::memory::{Claims, Link, Row, Version};
+use crate::embedding::versions::read::Versions;
+use crate::embedding::versions::timeline::Lease;
+use crate::error::Result;
+use crate::rows::room;
+use crate::sync::Ordering;
+
+/// One new version, and the head that it replaced.
+#[derive(Clone, Copy)]
+pub(super) struct Change {
+    pub(super) old: Link,
+    pub(super) new: Link,
+}
+
+pub(super) struct Chains {
+    versions: Arc<Versions>,
+    claims: Claims,
+    pub(super) index: IndexWriter,
+    /// The free slots of rows and of tombstones. The last were in use most lately, and may be in the cache.
+    pub(super) free: [Vec<Link>; 2],
+    /// How many chains start with a row, and with a tombstone.
+    pub(super) heads: [usize; 2],
+    pub(super) stamp: Stamp,
+}
+
+impl Chains {
+    pub(super) fn new(lease: &Lease, words: usize) -> Result<Self> {
+        let index = IndexWriter::new()?;
+        let versions = Arc::new(Versions::new(lease, words, index.published()));
+        Ok(Self {
+            stamp: Stamp {
+                map: versions.id,
+                written: 0,
+                writes: 0,
+            },
+            versions,
+            // SAFETY: the slots are new, and this file gives the claims no others.
+            claims: unsafe { Claims::new() },
+            index,
+            free: Default::default(),
+            heads: [0; 2],
+        })
+    }
+
+    pub(super) fn versions(&self) -> &Arc<Versions> {
+        &self.versions
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        self.heads[0]
+    }
+
+    pub(super) fn has_tombstones(&self) -> bool {
+        self.heads[1] > 0
+    }
+
+    /// The versions that are not at the start of a chain, and the tombstones that are.
+    pub(super) fn retained(&self) -> usize {
+        self.claims.count() - self.free[0].len() - self.free[1].len() - self.rows()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let free = size_of::<Link>() * (self.free[0].capacity() + self.free[1].capacity());
+        self.claims.bytes(&self.versions.slots) + self.index.bytes() + free
+    }
+
+    #[inline(always)]
+    pub(super) fn version(&self, link: Link) -> Version<'_> {
+        self.claims.get(&self.versions.slots, link)
+    }
+
+    /// Like [`version`](Self::version), for the link of a row.
+    #[inline(always)]
+    pub(super) fn row_version(&self, link: Link) -> Version<'_> {
+        self.claims.get_row(&self.versions.slots, link)
+    }
+
+    #[inline(always)]
+    pub(super) fn row(&self, link: Link) -> Row<'_> {
+        // SAFETY: rows are written only through `replace`, which borrows the chains mutably. Meanwhile it reads
+        // only rows that are in a chain, and new rows whose writer has finished with them.
+        unsafe { self.row_version(link).row() }
+    }
+
+    /// Comes before each change that `step` makes to the entries or the links of rows. It tells readers to check
+    /// headers, and makes any earlier search stale.
+    pub(super) fn begin_write(&mut self, step: u64) {
+        if self.stamp.written != step {
+            // ORDERING: Relaxed, since the Release of each link that follows publishes it.
+            self.versions.written.store(step, Ordering::Relaxed);
+        }
+        (self.stamp.written, self.stamp.writes) = (step, self.stamp.writes + 1);
+    }
+
+    /// Makes sure that so many slots are free, for rows or for `tombstones`.
+    pub(super) fn claim(&mut self, tombstones: bool, count: usize) -> Result<()> {
+        let free = &mut self.free[usize::from(tombstones)];
+        match count.saturating_sub(free.len()) {
+            0 => Ok(()),
+            lacking => self
+                .claims
+                .claim(&self.versions.slots, tombstones, lacking, free),
+        }
+    }
+
+    /// Makes sure that so many slots of each kind can be freed without allocating.
+    pub(super) fn reserve_free(&mut self, counts: [usize; 2]) -> Result<()> {
+        let mut lists = self.free.iter_mut().zip(counts);
+        lists.try_for_each(|(list, count)| room::reserve(list, count, "a table's free slots"))
+    }
+
+    /// Takes back a slot that no lease sees, and that no reader can newly reach.
+    #[inline(always)]
+    pub(super) fn free(&mut self, link: Link) {
+        self.free[usize::from(link.is_tombstone())].push(link);
+    }
+
+    #[inline(always)]
+    pub(super) fn set_head(&mut self, entry: Entry, old: Link, new: Link) {
+        self.index.set_link(entry, new);
+        self.heads[usize::from(new.is_tombstone())] += usize::from(new != Link::NONE);
+        self.heads[usize::from(old.is_tombstone())] -= usize::from(old != Link::NONE);
+    }
+
+    /// If `head` starts its chain, frees it and starts the chain with `next`.
+    pub(super) fn pop(&mut self, head: Link, next: Link) {
+        let (entry, link) = self.index.directory().find(self.version(head).id());
+        if link == head {
+            self.set_head(entry, head, next);
+            self.free(head);
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! One attempt's access to a map.
+
+use super::chains::Change;
+use super::map::Versioned;
+use super::order::Candidate;
+use super::replace::{self, Replacing};
+use crate::embedding::versions::heads::{Head, Heads};
+use crate::embedding::versions::memory::{Link, Row};
+use crate::embedding::versions::timeline::Attempt;
+use crate::error::Result;
+use crate::rows::room;
+
+const CANDIDATES: &str = "a list of rows to evict";
+
+/// A map during an attempt. It borrows the attempt, which so cannot be published under it.
+///
+/// An id may be written several times. Readers then see only the last of those versions.
+pub(crate) struct Editor<'a>(&'a mut Versioned);
+
+impl<'a> Editor<'a> {
+    /// Begins `attempt` on `map`. Beginning it again undoes what it has done there.
+    ///
+    /// # Panics
+    ///
+    /// If it is of another timeline.
+    pub(crate) fn begin(map: &'a mut Versioned, attempt: &'a Attempt<'_>) -> Result<Self> {
+        map.settle(attempt).map(|()| Self(map))
+    }
+
+    /// The step that is being made.
+    pub(crate) fn step(&self) -> u64 {
+        self.0.step
+    }
+
+    /// The number of ids that have a row.
+    pub(crate) fn len(&self) -> usize {
+        self.0.rows()
+    }
+
+    /// Searches for the ids in `heads`, unless the map has not changed since they were last searched for.
+    pub(crate) fn refresh(&self, heads: &mut Heads) -> Result<()> {
+        replace::refresh(&self.0.chains, heads)
+    }
+
+    /// The row of the id at `position`.
+    ///
+    /// # Panics
+    ///
+    /// If the map has changed since `heads` were [refreshed](Self::refresh).
+    #[inline(always)]
+    pub(crate) fn row(&self, heads: &Heads, position: usize) -> Option<Row<'_>> {
+        assert!(
+            heads.stamp == Some(self.0.chains.stamp),
+            "the search is stale"
+        );
+        heads
+            .has_row(position)
+            .then(|| self.0.chains.row(heads.heads[position].link))
+    }
+
+    /// Gives each id in `lists` a new row. `fill` gets an item for each list, and must fill all of its rows or fail.
+    ///
+    /// # Panics
+    ///
+    /// If an id is listed twice.
+    pub(crate) fn replace<R>(
+        &mut self,
+        lists: &mut [&mut Heads],
+        fill: impl FnOnce(Vec<Replacing<'_>>) -> Result<R>,
+    ) -> Result<R> {
+        let Versioned {
+            chains,
+            changes,
+            step,
+            ..
+        } = self.0;
+        replace::replace(chains, changes, *step, lists, fill)
+    }
+
+    /// Like [`replace`](Self::replace), for one list.
+    pub(crate) fn replace_list(
+        &mut self,
+        heads: &mut Heads,
+        fill: impl FnOnce(Replacing<'_>) -> Result<()>,
+    ) -> Result<()> {
+        match heads.len() {
+            0 => Ok(()),
+            _ => self.replace(&mut [heads], |mut lists| {
+                fill(lists.pop().expect("there is one list"))
+            }),
+        }
+    }
+
+    /// Removes the rows of the ids in `heads`, and returns how many had one.
+    pub(crate) fn remove(&mut self, heads: &mut Heads) -> Result<usize> {
+        self.refresh(heads)?;
+        let Versioned {
+            chains,
+            changes,
+            step,
+            removed,
+            ..
+        } = self.0;
+        let (count, before) = (
+            heads.heads.iter().filter(|head| head.link.is_row()).count(),
+            chains.rows(),
+        );
+        if count > 0 {
+            room::reserve(changes, count, "a step's changes")?;
+            room::reserve(removed, count, "a step's changes")?;
+            chains.claim(true, count)?;
+            chains.begin_write(*step);
+        }
+        for (&id, &Head { entry, link: old }) in heads.ids.iter().zip(&heads.heads) {
+            // The second test is for an id that is listed twice.
+            if old.is_row() && chains.index.directory().link(entry) == old {
+                let new = chains.free[1].pop().expect("they were claimed");
+                chains.version(new).rewrite(id, *step, old);
+                chains.set_head(entry, old, new);
+                changes.push(Change { old, new });
+                removed.push(id);
+            }
+        }
+        Ok(before - chains.rows())
+    }
+
+    /// How many rows each class has.
+    pub(crate) fn census(&self) -> Vec<usize> {
+        let counts = self.0.order.count(&self.0.chains, &self.0.changes);
+        counts.into_iter().map(|[_, rows]| rows).collect()
+    }
+
+    pub(crate) fn classes(&self) -> usize {
+        self.0.order.0.len()
+    }
+
+    /// The first `count` rows of `class` in the order of eviction, of those that were made no later than step `last`.
+    /// `heads` is memory to work in.
+    pub(crate) fn oldest(
+        &mut self,
+        class: usize,
+        count: usize,
+        last: u64,
+        heads: &mut Heads,
+    ) -> Result<Vec<Candidate>> {
+        let (mut found, mut batch, mut position) = (Vec::new(), Vec::new(), 0);
+        // This step's changes are not in the queue yet, so the index has to confirm each row.
+        while found.len() < count {
+            let Versioned { chains, order, .. } = &mut *self.0;
+            while batch.len() < count - found.len()
+                && let Some(row) = order.0[class].get(chains, position, last)?
+            {
+                room::push(&mut batch, row, CANDIDATES)?;
+                position += 1;
+            }
+            if batch.is_empty() {
+                break;
+            }
+            self.confirm(&mut batch, heads, &mut found)?;
+        }
+
+        let Versioned {
+            chains,
+            order,
+            changes,
+            step,
+            ..
+        } = &*self.0;
+        if found.len() < count && *step <= last {
+            let ours = changes.iter().map(|change| change.new);
+            for link in ours.filter(|&link| link.is_row() && order.class_of(chains, link) == class)
+            {
+                let (step, id) = (*step, chains.row_version(link).id());
+                room::push(&mut batch, (Candidate { step, id }, link), CANDIDATES)?;
+            }
+            batch.sort_unstable_by_key(|&(candidate, _)| candidate);
+            self.confirm(&mut batch, heads, &mut found)?;
+            found.truncate(count);
+        }
+        Ok(found)
+    }
+
+    /// Empties `batch`, and appends those of its rows that still start their chains to `found`.
+    fn confirm(
+        &self,
+        batch: &mut Vec<(Candidate, Link)>,
+        heads: &mut Heads,
+        found: &mut Vec<Candidate>,
+    ) -> Result<()> {
+        heads.set(batch.iter().map(|(candidate, _)| candidate.id))?;
+        self.refresh(heads)?;
+        room::reserve(found, batch.len(), CANDIDATES)?;
+        let is_head = |&((candidate, link), head): &((Candidate, Link), &Head)| {
+            // A stale link's slot may by now have the same id's newest row.
+            head.link == link && self.0.chains.row_version(link).step() == candidate.step
+        };
+        found.extend(
+            batch
+                .drain(..)
+                .zip(&heads.heads)
+                .filter(is_head)
+                .map(|((candidate, _), _)| candidate),
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,27 @@
+//! The part of a map that its one writer uses.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `chains` | the index and the free slots, and changes to chains of versions |
+//! | `shortcuts`, `reclaim` | which replaced versions are kept and reused, and how an old lease finds its own |
+//! | `order` | the order of eviction |
+//! | `map` | what one attempt at a step leaves for the next |
+//! | `replace`, `edit` | one attempt's access to the map |
+//! | `load` | filling a map that has no reader yet |
+
+mod chains;
+mod edit;
+#[cfg(feature = "checkpoint")]
+mod load;
+mod map;
+mod order;
+mod reclaim;
+mod replace;
+mod shortcuts;
+
+pub(crate) use edit::Editor;
+#[cfg(feature = "checkpoint")]
+pub(crate) use load::Loading;
+pub(crate) use map::Versioned;
+pub(crate) use order::Candidate;
+pub(crate) use replace::Replacing;

@@ -1,0 +1,268 @@
+//! A map's rows in the order of eviction: by the step that made them, and then by id.
+//!
+//! A step appends the links of its new rows to a queue, and nothing is done about the rows that they replace. A
+//! link in the queue is *stale* once its header has another step, or names a newer version. Stale links are dropped as
+//! they reach the front, and by a sweep once they are half of the queue. Only the front is ever sorted by id.
+//!
+//! Rows may have classes, each with a queue of its own. A row's class is its last word.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::chains::{Chains, Change};
+use crate::embedding::versions::memory::Link;
+use crate::embedding::versions::work;
+use crate::error::{Error, Result};
+use crate::map::MODEL_OR_FUZZING;
+
+/// How many links ahead their headers are prefetched.
+const LOOKAHEAD: usize = 16;
+
+/// A sweep passes this many links for each that is appended.
+const SWEEP_RATE: usize = 3;
+/// A queue is swept only if it has more stale links than this.
+const FEW: usize = if MODEL_OR_FUZZING { 0 } else { 64 };
+
+/// A row that may be evicted. They are ordered as they would be evicted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Candidate {
+    /// The step that made the row.
+    pub(crate) step: u64,
+    pub(crate) id: u64,
+}
+
+fn refused<E>(_: E) -> Error {
+    Error::out_of_memory("a table's order of eviction")
+}
+
+/// Links in the order of the steps that made them.
+#[derive(Default)]
+struct Runs {
+    links: VecDeque<Link>,
+    /// Each step, and how many of the links it made.
+    steps: VecDeque<(u64, usize)>,
+}
+
+impl Runs {
+    fn reserve(&mut self, links: usize) -> Result<()> {
+        self.links
+            .try_reserve(links)
+            .and_then(|()| self.steps.try_reserve(1))
+            .map_err(refused)
+    }
+
+    #[inline(always)]
+    fn push(&mut self, step: u64, link: Link) {
+        match self.steps.back_mut() {
+            Some((last, count)) if *last == step => *count += 1,
+            _ => self.steps.push_back((step, 1)),
+        }
+        self.links.push_back(link);
+    }
+
+    /// Removes the links of the first step, and visits those that are not stale.
+    fn pop(&mut self, chains: &Chains, mut visit: impl FnMut(Link)) {
+        let (step, count) = self.steps.pop_front().unwrap_or_default();
+        for _ in 0..count {
+            work::count();
+            self.links
+                .get(LOOKAHEAD)
+                .inspect(|&&later| chains.row_version(later).prefetch_header());
+            self.links
+                .pop_front()
+                .filter(|&link| !is_stale(chains, step, link))
+                .map(&mut visit);
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.links.capacity() * size_of::<Link>()
+            + self.steps.capacity() * size_of::<(u64, usize)>()
+    }
+}
+
+#[inline(always)]
+fn is_stale(chains: &Chains, step: u64, link: Link) -> bool {
+    let version = chains.row_version(link);
+    version.step() != step || version.newer() != Link::NONE
+}
+
+/// The rows of one class. Its three parts follow one another in the order of eviction.
+#[derive(Default)]
+pub(super) struct Queue {
+    sorted: VecDeque<(Candidate, Link)>,
+    /// What the sweep that is under way has passed. It is empty between sweeps.
+    swept: Runs,
+    unswept: Runs,
+    /// How many links the sweep may still pass, if one is under way. It passes whole steps, so it can be in debt.
+    credit: Option<isize>,
+    /// How many rows the class had after the last step that was published.
+    pub(super) rows: usize,
+}
+
+impl Queue {
+    /// No row is older than this step.
+    pub(super) fn first_step(&self) -> Option<u64> {
+        let unsorted = self.swept.steps.front().or(self.unswept.steps.front());
+        self.sorted
+            .front()
+            .map(|(candidate, _)| candidate.step)
+            .or(unsorted.map(|&(step, _)| step))
+    }
+
+    /// The row at `position`, unless the queue is shorter or that row was made after step `last`. It may be stale.
+    pub(super) fn get(
+        &mut self,
+        chains: &Chains,
+        position: usize,
+        last: u64,
+    ) -> Result<Option<(Candidate, Link)>> {
+        while self.sorted.len() <= position {
+            let runs = if self.swept.steps.is_empty() {
+                &mut self.unswept
+            } else {
+                &mut self.swept
+            };
+            let Some(&(step, count)) = runs.steps.front().filter(|&&(step, _)| step <= last) else {
+                return Ok(None);
+            };
+            let mut rows = Vec::new();
+            rows.try_reserve_exact(count)
+                .and_then(|()| self.sorted.try_reserve(count))
+                .map_err(refused)?;
+            runs.pop(chains, |link| {
+                rows.push((
+                    Candidate {
+                        step,
+                        id: chains.row_version(link).id(),
+                    },
+                    link,
+                ))
+            });
+            rows.sort_unstable_by_key(|(candidate, _)| candidate.id);
+            self.sorted.extend(rows);
+        }
+        Ok(Some(self.sorted[position]).filter(|(candidate, _)| candidate.step <= last))
+    }
+
+    /// Drops stale links, after a step has appended so many.
+    fn tidy(&mut self, chains: &Chains, appended: usize) -> Result<()> {
+        while self
+            .sorted
+            .front()
+            .is_some_and(|&(candidate, link)| is_stale(chains, candidate.step, link))
+        {
+            self.sorted.pop_front();
+        }
+        if self.sorted.capacity() > 8 * self.sorted.len().max(1024) {
+            self.sorted.shrink_to(2 * self.sorted.len());
+        }
+        let is_long = self.unswept.links.len() > 2 * self.rows + FEW;
+        let Some(credit) = self.credit.or(is_long.then_some(0)) else {
+            return Ok(());
+        };
+        let credit = self
+            .credit
+            .insert(credit + (SWEEP_RATE * appended) as isize);
+        while let Some(&(step, count)) = self.unswept.steps.front().filter(|_| *credit > 0) {
+            self.swept.reserve(count)?;
+            self.unswept.pop(chains, |link| self.swept.push(step, link));
+            *credit -= count as isize;
+        }
+        if self.unswept.steps.is_empty() {
+            (self.unswept, self.credit) = (mem::take(&mut self.swept), None);
+        }
+        Ok(())
+    }
+}
+
+/// A queue for each class. It has none if nothing is ever evicted.
+pub(super) struct Order(pub(super) Vec<Queue>);
+
+impl Order {
+    pub(super) fn new(classes: usize) -> Self {
+        Self((0..classes).map(|_| Queue::default()).collect())
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let bytes = |queue: &Queue| {
+            queue.sorted.capacity() * size_of::<(Candidate, Link)>()
+                + queue.swept.bytes()
+                + queue.unswept.bytes()
+        };
+        self.0.iter().map(bytes).sum()
+    }
+
+    #[inline(always)]
+    pub(super) fn class_of(&self, chains: &Chains, link: Link) -> usize {
+        match self.0.len() {
+            1 => 0,
+            classes => chains
+                .row(link)
+                .words
+                .last()
+                .map_or(0, |&class| class as usize)
+                .min(classes - 1),
+        }
+    }
+
+    /// For each class, how many rows `changes` have added to it, and how many it then has.
+    pub(super) fn count(&self, chains: &Chains, changes: &[Change]) -> Vec<[usize; 2]> {
+        if let [_] = self.0[..] {
+            return vec![[
+                changes.iter().filter(|change| change.new.is_row()).count(),
+                chains.rows(),
+            ]];
+        }
+        let mut counts = Vec::from_iter(self.0.iter().map(|queue| [0, queue.rows]));
+        for &Change { old, new } in changes {
+            if new.is_row() {
+                counts[self.class_of(chains, new)]
+                    .iter_mut()
+                    .for_each(|count| *count += 1);
+            }
+            if old.is_row() {
+                counts[self.class_of(chains, old)][1] -= 1;
+            }
+        }
+        counts
+    }
+
+    /// Makes room for the rows that [`count`](Self::count) says were added.
+    pub(super) fn reserve(&mut self, counts: &[[usize; 2]]) -> Result<()> {
+        self.0
+            .iter_mut()
+            .zip(counts)
+            .try_for_each(|(queue, &[added, _])| queue.unswept.reserve(added))
+    }
+
+    /// Appends a row that `step` made, which is no earlier than any that the class has.
+    #[inline(always)]
+    pub(super) fn push(&mut self, chains: &Chains, step: u64, link: Link) {
+        let class = self.class_of(chains, link);
+        self.0[class].unswept.push(step, link);
+    }
+
+    /// Like [`push`](Self::push), with no room made, and it counts the row.
+    #[cfg(feature = "checkpoint")]
+    pub(super) fn add(&mut self, chains: &Chains, step: u64, link: Link) -> Result<()> {
+        let class = self.class_of(chains, link);
+        let queue = &mut self.0[class];
+        queue.unswept.reserve(1)?;
+        queue.unswept.push(step, link);
+        queue.rows += 1;
+        Ok(())
+    }
+
+    /// Comes after the rows of a step have been pushed, and the versions that they replaced have been marked.
+    pub(super) fn tidy(&mut self, chains: &Chains, counts: &[[usize; 2]]) -> Result<()> {
+        self.0
+            .iter_mut()
+            .zip(counts)
+            .for_each(|(queue, &[_, rows])| queue.rows = rows);
+        self.0
+            .iter_mut()
+            .zip(counts)
+            .try_for_each(|(queue, &[added, _])| queue.tidy(chains, added))
+    }
+}

@@ -1,0 +1,192 @@
+//! Gives many ids new rows at once.
+//!
+//! The map's writer finds the ids' entries and sets free slots aside. Any threads then fill those slots, which are in
+//! no chain yet, and read the old rows, which nobody writes. The writer then links them all.
+
+#![allow(unsafe_code)]
+
+use super::chains::{Chains, Change};
+use crate::embedding::versions::heads::{Head, Heads};
+use crate::embedding::versions::memory::{Link, Row, RowMut};
+use crate::error::Result;
+use crate::rows::room;
+
+/// How many ids ahead the buckets that will be written are prefetched.
+const LOOKAHEAD: usize = 24;
+
+/// One list of ids and their new slots, which one thread fills in order.
+pub(crate) struct Replacing<'a> {
+    chains: &'a Chains,
+    step: u64,
+    ids: &'a [u64],
+    heads: &'a [Head],
+    new: &'a [Link],
+    done: usize,
+    /// Where `done` goes when this is dropped.
+    report: &'a mut usize,
+}
+
+impl<'a> Replacing<'a> {
+    #[inline(always)]
+    pub(crate) fn ids(&self) -> &'a [u64] {
+        self.ids
+    }
+
+    /// Starts loading the old row and the new slot of the id at `position`, if there is one. A row has so many `words`.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, position: usize, words: usize) {
+        if let (Some(head), Some(&new)) = (self.heads.get(position), self.new.get(position)) {
+            if head.link.is_row() {
+                self.chains.row_version(head.link).prefetch(words);
+            }
+            self.chains.row_version(new).prefetch_to_write(words);
+        }
+    }
+
+    /// The row that the id at `position` has so far.
+    #[inline(always)]
+    pub(crate) fn old(&self, position: usize) -> Option<Row<'a>> {
+        let link = self.heads[position].link;
+        link.is_row().then(|| self.chains.row(link))
+    }
+
+    /// The new row of an id that has been [given](Self::next) one.
+    pub(crate) fn filled(&self, position: usize) -> Row<'_> {
+        self.chains.row(self.new[..self.done][position])
+    }
+
+    /// The new row of the next id, to be filled.
+    #[inline(always)]
+    pub(crate) fn next(&mut self) -> RowMut<'_> {
+        self.next_made_by(self.step)
+    }
+
+    /// The same, for a row that is to count as made by `step`. Only a map with no reader may be given an earlier step.
+    #[inline(always)]
+    pub(super) fn next_made_by(&mut self, step: u64) -> RowMut<'_> {
+        let version = self.chains.row_version(self.new[self.done]);
+        version.rewrite(self.ids[self.done], step, self.heads[self.done].link);
+        self.done += 1;
+        // SAFETY: the slot was free, so the leases that saw it have ended, and it is handed out only here and only once.
+        // No reader looks at its row until the step is published, which is after `replace` has returned.
+        unsafe { version.row_mut() }
+    }
+}
+
+impl Drop for Replacing<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        *self.report = self.done;
+    }
+}
+
+/// Brings `heads` up to date with the map.
+pub(super) fn refresh(chains: &Chains, heads: &mut Heads) -> Result<()> {
+    if heads.stamp != Some(chains.stamp) {
+        heads.search(chains.index.directory())?;
+        heads.stamp = Some(chains.stamp);
+    }
+    Ok(())
+}
+
+/// Gives each id in `lists` a new row of `step`, and logs those `changes`. `fill` gets an item for each list, and must
+/// fill all of its rows or fail. After an error no id has a new row.
+///
+/// # Panics
+///
+/// If an id is listed twice.
+pub(super) fn replace<R>(
+    chains: &mut Chains,
+    changes: &mut Vec<Change>,
+    step: u64,
+    lists: &mut [&mut Heads],
+    fill: impl FnOnce(Vec<Replacing<'_>>) -> Result<R>,
+) -> Result<R> {
+    let count = lists.iter().map(|list| list.len()).sum();
+    room::reserve(changes, count, "a step's changes")?;
+    chains.claim(false, count)?;
+    lists
+        .iter_mut()
+        .try_for_each(|list| refresh(chains, list))?;
+    if count > 0 {
+        chains.begin_write(step);
+    }
+    let added = give_entries(chains, lists)?;
+
+    let first = chains.free[0].len() - count;
+    let (mut done, mut new) = (vec![0; lists.len()], &chains.free[0][first..]);
+    let items = lists.iter().zip(&mut done).map(|(list, report)| Replacing {
+        chains,
+        step,
+        ids: &list.ids,
+        heads: &list.heads,
+        new: new.split_off(..list.len()).expect("they were claimed"),
+        done: 0,
+        report,
+    });
+    let filled = fill(items.collect())?;
+    assert!(
+        done.into_iter().eq(lists.iter().map(|list| list.len())),
+        "a row was not filled"
+    );
+
+    let Chains {
+        index,
+        free: [free, _],
+        heads: [rows, tombstones],
+        ..
+    } = chains;
+    let mut new = free.drain(first..);
+    for heads in lists.iter().map(|list| &list.heads) {
+        let directory = index.directory();
+        heads
+            .iter()
+            .take(LOOKAHEAD)
+            .for_each(|head| directory.prefetch_to_write(head.entry));
+        for ((position, &Head { entry, link: old }), new) in heads.iter().enumerate().zip(&mut new)
+        {
+            heads
+                .get(position + LOOKAHEAD)
+                .inspect(|later| directory.prefetch_to_write(later.entry));
+            assert!(directory.link(entry) == old, "an id is listed twice");
+            index.set_link(entry, new);
+            changes.push(Change { old, new });
+            *tombstones -= usize::from(old.is_tombstone());
+        }
+    }
+    *rows += added;
+    Ok(filled)
+}
+
+/// Gives an entry to each id that has no row, and returns their number. The heads of the others stay right.
+fn give_entries(chains: &mut Chains, lists: &mut [&mut Heads]) -> Result<usize> {
+    let is_new = |head: &Head| !head.link.is_row();
+    let count = lists
+        .iter()
+        .map(|list| list.heads.iter().filter(|head| is_new(head)).count())
+        .sum();
+    if count == 0 {
+        return Ok(0);
+    }
+    let pairs = lists
+        .iter()
+        .flat_map(|list| list.ids.iter().zip(&list.heads));
+    let has_moved = chains.index.reserve(
+        count,
+        pairs.filter(|(_, head)| is_new(head)).map(|(&id, _)| id),
+    )?;
+    for list in lists {
+        if has_moved {
+            list.search(chains.index.directory())?;
+        }
+        for (&id, head) in list
+            .ids
+            .iter()
+            .zip(&mut list.heads)
+            .filter(|(_, head)| is_new(head))
+        {
+            (head.entry, head.link) = chains.index.entry(id);
+        }
+    }
+    Ok(count)
+}
