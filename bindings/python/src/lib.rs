@@ -6,6 +6,7 @@
 //! Another thread may refill an array while a call reads it. So ids, offsets and weights are copied here before
 //! anything checks them or reads them twice, and a `StoreWriter` checks its own copy of the rows.
 
+mod batch;
 mod dense;
 mod error;
 mod memory;
@@ -13,6 +14,7 @@ mod ranks;
 mod read;
 mod saves;
 mod store;
+mod table;
 mod threads;
 mod writer;
 
@@ -27,11 +29,13 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        batch::{Batch, Features},
         dense::Dense,
         ranks::fail,
         read::Snapshot,
         saves::{Folder, Follower},
-        store::{Store, Table},
+        store::Store,
+        table::Table,
         threads::{get_num_threads, set_num_threads},
         writer::{Writer, commit_all},
     };

@@ -12,7 +12,7 @@ use tensorhold::embedding::{StoreFolder, StoreFollower};
 use crate::error::OrRaise;
 use crate::ranks::Ranks;
 use crate::read::Snapshot;
-use crate::store::Table;
+use crate::table::Table;
 
 /// Lets threads take turns, and refuses a process that was forked during a turn, which nothing there would end.
 #[derive(Default)]

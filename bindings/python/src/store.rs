@@ -2,32 +2,21 @@
 
 use std::path::PathBuf;
 
+use numpy::{PyReadonlyArray2, PyReadwriteArray2};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tensorhold::embedding::{self, DType, EmbeddingStore, Init, Optimizer, TableConfig};
+use tensorhold::embedding::{
+    DType, EmbeddingStore, Init, Optimizer, Plans, TableConfig, Transport,
+};
 
+use crate::batch::{Batch, Features, Ids, Reader};
 use crate::dense::Dense;
 use crate::error::OrRaise;
 use crate::ranks::Ranks;
-use crate::read::{Ids, Snapshot};
-use crate::threads::on_pool;
+use crate::read::{Snapshot, view_mut};
+use crate::table::Table;
+use crate::threads::{CallerAndPool, on_pool};
 use crate::writer::Writer;
-
-#[pyclass(frozen, module = "tensorhold._native")]
-pub(crate) struct Table(pub(crate) embedding::Table);
-
-#[pymethods]
-impl Table {
-    #[getter]
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    #[getter]
-    fn dim(&self) -> usize {
-        self.0.dim()
-    }
-}
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -107,18 +96,27 @@ impl Settings {
     }
 }
 
+/// A store, and the key of its modules' writers, which is its rank.
 #[pyclass(frozen, module = "tensorhold._native")]
-pub(crate) struct Store(EmbeddingStore);
+pub(crate) struct Store(EmbeddingStore, u64);
+
+fn key_of(ranks: Option<&Ranks>) -> u64 {
+    ranks.map_or(0, |ranks| ranks.rank() as u64)
+}
 
 #[pymethods]
 impl Store {
     #[new]
-    fn new(seed: u64, ranks: Option<Ranks>) -> PyResult<Self> {
+    fn new(py: Python<'_>, seed: u64, ranks: Option<Ranks>) -> PyResult<Self> {
+        let key = key_of(ranks.as_ref());
         let store = ranks.map_or_else(
             || Ok(EmbeddingStore::new(seed)),
             |ranks| EmbeddingStore::sharded(seed, &ranks),
         );
-        store.map(Self).or_raise()
+        Ok(Self(
+            store.or_raise()?.with_threads(CallerAndPool::new(py)),
+            key,
+        ))
     }
 
     #[staticmethod]
@@ -128,12 +126,16 @@ impl Store {
         step: Option<u64>,
         ranks: Option<Ranks>,
     ) -> PyResult<Self> {
+        let key = key_of(ranks.as_ref());
         let restore = || match (ranks, step) {
             (Some(mut ranks), _) => EmbeddingStore::restore_across(&mut ranks, path, step),
             (None, Some(step)) => EmbeddingStore::restore_step(path, step),
             (None, None) => EmbeddingStore::restore(path),
         };
-        on_pool(py, || restore().map(Self).or_raise())
+        Ok(Self(
+            on_pool(py, || restore().or_raise())?.with_threads(CallerAndPool::new(py)),
+            key,
+        ))
     }
 
     /// The package has copied the ids, so that a failure to copy them reaches all ranks.
@@ -149,6 +151,52 @@ impl Store {
         let ids = ids.collect::<PyResult<Vec<_>>>()?;
         py.detach(|| self.0.fetch_across(&mut ranks, ids).map(Snapshot))
             .or_raise()
+    }
+
+    /// A module's forward pass. In `training` it reads as a writer does, and leaves its plans in the batch.
+    fn forward(
+        &self,
+        py: Python<'_>,
+        batch: &Batch,
+        mut out: PyReadwriteArray2<'_, f32>,
+        training: bool,
+        keeps_rows: bool,
+        ranks: Option<Ranks>,
+    ) -> PyResult<()> {
+        let out = view_mut(&mut out)?;
+        let read = || {
+            ranks
+                .map(|mut ranks| self.0.fetch_across(&mut ranks, batch.ids()))
+                .transpose()?;
+            if !training {
+                return batch.read(Reader::Snapshot(&self.0.snapshot()), out, keeps_rows);
+            }
+            let writer = self.0.writer(self.1);
+            batch.read(Reader::Writer(&writer), out, keeps_rows)?;
+            batch.swap_plans(writer.into_plans());
+            Ok(())
+        };
+        py.detach(read).or_raise()
+    }
+
+    /// Its backward pass, which gives a writer that has the `gradients`.
+    fn backward(
+        &self,
+        py: Python<'_>,
+        batch: &Batch,
+        gradients: PyReadonlyArray2<'_, f32>,
+    ) -> PyResult<Writer> {
+        let gradients = gradients.as_array();
+        let push = || {
+            let mut writer = self
+                .0
+                .writer(self.1)
+                .with_plans(batch.swap_plans(Plans::default()));
+            batch
+                .with_features(|features| writer.push_many(features, gradients))
+                .map(|()| writer.into())
+        };
+        py.detach(push).or_raise()
     }
 
     fn add_table(&self, name: &str, settings: Settings) -> PyResult<Table> {
@@ -168,6 +216,16 @@ impl Store {
 
     fn set_learning_rate(&self, table: &Table, rate: f64) -> PyResult<()> {
         self.0.set_learning_rate(&table.0, rate).or_raise()
+    }
+
+    /// Sets the rate of each of the features' tables, where it differs.
+    fn set_learning_rates(&self, features: &Features, rates: Vec<f64>) -> PyResult<()> {
+        for (table, rate) in features.tables.iter().zip(rates) {
+            if self.0.learning_rate(table).or_raise()? != rate {
+                self.0.set_learning_rate(table, rate).or_raise()?;
+            }
+        }
+        Ok(())
     }
 
     fn writer(&self, key: u64) -> Writer {
@@ -190,7 +248,7 @@ impl Store {
             (None, Some(dense)) => self.0.step_with(dense),
             (None, None) => self.0.step(),
         };
-        let report = on_pool(py, || step().or_raise())?;
+        let report = py.detach(step).or_raise()?;
         Ok((
             report.step,
             [

@@ -1,37 +1,20 @@
-//! The pool that steps run on. A forked process has none of its parent's threads, so it makes its own.
+//! The pool that large calls share their work with. A forked process has none of its parent's threads, so it makes its own.
 
 use std::num::NonZero;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::{env, mem, process, thread};
 
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use tensorhold::embedding::Threads;
 
-struct Threads {
-    count: Option<NonZero<usize>>,
-    /// With the process that started it.
-    pool: Option<(u32, Arc<ThreadPool>)>,
-}
+/// The number of threads, or 0 until it has been worked out.
+static COUNT: AtomicUsize = AtomicUsize::new(0);
 
-/// It is only locked under the GIL, which Python also holds to fork. So no child finds it locked.
-fn threads(_: Python<'_>) -> MutexGuard<'static, Threads> {
-    static THREADS: Mutex<Threads> = Mutex::new(Threads {
-        count: None,
-        pool: None,
-    });
-    let mut threads = THREADS.lock().unwrap_or_else(PoisonError::into_inner);
-    // Dropping a parent's pool would take locks that its threads may have held.
-    mem::forget(threads.pool.take_if(|(owner, _)| *owner != process::id()));
-    threads
-}
-
-impl Threads {
-    /// The default is worked out once, so that it stays the size of the pool.
-    fn count(&mut self) -> usize {
-        self.count.get_or_insert_with(default_count).get()
-    }
-}
+/// The pool, with the process that started it. Nobody waits for this lock, since a fork may have left it locked for good.
+static POOL: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
 
 /// The same limit as the package's `set_num_threads` has.
 const MOST_THREADS: NonZero<usize> = NonZero::new(1024).unwrap();
@@ -45,45 +28,76 @@ fn default_count() -> NonZero<usize> {
         .map_or(NonZero::<usize>::MIN, |count| count.min(MOST_THREADS))
 }
 
+/// It takes the GIL, under which Python changes the environment.
 #[pyfunction]
-pub(crate) fn get_num_threads(py: Python<'_>) -> usize {
-    threads(py).count()
-}
-
-#[pyfunction]
-pub(crate) fn set_num_threads(py: Python<'_>, count: NonZero<usize>) {
-    *threads(py) = Threads {
-        count: Some(count),
-        pool: None,
-    };
-}
-
-pub(crate) fn pool(py: Python<'_>) -> PyResult<Arc<ThreadPool>> {
-    let mut threads = threads(py);
-    if let Some((_, pool)) = &threads.pool {
-        return Ok(pool.clone());
+pub(crate) fn get_num_threads(_py: Python<'_>) -> usize {
+    // ORDERING: Relaxed, here and below, since the number is the whole message.
+    if COUNT.load(Ordering::Relaxed) == 0 {
+        set_num_threads(default_count());
     }
-    let pool = ThreadPoolBuilder::new()
-        .num_threads(threads.count())
-        .build();
-    let pool = pool.map_err(|error| {
-        let count = threads.count();
-        PyMemoryError::new_err(format!(
-            "cannot start {count} threads, for lack of memory or by a limit on processes: {error}"
-        ))
-    })?;
-    Ok(threads
-        .pool
-        .insert((process::id(), Arc::new(pool)))
-        .1
-        .clone())
+    COUNT.load(Ordering::Relaxed)
 }
 
-/// Runs `work` on the pool, without the GIL.
+#[pyfunction]
+pub(crate) fn set_num_threads(count: NonZero<usize>) {
+    COUNT.store(count.get(), Ordering::Relaxed);
+}
+
+fn start(count: usize) -> Result<Arc<ThreadPool>, rayon::ThreadPoolBuildError> {
+    ThreadPoolBuilder::new()
+        .num_threads(count)
+        .build()
+        .map(Arc::new)
+}
+
+/// The pool of `count` threads, unless another thread is getting it or it cannot be started.
+fn pool(count: usize) -> Option<Arc<ThreadPool>> {
+    let mut pool = POOL.try_lock().ok()?;
+    // Dropping a parent's pool would take locks that its threads may have held.
+    mem::forget(pool.take_if(|(owner, _)| *owner != process::id()));
+    if pool
+        .as_ref()
+        .is_none_or(|(_, pool)| pool.current_num_threads() != count)
+    {
+        *pool = Some((process::id(), start(count).ok()?));
+    }
+    pool.as_ref().map(|(_, pool)| pool.clone())
+}
+
+/// A store's threads: the caller's own, and one fewer than their number from the pool.
+pub(crate) struct CallerAndPool(());
+
+impl CallerAndPool {
+    pub(crate) fn new(py: Python<'_>) -> Self {
+        get_num_threads(py);
+        Self(())
+    }
+}
+
+impl Threads for CallerAndPool {
+    fn count(&self) -> usize {
+        COUNT.load(Ordering::Relaxed)
+    }
+
+    fn run(&self, work: &(dyn Fn() + Sync)) {
+        let Some(pool) = pool(self.count()) else {
+            return work();
+        };
+        pool.in_place_scope(|scope| {
+            (1..pool.current_num_threads()).for_each(|_| scope.spawn(|_| work()));
+            work();
+        });
+    }
+}
+
+/// Runs `work` inside the pool, without the GIL.
 pub(crate) fn on_pool<R: Send>(
     py: Python<'_>,
     work: impl FnOnce() -> PyResult<R> + Send,
 ) -> PyResult<R> {
-    let pool = pool(py)?;
+    let count = get_num_threads(py);
+    let pool = pool(count).map_or_else(|| start(count), Ok).map_err(|error| {
+        PyMemoryError::new_err(format!("cannot start {count} threads, for lack of memory or by a limit on processes: {error}"))
+    })?;
     py.detach(|| pool.install(work))
 }

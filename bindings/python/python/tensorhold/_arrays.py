@@ -12,7 +12,8 @@ from tensorhold import _native
 Ids: TypeAlias = NDArray[np.uint64]
 Floats: TypeAlias = NDArray[np.float32]
 Mode: TypeAlias = Literal["sum", "mean"]
-Pooling: TypeAlias = tuple[NDArray[np.uintp], bool, Floats | None]
+
+_WORDS = np.dtype(np.int64), np.dtype(np.uint64)
 
 
 def count(name: str, value: SupportsIndex, bits: int = 64) -> int:
@@ -43,6 +44,8 @@ def _array(name: str, values: Any) -> NDArray[Any]:
 
 def as_ids(ids: ArrayLike, name: str = "ids") -> Ids:
     """Of the same shape. Signed integers are taken bit for bit."""
+    if type(ids) is np.ndarray and ids.dtype in _WORDS and ids.flags.carray:
+        return ids.view(np.uint64)
     if np.ma.is_masked(ids):
         raise TypeError(f"{name} must be integers, and some are masked")
     array = _array(name, ids)
@@ -68,29 +71,22 @@ def as_floats(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Floats:
     return np.require(array, np.float32, ["C", "A"])
 
 
-def as_pooling(
-    ids: Ids, offsets: ArrayLike | None, mode: str, weights: ArrayLike | None
-) -> Pooling:
-    """Bags as torch.nn.EmbeddingBag has them: a vector of ids with offsets, or a matrix."""
+def is_mean(mode: str) -> bool:
     if mode not in ("sum", "mean"):
         raise ValueError(f"`mode` must be 'sum' or 'mean', not {mode!r}")
-    if ids.ndim == 2 and offsets is None:
-        starts = np.arange(len(ids), dtype=np.uintp) * np.uintp(ids.shape[1])
-    elif ids.ndim == 1 and offsets is not None:
-        words = as_ids(offsets, "offsets")
-        if words.ndim != 1 or (words.view(np.int64) < 0).any():
-            raise ValueError("offsets must be a vector with no negative number")
-        starts = words.astype(np.uintp, copy=False)
-    else:
-        given = "no offsets" if offsets is None else "offsets"
-        raise ValueError(
-            "bags are a vector of ids with offsets, or a matrix of ids without; "
-            f"got the shape {ids.shape} and {given}"
-        )
-    scales = (
-        None if weights is None else as_floats("`per_sample_weights`", weights, ids.shape).ravel()
+    return mode == "mean"
+
+
+def as_bags(
+    ids: ArrayLike, offsets: ArrayLike | None, weights: ArrayLike | None
+) -> tuple[Ids, Ids | None, Floats | None]:
+    """Only their types are checked here, and the native module checks the rest."""
+    words = as_ids(ids)
+    return (
+        words,
+        None if offsets is None else as_ids(offsets, "offsets"),
+        None if weights is None else as_floats("`per_sample_weights`", weights, words.shape),
     )
-    return starts, mode == "mean", scales
 
 
 def as_dense(weights: Mapping[str, ArrayLike]) -> _native.Dense:

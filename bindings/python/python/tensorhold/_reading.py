@@ -1,6 +1,6 @@
 """Tables, snapshots, and the reads that snapshots and writers share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from os import PathLike
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tensorhold import _native
-from tensorhold._arrays import Floats, Mode, as_ids, as_pooling
+from tensorhold._arrays import Floats, Mode, as_bags, as_ids, is_mean
 from tensorhold._native import Snapshot as _NativeSnapshot
 from tensorhold._ranks import Ranks
 
@@ -36,6 +36,8 @@ class Table(Unpicklable):
     def __init__(self, _table: _native.Table, _store: Any = None) -> None:
         self._native = _table
         self._store = _store
+        # What was behind the store when `_native` was got from it.
+        self._source: _native.Store | None = None if _store is None else _store._native
 
     @property
     def name(self) -> str:
@@ -63,9 +65,23 @@ def native(table: Table, origin: Origin | None = None) -> _native.Table:
     """As the reader with that `origin` knows it, or else as its store does now."""
     if not isinstance(table, Table):
         raise TypeError(f"expected a Table, from add_table or table(name), not {table!r}")
-    if origin is not None and table._store is origin.store:
-        return origin.native.table(table.name)
-    return table._native if table._store is None else table._store._native.table(table.name)
+    if table._store is None:
+        return table._native
+    source = origin.native if origin and table._store is origin.store else table._store._native
+    if source is table._source:
+        return table._native
+    found: _native.Table = source.table(table.name)
+    if source is table._store._native:
+        table._native, table._source = found, source
+    return found
+
+
+def features(
+    tables: Sequence[Table], origin: Origin | None, mode: str = "sum", padding: int | None = None
+) -> _native.Features:
+    if isinstance(tables, Table):
+        raise TypeError("expected a list of tables, with one for each feature")
+    return _native.Features([native(table, origin) for table in tables], is_mean(mode), padding)
 
 
 @dataclass(frozen=True)
@@ -104,9 +120,8 @@ class Reader(Unpicklable):
     def lookup(self, table: Table, ids: ArrayLike) -> Floats:
         """A row for each id, in a new array of the shape ``(*ids.shape, table.dim)``."""
         words = as_ids(ids)
-        out = np.empty((words.size, native(table).dim), np.float32)
-        self._native.read(native(table, self._origin), words.ravel(), None, out)
-        return out.reshape(*words.shape, table.dim)
+        rows = self._read(features([table], self._origin).of_ids(words))
+        return rows.reshape(*words.shape, table.dim)
 
     @noting_refusal
     def pool(
@@ -123,10 +138,31 @@ class Reader(Unpicklable):
         Bags are the rows of a matrix of ``ids``, or else start at ``offsets`` in a vector of them.
         An empty bag gives zeros. ``EmbeddingBag``'s default mode is PyTorch's, "mean".
         """
-        words = as_ids(ids)
-        pooling = as_pooling(words, offsets, mode, per_sample_weights)
-        out = np.empty((len(pooling[0]), native(table).dim), np.float32)
-        self._native.read(native(table, self._origin), words.ravel(), pooling, out)
+        bags = as_bags(ids, offsets, per_sample_weights)
+        return self._read(features([table], self._origin, mode).of_bags(*bags, False))
+
+    @noting_refusal
+    def pool_many(
+        self,
+        tables: Sequence[Table],
+        ids: ArrayLike,
+        offsets: ArrayLike | None = None,
+        *,
+        mode: Mode = "sum",
+        per_sample_weights: ArrayLike | None = None,
+    ) -> Floats:
+        """Pools a feature for each of ``tables``, which may recur and may differ in width.
+
+        The result has a row for each example, with the features' columns side by side. ``ids`` is a
+        matrix with one id for each example and feature. Or it is a vector with all bags of one
+        feature after another, and there are ``features * examples + 1`` ``offsets``.
+        """
+        bags = as_bags(ids, offsets, per_sample_weights)
+        return self._read(features(tables, self._origin, mode).of_many(*bags, None))
+
+    def _read(self, batch: _native.Batch) -> Floats:
+        out = np.empty(batch.shape, np.float32)
+        self._native.read(batch, out)
         return out
 
 

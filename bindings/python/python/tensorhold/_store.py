@@ -21,7 +21,7 @@ _MOST_THREADS = 1024
 
 
 def get_num_threads() -> int:
-    """The threads that steps and large reads by writers use.
+    """The threads that large steps, and large reads and pushes by writers, use.
 
     The default is ``RAYON_NUM_THREADS``, or else ``OMP_NUM_THREADS``, which ``torchrun`` sets, or
     else one for each core. The first number of a list counts, and other values are ignored.
@@ -111,9 +111,8 @@ class EmbeddingStore(Unpicklable):
         ``dtype`` is float32, float16 or bfloat16, by name or as NumPy's or PyTorch's type. Arrays
         that are read are always float32. An id gets its row in the step that brings its pushed
         occurrences to ``admit_after``, and waits until then. A row goes after ``evict_idle`` steps
-        with no update. Beyond ``max_rows`` rows, or ``max_waiting`` waiting ids, those updated
-        longest ago go first. Each of 64 shards gets an equal share of those, so eviction starts
-        early: to keep a thousand rows allow 150% more, and for a million 3%.
+        with no update. Beyond ``max_rows`` rows, or ``max_waiting`` waiting ids, some go: for rows,
+        those that were updated longest ago.
         """
         limits = {"evict_idle": evict_idle, "max_rows": max_rows, "max_waiting": max_waiting}
         settings = {

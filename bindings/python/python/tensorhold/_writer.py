@@ -1,12 +1,13 @@
 """One logical worker's reads and gradients."""
 
+from collections.abc import Sequence
 from types import TracebackType
 
 from numpy.typing import ArrayLike
 
-from tensorhold._arrays import Mode, as_floats, as_ids, as_pooling
+from tensorhold._arrays import Mode, as_bags, as_floats, as_ids
 from tensorhold._native import Writer as _NativeWriter
-from tensorhold._reading import Origin, Reader, Table, native, noting_refusal
+from tensorhold._reading import Origin, Reader, Table, features, native, noting_refusal
 
 
 class Writer(Reader):
@@ -31,7 +32,7 @@ class Writer(Reader):
         """Adds a gradient for each id. A NaN or an infinity is a ``ValueError``."""
         words, dim = as_ids(ids), native(table).dim
         rows = as_floats("gradients", gradients, (*words.shape, dim))
-        self._native.push(native(table, self._origin), words.ravel(), None, rows.reshape(-1, dim))
+        self._native.push(features([table], self._origin).of_ids(words), rows.reshape(-1, dim))
 
     @noting_refusal
     def push_pooled(
@@ -45,10 +46,25 @@ class Writer(Reader):
         per_sample_weights: ArrayLike | None = None,
     ) -> None:
         """Adds a gradient for each row that ``pool`` gives for these bags."""
-        words = as_ids(ids)
-        pooling = as_pooling(words, offsets, mode, per_sample_weights)
-        rows = as_floats("gradients", gradients, (len(pooling[0]), native(table).dim))
-        self._native.push(native(table, self._origin), words.ravel(), pooling, rows)
+        bags = as_bags(ids, offsets, per_sample_weights)
+        batch = features([table], self._origin, mode).of_bags(*bags, False)
+        self._native.push(batch, as_floats("gradients", gradients, batch.shape))
+
+    @noting_refusal
+    def push_many(
+        self,
+        tables: Sequence[Table],
+        ids: ArrayLike,
+        offsets: ArrayLike | None,
+        gradients: ArrayLike,
+        *,
+        mode: Mode = "sum",
+        per_sample_weights: ArrayLike | None = None,
+    ) -> None:
+        """Adds a gradient for each row that ``pool_many`` gives for these features."""
+        bags = as_bags(ids, offsets, per_sample_weights)
+        batch = features(tables, self._origin, mode).of_many(*bags, None)
+        self._native.push(batch, as_floats("gradients", gradients, batch.shape))
 
     @noting_refusal
     def assign(self, table: Table, ids: ArrayLike, rows: ArrayLike) -> None:

@@ -2,123 +2,87 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from tensorhold._arrays import Floats, Ids, Mode
-from tensorhold._reading import Reader, Table
-from tensorhold._writer import Writer
+from tensorhold import _native
+from tensorhold._arrays import Floats
+from tensorhold._store import EmbeddingStore
+
+# It stands for the tables in the graph, so a pass that asks only for other gradients skips them.
+_ANCHOR = torch.empty(0, dtype=torch.float32, device="cpu", requires_grad=True)
 
 
-@dataclass
-class _Backward:
-    """What to do with the gradients of a read's result."""
-
-    push: Callable[[Floats], None]
-    of_weights: Callable[[Floats], Floats] | None = None
-    # From the read's own backward pass until its anchor's.
-    waiting: Floats | None = None
-
-    def on_reaching_the_anchor(self, _: torch.Tensor) -> None:
-        gradients, self.waiting = self.waiting, None
-        if gradients is not None:
-            self.push(gradients)
+def _as_rows(gradients: torch.Tensor, batch: _native.Batch) -> Floats:
+    if gradients.requires_grad and torch.is_grad_enabled():
+        raise NotImplementedError("a store's table has no second derivative (`create_graph`)")
+    rows: Floats = gradients.detach().numpy()
+    return rows if rows.ndim == 2 else rows.reshape(batch.shape)
 
 
 class _Read(torch.autograd.Function):
+    """Gives a store the gradients of the rows that were read from it."""
+
+    @staticmethod
+    def forward(context: Any, _: torch.Tensor, read: list[Any]) -> torch.Tensor:
+        # The rows come in a list, so that autograd takes them for this function's own result.
+        context.store, context.batch, rows = read
+        return torch.as_tensor(rows)
+
+    @staticmethod
+    def backward(context: Any, gradients: torch.Tensor) -> tuple[None, None]:
+        store, batch = context.store, context.batch
+        rows = _as_rows(gradients, batch)
+        if store._ranks is None:
+            store._gradients.append(store._native.backward(batch, rows))
+        else:
+            # The other ranks may be waiting in their backward pass, so a refusal is left to the
+            # step. It divides as DistributedDataParallel does.
+            with suppress(ValueError):
+                store._gradients.append(store._native.backward(batch, rows / store._ranks.size))
+        return None, None
+
+
+class _Weigh(torch.autograd.Function):
+    """Passes pooled rows through, and gives the ids' weights their gradients."""
+
     @staticmethod
     def forward(
-        context: Any, back: _Backward, rows: Floats, *_: torch.Tensor | None
+        context: Any, rows: torch.Tensor, weights: torch.Tensor, batch: _native.Batch
     ) -> torch.Tensor:
-        context.back = back
-        return torch.from_numpy(rows)
+        context.batch, context.shape = batch, weights.shape
+        context.mark_dirty(rows)
+        return rows
 
     @staticmethod
-    def backward(context: Any, gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        if torch.is_grad_enabled() and gradients.requires_grad:
-            raise NotImplementedError("a store's table has no second derivative (`create_graph`)")
-        back = context.back
-        back.waiting = gradients.detach().numpy()
-        of_weights = back.of_weights and torch.from_numpy(back.of_weights(back.waiting))
-        return None, None, gradients.new_empty(0), of_weights
+    def backward(context: Any, gradients: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None]:
+        batch, shape = context.batch, context.shape
+        of_weights = batch.weight_gradients(_as_rows(gradients, batch), shape.numel())
+        return gradients, torch.from_numpy(of_weights).view(shape), None
 
 
-def _record(
-    rows: Floats, back: _Backward, trains: bool, weights: torch.Tensor | None = None
+_read: Callable[..., torch.Tensor] = _Read.apply
+_weigh: Callable[..., torch.Tensor] = _Weigh.apply
+
+
+def read(
+    store: EmbeddingStore,
+    batch: _native.Batch,
+    shape: tuple[int, ...],
+    training: bool,
+    trains: bool,
+    weights: object = None,
 ) -> torch.Tensor:
-    # It stands for the table in the graph, so a pass that asks only for other gradients skips it.
-    anchor: Any = torch.empty(0, dtype=torch.float32, device="cpu", requires_grad=trains)
-    if trains and torch.is_grad_enabled():
-        anchor.register_hook(back.on_reaching_the_anchor)
-    read: Callable[..., torch.Tensor] = _Read.apply
-    return read(back, rows, anchor, weights)
-
-
-def _push(table: Table, gradients: Floats, push: Callable[[Writer, Floats], None]) -> None:
-    store = table._store
-    writer = store.writer()
-    if store._ranks is None:
-        push(writer, gradients)
-    else:
-        # The other ranks may be waiting in their backward pass, so a refusal is left to the step.
-        # It divides as DistributedDataParallel does.
-        with suppress(ValueError):
-            push(writer, gradients / store._ranks.size)
-    store._gradients.append(writer._native)
-
-
-def lookup(
-    reader: Reader, table: Table, ids: Ids, kept: NDArray[np.bool_] | None, trains: bool
-) -> torch.Tensor:
-    """Ids that are not ``kept`` are padding."""
-    rows = reader.lookup(table, ids)
-    if kept is not None:
-        rows[~kept] = 0
-
-    def back(gradients: Floats) -> None:
-        pushed, of_pushed = (ids, gradients) if kept is None else (ids[kept], gradients[kept])
-        _push(table, of_pushed, lambda writer, rows: writer.push(table, pushed, rows))
-
-    return _record(rows, _Backward(back), trains)
-
-
-@dataclass
-class Bags:
-    """Without their padding, which is what is not ``kept`` of all the ids."""
-
-    ids: Ids
-    offsets: NDArray[np.uintp]
-    mode: Mode
-    weights: Floats | None
-    kept: NDArray[np.bool_] | None
-
-
-def pool(
-    reader: Reader, table: Table, bags: Bags, weights: torch.Tensor | None, trains: bool
-) -> torch.Tensor:
-    """``weights`` is the tensor that those of ``bags`` came from."""
-    ids, offsets = bags.ids, bags.offsets
-    pooled = reader.pool(table, ids, offsets, mode=bags.mode, per_sample_weights=bags.weights)
-
-    def push(writer: Writer, of_bags: Floats) -> None:
-        writer.push_pooled(
-            table, ids, offsets, of_bags, mode=bags.mode, per_sample_weights=bags.weights
-        )
-
-    back = _Backward(lambda gradients: _push(table, gradients, push))
-    if weights is not None and weights.requires_grad and torch.is_grad_enabled():
-        back.of_weights = partial(_of_weights, bags, reader.lookup(table, ids), weights.shape)
-    return _record(pooled, back, trains, weights)
-
-
-def _of_weights(bags: Bags, rows: Floats, shape: tuple[int, ...], gradients: Floats) -> Floats:
-    lengths: Any = np.diff(bags.offsets.astype(np.int64), append=len(bags.ids))
-    of_all = np.zeros(shape, np.float32)
-    of_kept = np.einsum("ij,ij->i", rows, np.repeat(gradients, lengths, axis=0))
-    of_all.ravel()[slice(None) if bags.kept is None else bags.kept] = of_kept
-    return of_all
+    """The batch's pooled rows in this ``shape``. The batch's weights came from ``weights``."""
+    records = torch.is_grad_enabled()
+    learns_weights = records and isinstance(weights, torch.Tensor) and weights.requires_grad
+    try:
+        rows = torch.empty(shape, dtype=torch.float32, device="cpu")
+    except RuntimeError as error:
+        raise MemoryError(f"cannot allocate rows of the shape {shape}") from error
+    out = rows.numpy() if len(shape) == 2 else rows.numpy().reshape(batch.shape)
+    store._native.forward(batch, out, training, learns_weights, store._ranks)
+    if records and trains:
+        rows = _read(_ANCHOR, [store, batch, rows])
+    return _weigh(rows, weights, batch) if learns_weights else rows

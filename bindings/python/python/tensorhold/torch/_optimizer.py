@@ -13,6 +13,7 @@ from tensorhold import _native
 from tensorhold._reading import Unpicklable
 from tensorhold._saves import StoreFolder
 from tensorhold._store import EmbeddingStore
+from tensorhold.torch._base import Tables
 from tensorhold.torch._ranks import check_whole
 
 
@@ -33,13 +34,15 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         names = store.snapshot().table_names()
         if not names:
             raise ValueError("the store has no table yet")
-        rates = [store.learning_rate(store.table(name)) for name in names]
+        tables = [store.table(name) for name in names]
+        rates = [store.learning_rate(table) for table in tables]
         groups = [
             {"params": [torch.empty(0)], "name": name, "lr": rate}
             for name, rate in zip(names, rates, strict=True)
         ]
         super().__init__(groups, {})
         self.store = store
+        self._tables = Tables(tables, "sum", None)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the gradients since the last step, both the modules' and those that writers pushed.
@@ -74,8 +77,8 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         return loss
 
     def _commit(self) -> None:
-        for group in self.param_groups:
-            self.store.set_learning_rate(self.store.table(group["name"]), float(group["lr"]))
+        rates = [group["lr"] for group in self.param_groups]
+        self.store._native.set_learning_rates(self._tables.features(), rates)
         _native.commit_all(self.store._gradients)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:

@@ -1,0 +1,95 @@
+"""The module over many tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+
+from tensorhold import _native
+from tensorhold._arrays import Mode
+from tensorhold._reading import Table
+from tensorhold.torch import _functions
+from tensorhold.torch._base import Tables, TablesModule, as_bags, check_mode
+
+
+class EmbeddingBagCollection(TablesModule):
+    """Pools many features in one call, which is several times as quick as a module for each.
+
+    ``tables`` has a table of one store for each feature. A table may recur, and widths may differ.
+    A feature is named after its table, or by its key if ``tables`` is a mapping. The rest is as for
+    ``EmbeddingBag``, except that the default ``mode`` is "sum", as in FBGEMM and TorchRec.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[Table] | Mapping[str, Table],
+        *,
+        mode: Mode = "sum",
+        padding_idx: int | None = None,
+        freeze: bool = False,
+    ) -> None:
+        super().__init__()
+        if isinstance(tables, Table) or len(tables) == 0:
+            raise TypeError(f"expected a table for each feature, in a list or a dict: {tables!r}")
+        check_mode(mode)
+        self.mode, self.padding_idx, self.freeze = mode, padding_idx, freeze
+        listed = [*(tables.values() if isinstance(tables, Mapping) else tables)]
+        self._tables = Tables(listed, mode, padding_idx)
+        self._names = [*tables] if isinstance(tables, Mapping) else [each.name for each in listed]
+
+    @property
+    def tables(self) -> tuple[Table, ...]:
+        """The table of each feature."""
+        return tuple(self._tables.all)
+
+    def forward(
+        self,
+        input: Any,
+        offsets: ArrayLike | None = None,
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """A row for each example, with the features' pooled rows side by side.
+
+        ``input`` is one of these:
+
+        - A matrix with one id for each example and feature.
+        - A vector with all bags of one feature after another, as FBGEMM takes them. There are then
+          ``features * examples + 1`` ``offsets``.
+        - TorchRec's ``KeyedJaggedTensor``, with its weights if it has any. Features are found by
+          their names among its keys, and its other keys are left out.
+        """
+        is_keyed = hasattr(input, "weights_or_none")
+        weights = input.weights_or_none() if is_keyed else per_sample_weights
+
+        def make(features: _native.Features) -> _native.Batch:
+            if not is_keyed:
+                return features.of_many(*as_bags(self.mode, input, offsets, weights), None)
+            if offsets is not None or per_sample_weights is not None:
+                raise TypeError("a KeyedJaggedTensor has its own offsets and weights")
+            bags = as_bags(self.mode, input.values(), input.offsets(), weights)
+            return features.of_many(*bags, self._picks(input))
+
+        batch, store = self._tables.batch(make), self._tables.store
+        return _functions.read(store, batch, batch.shape, self.training, not self.freeze, weights)
+
+    def _picks(self, keyed: Any) -> tuple[int, list[int]] | None:
+        """The number of the input's keys, and the position of each feature among them."""
+        if keyed.variable_stride_per_key():
+            raise NotImplementedError("all keys must have the same number of examples")
+        keys = [*keyed.keys()]
+        if keys == self._names:
+            return None
+        positions = {key: position for position, key in enumerate(keys)}
+        if len(set(self._names)) < len(self._names) or not positions.keys() >= set(self._names):
+            raise KeyError(
+                f"the features {self._names} cannot be found among the keys {keys}; "
+                "to name them, give the collection a dict of tables"
+            )
+        return len(keys), [positions[name] for name in self._names]
+
+    def _by_prefix(self) -> dict[str, Table]:
+        return {f"{table.name}.": table for table in self._tables.all}
+
+    def extra_repr(self) -> str:
+        return f"{self._names}, mode={self.mode!r}"

@@ -1,0 +1,490 @@
+//! A call's ids and bags for some tables, copied and checked once for its read and for its push.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use numpy::{
+    PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArrayDyn, PyUntypedArrayMethods,
+};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use tensorhold::embedding::{self, Bags, Plans, StoreSnapshot, StoreWriter};
+use tensorhold::ndarray::{Array2, ArrayView1, ArrayViewMut2, Axis};
+
+use crate::error::OrRaise;
+use crate::memory;
+use crate::table::Table;
+
+/// The table of each feature, and how their bags are pooled.
+#[pyclass(frozen, module = "tensorhold._native")]
+pub(crate) struct Features {
+    pub(crate) tables: Arc<[embedding::Table]>,
+    is_mean: bool,
+    /// An id that is left out of its bag.
+    padding: Option<u64>,
+}
+
+#[pymethods]
+impl Features {
+    #[new]
+    fn new(tables: Vec<PyRef<'_, Table>>, is_mean: bool, padding: Option<u64>) -> Self {
+        let tables = tables.iter().map(|table| table.0.clone()).collect();
+        Self {
+            tables,
+            is_mean,
+            padding,
+        }
+    }
+
+    /// A bag for each id, of any shape, in the one table.
+    fn of_ids(&self, ids: PyReadonlyArrayDyn<'_, u64>) -> PyResult<Batch> {
+        let ids = ids.as_slice()?;
+        self.batch(Lists {
+            ids: memory::copy(IDS, ids)?,
+            starts: vec![0, ids.len()],
+            bags: ids.len(),
+            ..Lists::default()
+        })
+    }
+
+    /// Bags for the one table, as `torch.nn.EmbeddingBag` takes them: a vector of ids with offsets, or a matrix without.
+    fn of_bags(
+        &self,
+        ids: PyReadonlyArrayDyn<'_, u64>,
+        offsets: Option<Offsets<'_>>,
+        weights: Option<Weights<'_>>,
+        has_last_offset: bool,
+    ) -> PyResult<Batch> {
+        let offsets = match (ids.shape(), offsets) {
+            (&[bags, len], None) => memory::collect(OFFSETS, (0..bags).map(|bag| bag * len))?,
+            ([_], Some(offsets)) if has_last_offset => {
+                without_the_last(copy_offsets(&offsets)?, ids.len())?
+            }
+            ([_], Some(offsets)) => copy_offsets(&offsets)?,
+            (shape, offsets) => {
+                return Err(wrong_shape(
+                    "a matrix of ids without",
+                    shape,
+                    offsets.is_some(),
+                ));
+            }
+        };
+        let weights = weights
+            .map(|weights| memory::copy(WEIGHTS, weights.as_slice()?))
+            .transpose()?;
+        let (ids, bags) = (memory::copy(IDS, ids.as_slice()?)?, offsets.len());
+        self.batch(Lists {
+            starts: vec![0, ids.len()],
+            ids,
+            bags,
+            offsets: Some(offsets),
+            weights,
+            sources: None,
+        })
+    }
+
+    /// Bags for all tables: a matrix with a column for each feature, or a vector that has the features one after another
+    /// with the offsets of all their bags and of the end. `picks` has, if the input's features are not ours in order, their
+    /// number and the position of each of ours.
+    fn of_many(
+        &self,
+        ids: PyReadonlyArrayDyn<'_, u64>,
+        offsets: Option<Offsets<'_>>,
+        weights: Option<Weights<'_>>,
+        picks: Option<(usize, Vec<usize>)>,
+    ) -> PyResult<Batch> {
+        let (count, weights) = (
+            self.tables.len(),
+            weights.as_ref().map(Weights::as_slice).transpose()?,
+        );
+        let lists = match (ids.shape(), offsets) {
+            (&[bags, columns], None) if columns == count => {
+                Lists::of_columns(ids.as_slice()?, weights, bags, columns)?
+            }
+            ([_], Some(offsets)) => {
+                let (given, picks) = picks.unwrap_or_else(|| (count, (0..count).collect()));
+                Lists::of_features(
+                    ids.as_slice()?,
+                    copy_offsets(&offsets)?,
+                    weights,
+                    given,
+                    &picks,
+                )?
+            }
+            (shape, offsets) => {
+                return Err(wrong_shape(
+                    &format!("a matrix with a column for each of the {count} features and none"),
+                    shape,
+                    offsets.is_some(),
+                ));
+            }
+        };
+        self.batch(lists)
+    }
+}
+
+type Offsets<'py> = PyReadonlyArrayDyn<'py, u64>;
+/// The package has checked that there is one for each id.
+type Weights<'py> = PyReadonlyArrayDyn<'py, f32>;
+
+const IDS: &str = "a copy of the ids";
+const OFFSETS: &str = "a copy of the offsets";
+const WEIGHTS: &str = "a copy of the weights";
+
+fn wrong_shape(matrix: &str, shape: &[usize], has_offsets: bool) -> PyErr {
+    let (shape, given) = (
+        format!("{shape:?}").replace('[', "(").replace(']', ")"),
+        if has_offsets { "offsets" } else { "no offsets" },
+    );
+    PyValueError::new_err(format!(
+        "bags are a vector of ids with offsets, or {matrix}; got the shape {shape} and {given}"
+    ))
+}
+
+fn copy_offsets(offsets: &Offsets<'_>) -> PyResult<Vec<usize>> {
+    let copy = memory::collect(
+        OFFSETS,
+        offsets.as_slice()?.iter().map(|&offset| offset as usize),
+    )?;
+    if offsets.ndim() != 1
+        || copy.iter().fold(0, |bits, offset| bits | offset) > isize::MAX as usize
+    {
+        return Err(PyValueError::new_err(
+            "offsets must be a vector with no negative number",
+        ));
+    }
+    Ok(copy)
+}
+
+fn without_the_last(mut offsets: Vec<usize>, ids: usize) -> PyResult<Vec<usize>> {
+    match offsets.pop() {
+        Some(last) if last == ids => Ok(offsets),
+        _ => Err(PyValueError::new_err(format!(
+            "the offsets include that of the end, so they must end with {ids}"
+        ))),
+    }
+}
+
+/// The ids of all features, one feature after another.
+#[derive(Default)]
+struct Lists {
+    ids: Vec<u64>,
+    /// Where each feature's ids start, and where the last one's end.
+    starts: Vec<usize>,
+    /// The number of bags in each feature.
+    bags: usize,
+    /// The offsets of each feature's bags, from that feature's first id. Nothing if each id is a bag.
+    offsets: Option<Vec<usize>>,
+    weights: Option<Vec<f32>>,
+    /// If there are weights and the ids are not as they were given: the position that each had.
+    sources: Option<Vec<usize>>,
+}
+
+impl Lists {
+    fn of_columns(
+        ids: &[u64],
+        weights: Option<&[f32]>,
+        bags: usize,
+        columns: usize,
+    ) -> PyResult<Self> {
+        fn transposed<T>(
+            what: &str,
+            bags: usize,
+            columns: usize,
+            item: impl Fn(usize) -> T,
+        ) -> PyResult<Vec<T>> {
+            let mut list = memory::with_capacity(what, bags * columns)?;
+            (0..columns)
+                .for_each(|column| list.extend((0..bags).map(|bag| item(bag * columns + column))));
+            Ok(list)
+        }
+        Ok(Self {
+            ids: transposed(IDS, bags, columns, |position| ids[position])?,
+            starts: (0..=columns).map(|column| column * bags).collect(),
+            bags,
+            offsets: None,
+            weights: weights
+                .map(|weights| transposed(WEIGHTS, bags, columns, |position| weights[position]))
+                .transpose()?,
+            sources: weights
+                .map(|_| transposed(WEIGHTS, bags, columns, |position| position))
+                .transpose()?,
+        })
+    }
+
+    /// Takes the features at `picks` from so many that are `given`.
+    fn of_features(
+        ids: &[u64],
+        all_offsets: Vec<usize>,
+        weights: Option<&[f32]>,
+        given: usize,
+        picks: &[usize],
+    ) -> PyResult<Self> {
+        let (len, bags) = (
+            all_offsets.len(),
+            all_offsets.len().saturating_sub(1) / given.max(1),
+        );
+        if len != given * bags + 1 {
+            let reason = format!(
+                "{given} features need that many offsets for each example and one for the end, not {len}"
+            );
+            return Err(PyValueError::new_err(reason));
+        }
+        let all_offsets = without_the_last(all_offsets, ids.len())?;
+        Bags::new(ids, &all_offsets).or_raise()?;
+        let span = |pick: usize| {
+            let [start, end] = [pick, pick + 1].map(|feature| {
+                all_offsets
+                    .get(feature * bags)
+                    .copied()
+                    .unwrap_or(ids.len())
+            });
+            start..end
+        };
+        let count = picks.iter().map(|&pick| span(pick).len()).sum();
+        let mut lists = Self {
+            ids: memory::with_capacity(IDS, count)?,
+            starts: vec![0],
+            bags,
+            ..Self::default()
+        };
+        for &pick in picks {
+            lists.ids.extend_from_slice(&ids[span(pick)]);
+            lists.starts.push(lists.ids.len());
+        }
+        // Offsets that only count up are left out, which saves reading them in every later pass.
+        if !(0..)
+            .zip(&all_offsets)
+            .fold(ids.len() == all_offsets.len(), |all, (bag, &offset)| {
+                all & (offset == bag)
+            })
+        {
+            let offsets = lists
+                .offsets
+                .insert(memory::with_capacity(OFFSETS, picks.len() * bags)?);
+            for &pick in picks {
+                let start = span(pick).start;
+                offsets.extend(
+                    all_offsets[pick * bags..][..bags]
+                        .iter()
+                        .map(|offset| offset - start),
+                );
+            }
+        }
+        if let Some(weights) = weights {
+            let sources = lists.sources.insert(memory::with_capacity(WEIGHTS, count)?);
+            sources.extend(picks.iter().flat_map(|&pick| span(pick)));
+            lists.weights = Some(memory::collect(
+                WEIGHTS,
+                sources.iter().map(|&source| weights[source]),
+            )?);
+        }
+        Ok(lists)
+    }
+
+    fn bags(&self, feature: usize, is_mean: bool) -> tensorhold::Result<Bags<'_>> {
+        let positions = self.starts[feature]..self.starts[feature + 1];
+        let bags = match &self.offsets {
+            Some(offsets) => Bags::new(
+                &self.ids[positions.clone()],
+                &offsets[feature * self.bags..][..self.bags],
+            )?,
+            None => Bags::singletons(&self.ids[positions.clone()]),
+        };
+        let bags = if is_mean { bags.mean() } else { bags };
+        self.weights
+            .as_ref()
+            .map_or(Ok(bags), |weights| bags.weighted(&weights[positions]))
+    }
+
+    /// The positions of the ids in one bag, whose offsets have been checked.
+    fn span(&self, feature: usize, bag: usize) -> std::ops::Range<usize> {
+        let start = |bag: usize| match &self.offsets {
+            _ if bag == self.bags => self.starts[feature + 1],
+            Some(offsets) => self.starts[feature] + offsets[feature * self.bags + bag],
+            None => self.starts[feature] + bag,
+        };
+        start(bag)..start(bag + 1)
+    }
+
+    fn without(&self, padding: u64) -> PyResult<Self> {
+        let features = self.starts.len() - 1;
+        let (mut kept, mut starts) = (memory::with_capacity(IDS, self.ids.len())?, vec![0]);
+        let mut offsets = memory::with_capacity(OFFSETS, features * self.bags)?;
+        for feature in 0..features {
+            for bag in 0..self.bags {
+                offsets.push(kept.len() - starts[feature]);
+                kept.extend(
+                    self.span(feature, bag)
+                        .filter(|&position| self.ids[position] != padding),
+                );
+            }
+            starts.push(kept.len());
+        }
+        let source = |&position: &usize| {
+            self.sources
+                .as_ref()
+                .map_or(position, |sources| sources[position])
+        };
+        let weights = self.weights.as_ref();
+        Ok(Self {
+            ids: memory::collect(IDS, kept.iter().map(|&position| self.ids[position]))?,
+            starts,
+            bags: self.bags,
+            offsets: Some(offsets),
+            weights: weights
+                .map(|weights| {
+                    memory::collect(WEIGHTS, kept.iter().map(|&position| weights[position]))
+                })
+                .transpose()?,
+            sources: weights
+                .map(|_| memory::collect(WEIGHTS, kept.iter().map(source)))
+                .transpose()?,
+        })
+    }
+}
+
+impl Features {
+    fn batch(&self, mut lists: Lists) -> PyResult<Batch> {
+        if let Some(padding) = self.padding.filter(|padding| lists.ids.contains(padding)) {
+            // The weights of padding do not count, so only the offsets are checked here.
+            let weights = lists.weights.take();
+            (0..self.tables.len())
+                .try_for_each(|feature| lists.bags(feature, false).map(drop))
+                .or_raise()?;
+            lists = Lists { weights, ..lists }.without(padding)?;
+        }
+        Ok(Batch {
+            tables: self.tables.clone(),
+            is_mean: self.is_mean,
+            lists,
+            plans: Mutex::default(),
+            rows: Mutex::default(),
+        })
+    }
+}
+
+/// No other thread can change it.
+#[pyclass(frozen, module = "tensorhold._native")]
+pub(crate) struct Batch {
+    tables: Arc<[embedding::Table]>,
+    is_mean: bool,
+    lists: Lists,
+    /// What its read found, until its push.
+    plans: Mutex<Plans>,
+    /// Each feature's rows, if its read was asked to keep them for the gradients of the weights.
+    rows: Mutex<Vec<Array2<f32>>>,
+}
+
+/// A snapshot or a writer.
+#[derive(Clone, Copy)]
+pub(crate) enum Reader<'a> {
+    Snapshot(&'a StoreSnapshot),
+    Writer(&'a StoreWriter),
+}
+
+impl Batch {
+    pub(crate) fn with_features<R>(
+        &self,
+        work: impl FnOnce(&[(&embedding::Table, &Bags<'_>)]) -> tensorhold::Result<R>,
+    ) -> tensorhold::Result<R> {
+        let bags = (0..self.tables.len()).map(|feature| self.lists.bags(feature, self.is_mean));
+        let bags = bags.collect::<tensorhold::Result<Vec<_>>>()?;
+        work(&Vec::from_iter(self.tables.iter().zip(&bags)))
+    }
+
+    /// Each feature's table and ids.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = (&embedding::Table, &[u64])> {
+        self.tables.iter().zip(
+            self.lists
+                .starts
+                .windows(2)
+                .map(|span| &self.lists.ids[span[0]..span[1]]),
+        )
+    }
+
+    pub(crate) fn read(
+        &self,
+        reader: Reader<'_>,
+        out: ArrayViewMut2<'_, f32>,
+        keeps_rows: bool,
+    ) -> tensorhold::Result<()> {
+        if keeps_rows {
+            let rows = self.ids().map(|(table, ids)| match reader {
+                Reader::Snapshot(snapshot) => snapshot.lookup(table, ids),
+                Reader::Writer(writer) => writer.lookup(table, ids),
+            });
+            *self.rows.lock().unwrap_or_else(PoisonError::into_inner) =
+                rows.collect::<tensorhold::Result<_>>()?;
+        }
+        self.with_features(|features| match reader {
+            Reader::Snapshot(snapshot) => snapshot.pool_many_into(features, out),
+            Reader::Writer(writer) => writer.pool_many_into(features, out),
+        })
+    }
+
+    /// Exchanges its plans for these.
+    pub(crate) fn swap_plans(&self, plans: Plans) -> Plans {
+        std::mem::replace(
+            &mut self.plans.lock().unwrap_or_else(PoisonError::into_inner),
+            plans,
+        )
+    }
+}
+
+#[pymethods]
+impl Batch {
+    /// That of its pooled rows.
+    #[getter]
+    fn shape(&self) -> (usize, usize) {
+        (
+            self.lists.bags,
+            self.tables.iter().map(|table| table.dim()).sum(),
+        )
+    }
+
+    /// Checks the bags now, and not at the read.
+    fn check(&self) -> PyResult<()> {
+        self.with_features(|_| Ok(())).or_raise()
+    }
+
+    /// The gradients of the `count` weights that were given, from those of the pooled rows.
+    fn weight_gradients<'py>(
+        &self,
+        py: Python<'py>,
+        gradients: PyReadonlyArray2<'_, f32>,
+        count: usize,
+    ) -> PyResult<Bound<'py, PyArray1<f32>>> {
+        let (mut out, lists) = (
+            memory::collect(WEIGHTS, (0..count).map(|_| 0.0))?,
+            &self.lists,
+        );
+        let (gradients, mut column) = (gradients.as_array(), 0);
+        for (feature, rows) in self
+            .rows
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .enumerate()
+        {
+            for bag in 0..lists.bags {
+                let (gradient, span): (ArrayView1<'_, f32>, _) = (
+                    gradients
+                        .row(bag)
+                        .slice_axis_move(Axis(0), (column..column + rows.ncols()).into()),
+                    lists.span(feature, bag),
+                );
+                for position in span {
+                    let source = lists
+                        .sources
+                        .as_ref()
+                        .map_or(position, |sources| sources[position]);
+                    out[source] += rows.row(position - lists.starts[feature]).dot(&gradient);
+                }
+            }
+            column += rows.ncols();
+        }
+        Ok(PyArray1::from_vec(py, out))
+    }
+}
+
+pub(crate) type Ids<'py> = PyReadonlyArray1<'py, u64>;
