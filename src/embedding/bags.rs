@@ -113,10 +113,6 @@ impl<'a> Bags<'a> {
         self.offsets.is_none() && self.weights.is_none()
     }
 
-    pub(super) fn are_means(&self) -> bool {
-        self.mean
-    }
-
     /// The position of a bag's first id, or the number of ids if there is no such bag. The offsets of a
     /// [part](Self::part) count from its first.
     #[inline(always)]

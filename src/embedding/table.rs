@@ -168,3 +168,18 @@ impl fmt::Debug for Table {
             .finish()
     }
 }
+
+/// Some tables of one store, with a bit for each.
+#[derive(Default)]
+pub(super) struct TableSet(Vec<u64>);
+
+impl TableSet {
+    /// Says whether `table` is new to the set.
+    pub(super) fn insert(&mut self, table: &Table) -> bool {
+        let (word, bit) = (table.0.number / 64, 1 << (table.0.number % 64));
+        self.0.resize(self.0.len().max(word + 1), 0);
+        let is_new = self.0[word] & bit == 0;
+        self.0[word] |= bit;
+        is_new
+    }
+}

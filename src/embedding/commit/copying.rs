@@ -1,65 +1,114 @@
 //! Copies a call's gradients, and checks the copy. The original may be a buffer that another language is refilling.
 
-use ndarray::{ArrayView2, ArrayViewMut1};
+use ndarray::{ArrayView1, ArrayView2, ArrayViewMut1};
 use pulp::Simd;
 
 use crate::embedding::bags::Bags;
+use crate::embedding::plan::Push;
 use crate::embedding::row::{ANY, Kernel};
+use crate::error::Result;
 use crate::rows::kernel::prefetch_line;
+use crate::rows::room;
 use crate::rows::vector::{FiniteCheck, for_each_vector};
 
 /// How many rows ahead are prefetched. With many tables they are too far apart for the processor to follow.
 const LOOKAHEAD: isize = 16;
 
+const WHAT: &str = "a batch's gradients";
+
 pub(super) struct Copying<'a> {
     pub(super) bags: Bags<'a>,
     /// A row for each bag.
     pub(super) gradients: ArrayView2<'a, f32>,
-    pub(super) copy: &'a mut [f32],
+    /// It has numbered the ids. If it [is summed](Push::is_summed), it gets a row for each of those, and else for each bag.
+    pub(super) push: &'a mut Push,
 }
 
 impl Kernel for Copying<'_> {
-    /// Whether the copy is finite.
-    type Output = bool;
+    /// Whether all gradients were finite.
+    type Output = Result<bool>;
 
     #[inline(always)]
-    fn run<S: Simd, const DIM: usize>(self, simd: S) -> bool {
+    fn run<S: Simd, const DIM: usize>(self, simd: S) -> Result<bool> {
         let Self {
             bags,
             gradients,
-            copy,
+            push,
         } = self;
-        let (dim, later) = (
-            if DIM == ANY { gradients.ncols() } else { DIM },
-            LOOKAHEAD * gradients.strides()[0],
-        );
-        let mut check = FiniteCheck::new(simd);
-        for (row, copy) in gradients.outer_iter().zip(copy.chunks_exact_mut(dim)) {
-            if let Some(row) = row.as_slice() {
-                (0..dim).step_by(16).for_each(|column| {
-                    prefetch_line(row.as_ptr().wrapping_offset(later).wrapping_add(column))
-                });
-                for_each_vector(
-                    simd,
-                    dim,
-                    #[inline(always)]
-                    |at| at.store(copy, check.see(at.load(row))),
+        let dim = if DIM == ANY { gradients.ncols() } else { DIM };
+        let (later, mut check) = (LOOKAHEAD * gradients.strides()[0], FiniteCheck::new(simd));
+        let rows = bags.spans().zip(gradients.outer_iter());
+        if !push.is_summed() {
+            let copies = push.values.resize(gradients.len(), WHAT)?;
+            for ((positions, row), copy) in rows.zip(copies.chunks_exact_mut(dim)) {
+                copy_row(simd, row, later, copy, &mut check);
+                bags.average(positions.len(), copy);
+            }
+            return Ok(check.holds());
+        }
+
+        let (distinct, numbers) = (push.heads.len(), &push.numbers[..]);
+        let (sums, copy) = push
+            .values
+            .resize((distinct + 1) * dim, WHAT)?
+            .split_at_mut(distinct * dim);
+        room::resize(&mut push.counts, distinct, WHAT)?;
+        let (counts, copy) = (&mut push.counts[..], &mut copy[..dim]);
+        sums.fill(0.0);
+        counts.fill(0);
+        for (positions, row) in rows {
+            copy_row(simd, row, later, copy, &mut check);
+            bags.average(positions.len(), copy);
+            for (position, &number) in positions.clone().zip(&numbers[positions]) {
+                let (sum, weight) = (
+                    &mut sums[number as usize * dim..][..dim],
+                    simd.splat_f32s(bags.weight(position)),
                 );
-            } else {
-                ArrayViewMut1::from(&mut *copy).assign(&row);
+                counts[number as usize] += 1;
                 for_each_vector(
                     simd,
                     dim,
                     #[inline(always)]
-                    |at| _ = check.see(at.load(copy)),
+                    |at| {
+                        let total =
+                            simd.add_f32s(at.load(sum), simd.mul_f32s(weight, at.load(copy)));
+                        at.store(sum, total);
+                    },
                 );
             }
         }
-        if bags.are_means() {
-            bags.spans()
-                .zip(copy.chunks_exact_mut(dim))
-                .for_each(|(positions, copy)| bags.average(positions.len(), copy));
-        }
-        check.holds()
+        Ok(check.holds())
+    }
+}
+
+/// Also prefetches the row that is so many floats `later`.
+#[inline(always)]
+fn copy_row<S: Simd>(
+    simd: S,
+    row: ArrayView1<'_, f32>,
+    later: isize,
+    copy: &mut [f32],
+    check: &mut FiniteCheck<S>,
+) {
+    let dim = copy.len();
+    if let Some(row) = row.as_slice() {
+        let (later, row) = (row.as_ptr().wrapping_offset(later), &row[..dim]);
+        (0..dim)
+            .step_by(16)
+            .for_each(|column| prefetch_line(later.wrapping_add(column)));
+        for_each_vector(
+            simd,
+            dim,
+            #[inline(always)]
+            |at| at.store(copy, check.see(at.load(row))),
+        );
+    } else {
+        ArrayViewMut1::from(&mut *copy).assign(&row);
+        for_each_vector(
+            simd,
+            dim,
+            #[inline(always)]
+            |at| _ = check.see(at.load(copy)),
+        );
     }
 }

@@ -1,7 +1,7 @@
 //! One logical worker's reads and gradients.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, mem};
 
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 use pulp::Arch;
@@ -15,10 +15,10 @@ use crate::embedding::features::{Features, Job};
 use crate::embedding::placement::Placement;
 use crate::embedding::plan::{Numbering, Push, with_scratch};
 use crate::embedding::read::{Reading, StoreSnapshot, into_array, into_new_array};
-use crate::embedding::table::Table;
+use crate::embedding::table::{Table, TableSet};
 use crate::embedding::threads::{SharedThreads, Team};
 use crate::error::{Error, Result};
-use crate::rows::kernel::{all_finite, dispatch};
+use crate::rows::kernel::dispatch;
 use crate::rows::room;
 use crate::sync::Slot;
 
@@ -44,6 +44,8 @@ pub struct StoreWriter {
     threads: SharedThreads,
     /// Empty before the first lookup, and while another thread's lookup has them.
     plans: Slot<Plans>,
+    /// The tables that it has pushed to, or tried to.
+    pushed: TableSet,
     commit: Commit,
 }
 
@@ -59,6 +61,7 @@ impl StoreWriter {
             pending,
             threads,
             plans: Slot::empty(),
+            pushed: TableSet::default(),
             commit: Commit::new(key),
         }
     }
@@ -312,6 +315,7 @@ impl StoreWriter {
         gradients: ArrayView2<'_, f32>,
         may_wait: bool,
     ) -> Result<()> {
+        let mut pushed = mem::take(&mut self.pushed);
         let pushes = self.with_features(features, |features| {
             features.check_shape("gradients", gradients.dim())?;
             let team = if may_wait {
@@ -323,27 +327,30 @@ impl StoreWriter {
                 features.jobs(team, gradients.view(), ArrayView2::split_at),
                 self.plans.take(),
             );
-            let mut plan_for =
-                |table: &Table| match plans.as_mut().and_then(|plans| plans.take(table)) {
-                    Some(plan) => (true, plan),
-                    None => (false, table.0.spares.take()),
-                };
-            let mut pushes = Vec::from_iter(
-                jobs.iter()
-                    .map(|job| (job.table.0.number, plan_for(job.table))),
-            );
+            let mut pushes = Vec::from_iter(jobs.iter().map(|&Job { table, .. }| {
+                let plan = plans.as_mut().and_then(|plans| plans.take(table));
+                let (is_planned, is_first) = (plan.is_some(), pushed.insert(table));
+                (
+                    table.0.number,
+                    is_planned,
+                    is_first,
+                    plan.unwrap_or_else(|| table.0.spares.take()),
+                )
+            }));
             plans.into_iter().for_each(|plans| self.plans.put(plans));
-            let push = |(job, (_, (is_planned, push))): (_, &mut (_, (bool, Box<Push>)))| {
-                self.fill(job, *is_planned, push)
-            };
+            let push =
+                |(job, (_, is_planned, is_first, push)): (_, &mut (_, bool, bool, Box<Push>))| {
+                    self.fill(job, *is_planned, *is_first, push)
+                };
             team.try_for_each(
                 jobs.into_iter().zip(&mut pushes),
                 |(job, _)| job.work(),
                 push,
             )?;
             Ok(pushes)
-        })?;
-        let pushes = pushes.into_iter().map(|(table, (_, push))| (table, push));
+        });
+        self.pushed = pushed;
+        let pushes = pushes?.into_iter().map(|(table, _, _, push)| (table, push));
         self.commit
             .pushes
             .extend(pushes.filter(|(_, push)| push.heads.len() > 0));
@@ -355,6 +362,7 @@ impl StoreWriter {
         &self,
         job: Job<'_, ArrayView2<'_, f32>>,
         is_planned: bool,
+        is_first: bool,
         push: &mut Push,
     ) -> Result<()> {
         let Job {
@@ -366,30 +374,29 @@ impl StoreWriter {
             let reason = format!("a call takes fewer than 2^31, not {}", bags.len());
             return Err(Error::invalid("number of ids or bags", reason).about_table(table.name()));
         }
-        let copy = push.values.resize(gradients.len(), "a batch's gradients")?;
-        if !table.0.blank.format.dispatch(
-            Arch::new(),
-            Copying {
-                bags,
-                gradients: gradients.view(),
-                copy,
-            },
-        ) {
-            let mut rows = bags
-                .spans()
-                .zip(push.values.get().chunks_exact(table.dim()));
-            let id = rows
-                .find(|(_, row)| !all_finite(row))
-                .and_then(|(positions, _)| bags.ids[positions].first().copied());
-            return Err(table.not_finite("gradient", id, Some(self.commit.key)));
-        }
         if !(is_planned && push.is_plan_of(bags.ids)) {
             with_scratch(bags.ids.len(), |numbering: &mut Numbering| {
                 push.number(bags.ids, numbering)
             })?;
         }
-        push.counts.clear();
-        push.group(&bags)
+        // A commit's gradients for an id are added in order, from zero. So those of its first push can be summed now, with
+        // the same bits. That is less work whenever the sums take no more room than the copy would.
+        match is_first && push.heads.len() <= bags.len() {
+            true => push.group_as_sums(),
+            false => push.group(&bags)?,
+        }
+        let copying = Copying {
+            bags,
+            gradients: gradients.view(),
+            push,
+        };
+        if table.0.blank.format.dispatch(Arch::new(), copying)? {
+            return Ok(());
+        }
+        let mut rows = bags.spans().zip(gradients.outer_iter());
+        let row = rows.find(|(_, row)| !row.iter().all(|value| value.is_finite()));
+        let id = row.and_then(|(positions, _)| bags.ids[positions].first().copied());
+        Err(table.not_finite("gradient", id, Some(self.commit.key)))
     }
 
     /// Assigns `rows` to `ids`, or removes them. It checks its own copy of the rows.

@@ -29,7 +29,7 @@ pub(crate) struct Push {
     pub(crate) terms: Vec<Term>,
     /// The rows of gradients.
     pub(crate) values: Floats,
-    /// If another rank has summed the gradients, and the table's admission needs to know: how often each id occurred.
+    /// If the gradients are summed: how often each id occurred. Another rank sends this only if admission needs it.
     pub(crate) counts: Vec<u32>,
 }
 
@@ -42,12 +42,12 @@ impl Push {
     /// Whether these are the ids that it has numbered.
     pub(crate) fn is_plan_of(&self, ids: &[u64]) -> bool {
         let distinct = self.heads.ids();
+        // With no early exit, which would cost more than it could save.
+        let pairs = self.numbers.iter().zip(ids);
         self.numbers.len() == ids.len()
-            && self
-                .numbers
-                .iter()
-                .zip(ids)
-                .all(|(&number, &id)| distinct[number as usize] == id)
+            && pairs.fold(0, |bits, (&number, &id)| {
+                bits | distinct[number as usize] ^ id
+            }) == 0
     }
 
     /// Sorts the occurrences of the numbered ids in `bags` by their numbers. It is a counting sort, which keeps their order.
@@ -81,16 +81,15 @@ impl Push {
     }
 
     /// Gives each of its distinct ids the row of gradients that has the id's number.
-    pub(crate) fn group_as_sums(&mut self) -> Result<()> {
-        let len = self.heads.len() as u32;
+    pub(crate) fn group_as_sums(&mut self) {
         self.starts.clear();
         self.terms.clear();
-        room::extend(&mut self.starts, 0..len + 1, WHAT)?;
-        room::extend(
-            &mut self.terms,
-            (0..len).map(|row| Term { row, weight: 1.0 }),
-            WHAT,
-        )
+    }
+
+    /// Whether its rows of gradients are the distinct ids' sums. It then has no terms.
+    #[inline(always)]
+    pub(crate) fn is_summed(&self) -> bool {
+        self.starts.is_empty()
     }
 
     /// Whether its memory is small enough to keep for a later step.

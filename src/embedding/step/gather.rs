@@ -9,7 +9,7 @@ use crate::embedding::plan::Numbering;
 use crate::embedding::versions::{Heads, mix};
 use crate::error::Result;
 use crate::rows::room;
-use crate::rows::vector::{for_each_vector, weighted_sum};
+use crate::rows::vector::for_each_vector;
 
 const WHAT: &str = "a step's gradients";
 
@@ -38,7 +38,7 @@ pub(crate) struct Gathered {
 /// Where each id's gradients are.
 #[derive(Default)]
 pub(crate) struct Lists {
-    /// For each id, its first node.
+    /// For each id, its first node. If there is only one push there are no nodes, and this has the id's number in that.
     first: Vec<u32>,
     nodes: Vec<Node>,
 }
@@ -64,16 +64,7 @@ impl Gathered {
             let range = len * part / parts..len * (part + 1) / parts;
             first.clear();
             nodes.clear();
-            room::extend(first, 0..range.len() as u32, WHAT)?;
-            room::extend(
-                nodes,
-                range.clone().map(|number| Node {
-                    source: 0,
-                    number: number as u32,
-                    next: END,
-                }),
-                WHAT,
-            )?;
+            room::extend(first, range.start as u32..range.end as u32, WHAT)?;
             return heads.copy_from(&source.push.heads, range);
         }
 
@@ -133,18 +124,12 @@ impl Gathered {
 impl Lists {
     /// How many times the id at `position` was pushed.
     pub(crate) fn occurrences(&self, sources: &[Source<'_>], position: usize) -> u32 {
+        if self.nodes.is_empty() {
+            return sources[0].occurrences(self.first[position] as usize);
+        }
         let node = |node: u32| self.nodes.get(node as usize).filter(|_| node != END);
-        let count = |&Node { source, number, .. }: &Node| {
-            let (source, number) = (&sources[source as usize], number as usize);
-            source
-                .push
-                .counts
-                .get(number)
-                .copied()
-                .unwrap_or(source.starts[number + 1] - source.starts[number])
-        };
         iter::successors(node(self.first[position]), |last| node(last.next))
-            .map(count)
+            .map(|node| sources[node.source as usize].occurrences(node.number as usize))
             .fold(0, u32::saturating_add)
     }
 
@@ -159,30 +144,19 @@ impl Lists {
         out: &mut [f32],
         total: &mut [f32],
     ) {
+        if self.nodes.is_empty() {
+            return sources[0].sum(simd, self.first[position] as usize, out, false);
+        }
         let (dim, mut node) = (out.len(), self.nodes[self.first[position] as usize]);
         let (mut is_continued, mut has_total) = (false, false);
         loop {
-            let (
-                &Source {
-                    commit,
-                    starts,
-                    terms,
-                    values,
-                    ..
-                },
-                number,
-            ) = (&sources[node.source as usize], node.number as usize);
-            let terms = terms[starts[number] as usize..starts[number + 1] as usize].iter();
-            let terms = terms.map(
-                #[inline(always)]
-                |term| (term.weight, &values[term.row as usize * dim..][..dim]),
-            );
-            weighted_sum(simd, terms, out, is_continued);
+            let source = &sources[node.source as usize];
+            source.sum(simd, node.number as usize, out, is_continued);
             if node.next == END {
                 break;
             }
             node = self.nodes[node.next as usize];
-            is_continued = sources[node.source as usize].commit == commit;
+            is_continued = sources[node.source as usize].commit == source.commit;
             if !is_continued {
                 for_each_vector(
                     simd,

@@ -1,7 +1,12 @@
 //! What some commits ask of each table.
 
+use std::iter;
+
+use pulp::Simd;
+
 use crate::embedding::commit::{Commit, Edit};
 use crate::embedding::plan::{Push, Term};
+use crate::rows::vector::weighted_sum;
 
 /// One push, with its lists at hand.
 #[derive(Clone, Copy)]
@@ -10,9 +15,47 @@ pub(crate) struct Source<'a> {
     /// The position of its commit in the step.
     pub(super) commit: usize,
     pub(super) push: &'a Push,
-    pub(super) starts: &'a [u32],
-    pub(super) terms: &'a [Term],
-    pub(super) values: &'a [f32],
+    starts: &'a [u32],
+    terms: &'a [Term],
+    values: &'a [f32],
+}
+
+impl Source<'_> {
+    /// How many times the id that has this `number` was pushed.
+    pub(super) fn occurrences(&self, number: usize) -> u32 {
+        match self.starts {
+            [] => self.push.counts.get(number).copied().unwrap_or(1),
+            starts => starts[number + 1] - starts[number],
+        }
+    }
+
+    /// Sums that id's gradients into `out`, from what it has if the sum `is_continued`, and else from zero.
+    #[inline(always)]
+    pub(super) fn sum<S: Simd>(&self, simd: S, number: usize, out: &mut [f32], is_continued: bool) {
+        let (
+            Self {
+                starts,
+                terms,
+                values,
+                ..
+            },
+            dim,
+        ) = (*self, out.len());
+        if starts.is_empty() {
+            return weighted_sum(
+                simd,
+                iter::once((1.0, &values[number * dim..][..dim])),
+                out,
+                is_continued,
+            );
+        }
+        let terms = terms[starts[number] as usize..starts[number + 1] as usize].iter();
+        let terms = terms.map(
+            #[inline(always)]
+            |term| (term.weight, &values[term.row as usize * dim..][..dim]),
+        );
+        weighted_sum(simd, terms, out, is_continued);
+    }
 }
 
 /// The edits and the pushes for one table, each by commit and then in the order of the calls.
@@ -27,9 +70,12 @@ impl Input<'_> {
         self.edits.is_empty() && self.sources.is_empty()
     }
 
-    /// How many ids were pushed.
+    /// How many rows of gradients there are to add up.
     pub(crate) fn pushed(&self) -> usize {
-        self.sources.iter().map(|source| source.terms.len()).sum()
+        self.sources
+            .iter()
+            .map(|source| source.terms.len().max(source.push.heads.len()))
+            .sum()
     }
 
     pub(crate) fn edited(&self) -> usize {

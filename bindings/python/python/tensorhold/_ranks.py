@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
 
 import numpy as np
@@ -28,14 +28,20 @@ def check_ranks(ranks: Ranks | None) -> Ranks | None:
     return ranks if ranks is not None and ranks.size > 1 else None
 
 
-@contextmanager
-def before_a_collective_call(ranks: Ranks | None) -> Iterator[None]:
+_ALONE = nullcontext()
+
+
+def before_a_collective_call(ranks: Ranks | None) -> AbstractContextManager[None]:
     """An exception in the block takes the place of that call, which so fails on all ranks."""
-    if ranks is not None and ranks._thread != threading.get_ident():
+    return _ALONE if ranks is None else _failing_together(ranks)
+
+
+@contextmanager
+def _failing_together(ranks: Ranks) -> Iterator[None]:
+    if ranks._thread != threading.get_ident():
         raise RuntimeError("a collective call must be on the thread that made the store's Ranks")
     try:
         yield
     except Exception as error:
-        if ranks is not None:
-            _native.fail(ranks, str(error).encode(errors="replace").decode())
+        _native.fail(ranks, str(error).encode(errors="replace").decode())
         raise

@@ -170,18 +170,18 @@ class EmbeddingStore(Unpicklable):
         one is given others. A step that would overflow a row is a ``ValueError``: it publishes
         nothing and keeps its commits. One that overlaps another is a ``RuntimeError``.
         """
-        return self._step(dense, lambda: None)
+        step, counts = self._step(dense, lambda: None)
+        return StepReport(step, *counts)
 
     def _step(
         self, dense: Mapping[str, ArrayLike] | None, prepare: Callable[[], None]
-    ) -> StepReport:
+    ) -> tuple[int, list[int]]:
         with before_a_collective_call(self._ranks):
             if self._refusals:
                 raise ValueError(f"{self._refusals[0]}; discard the gradients on every rank")
             tensors = None if dense is None else as_dense(dense)
             prepare()
-        step, counts = self._native.step(tensors, self._ranks)
-        return StepReport(step, *counts)
+        return self._native.step(tensors, self._ranks)
 
     def discard_pending(self) -> None:
         """Drops the commits that no step has applied, with their assignments and removals."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from tensorhold import _native
 from tensorhold._reading import Unpicklable
@@ -64,7 +65,25 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         error no row has changed, and the gradients stay until ``zero_grad``. After Ctrl-C they
         have all been applied or all stay, so calling it again applies each of them once.
         """
-        if hasattr(self, "grad_scale"):
+        # PyTorch's wrapper takes a tenth of a small step, so it runs only when it has work to do.
+        is_watched = (
+            self._optimizer_step_pre_hooks
+            or self._optimizer_step_post_hooks
+            or _global_optimizer_pre_hooks
+            or _global_optimizer_post_hooks
+            or torch.autograd._profiler_enabled()
+        )
+        return (self._watched_step if is_watched else self._step)(closure, dense=dense)
+
+    step.hooked = True  # type: ignore[attr-defined]
+
+    def _step(
+        self,
+        closure: Callable[[], Any] | None = None,
+        *,
+        dense: Mapping[str, ArrayLike] | None = None,
+    ) -> Any:
+        if "grad_scale" in vars(self):
             for name in ["grad_scale", "found_inf"]:
                 vars(self).pop(name, None)
             self.zero_grad()
@@ -75,6 +94,8 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
                 loss = closure()
         self.store._step(dense, self._commit)
         return loss
+
+    _watched_step = torch.optim.Optimizer.profile_hook_step(_step)
 
     def _commit(self) -> None:
         rates = [group["lr"] for group in self.param_groups]
