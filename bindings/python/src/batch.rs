@@ -11,6 +11,7 @@ use tensorhold::embedding::{self, Bags, Plans, StoreSnapshot, StoreWriter};
 use tensorhold::ndarray::{Array2, ArrayView1, ArrayViewMut2, Axis};
 
 use crate::error::OrRaise;
+use crate::lists::{IDS, Lists, OFFSETS, WEIGHTS, without_the_last};
 use crate::memory;
 use crate::table::Table;
 
@@ -112,7 +113,7 @@ impl Features {
             }
             (shape, offsets) => {
                 return Err(wrong_shape(
-                    &format!("a matrix with a column for each of the {count} features and none"),
+                    &format!("a matrix of {count} columns, one for each feature, without"),
                     shape,
                     offsets.is_some(),
                 ));
@@ -125,10 +126,6 @@ impl Features {
 type Offsets<'py> = PyReadonlyArrayDyn<'py, u64>;
 /// The package has checked that there is one for each id.
 type Weights<'py> = PyReadonlyArrayDyn<'py, f32>;
-
-const IDS: &str = "a copy of the ids";
-const OFFSETS: &str = "a copy of the offsets";
-const WEIGHTS: &str = "a copy of the weights";
 
 fn wrong_shape(matrix: &str, shape: &[usize], has_offsets: bool) -> PyErr {
     let (shape, given) = (
@@ -153,194 +150,6 @@ fn copy_offsets(offsets: &Offsets<'_>) -> PyResult<Vec<usize>> {
         ));
     }
     Ok(copy)
-}
-
-fn without_the_last(mut offsets: Vec<usize>, ids: usize) -> PyResult<Vec<usize>> {
-    match offsets.pop() {
-        Some(last) if last == ids => Ok(offsets),
-        _ => Err(PyValueError::new_err(format!(
-            "the offsets include that of the end, so they must end with {ids}"
-        ))),
-    }
-}
-
-/// The ids of all features, one feature after another.
-#[derive(Default)]
-struct Lists {
-    ids: Vec<u64>,
-    /// Where each feature's ids start, and where the last one's end.
-    starts: Vec<usize>,
-    /// The number of bags in each feature.
-    bags: usize,
-    /// The offsets of each feature's bags, from that feature's first id. Nothing if each id is a bag.
-    offsets: Option<Vec<usize>>,
-    weights: Option<Vec<f32>>,
-    /// If there are weights and the ids are not as they were given: the position that each had.
-    sources: Option<Vec<usize>>,
-}
-
-impl Lists {
-    fn of_columns(
-        ids: &[u64],
-        weights: Option<&[f32]>,
-        bags: usize,
-        columns: usize,
-    ) -> PyResult<Self> {
-        fn transposed<T>(
-            what: &str,
-            bags: usize,
-            columns: usize,
-            item: impl Fn(usize) -> T,
-        ) -> PyResult<Vec<T>> {
-            let mut list = memory::with_capacity(what, bags * columns)?;
-            (0..columns)
-                .for_each(|column| list.extend((0..bags).map(|bag| item(bag * columns + column))));
-            Ok(list)
-        }
-        Ok(Self {
-            ids: transposed(IDS, bags, columns, |position| ids[position])?,
-            starts: (0..=columns).map(|column| column * bags).collect(),
-            bags,
-            offsets: None,
-            weights: weights
-                .map(|weights| transposed(WEIGHTS, bags, columns, |position| weights[position]))
-                .transpose()?,
-            sources: weights
-                .map(|_| transposed(WEIGHTS, bags, columns, |position| position))
-                .transpose()?,
-        })
-    }
-
-    /// Takes the features at `picks` from so many that are `given`.
-    fn of_features(
-        ids: &[u64],
-        all_offsets: Vec<usize>,
-        weights: Option<&[f32]>,
-        given: usize,
-        picks: &[usize],
-    ) -> PyResult<Self> {
-        let (len, bags) = (
-            all_offsets.len(),
-            all_offsets.len().saturating_sub(1) / given.max(1),
-        );
-        if len != given * bags + 1 {
-            let reason = format!(
-                "{given} features need that many offsets for each example and one for the end, not {len}"
-            );
-            return Err(PyValueError::new_err(reason));
-        }
-        let all_offsets = without_the_last(all_offsets, ids.len())?;
-        Bags::new(ids, &all_offsets).or_raise()?;
-        let span = |pick: usize| {
-            let [start, end] = [pick, pick + 1].map(|feature| {
-                all_offsets
-                    .get(feature * bags)
-                    .copied()
-                    .unwrap_or(ids.len())
-            });
-            start..end
-        };
-        let count = picks.iter().map(|&pick| span(pick).len()).sum();
-        let mut lists = Self {
-            ids: memory::with_capacity(IDS, count)?,
-            starts: vec![0],
-            bags,
-            ..Self::default()
-        };
-        for &pick in picks {
-            lists.ids.extend_from_slice(&ids[span(pick)]);
-            lists.starts.push(lists.ids.len());
-        }
-        // Offsets that only count up are left out, which saves reading them in every later pass.
-        if !(0..)
-            .zip(&all_offsets)
-            .fold(ids.len() == all_offsets.len(), |all, (bag, &offset)| {
-                all & (offset == bag)
-            })
-        {
-            let offsets = lists
-                .offsets
-                .insert(memory::with_capacity(OFFSETS, picks.len() * bags)?);
-            for &pick in picks {
-                let start = span(pick).start;
-                offsets.extend(
-                    all_offsets[pick * bags..][..bags]
-                        .iter()
-                        .map(|offset| offset - start),
-                );
-            }
-        }
-        if let Some(weights) = weights {
-            let sources = lists.sources.insert(memory::with_capacity(WEIGHTS, count)?);
-            sources.extend(picks.iter().flat_map(|&pick| span(pick)));
-            lists.weights = Some(memory::collect(
-                WEIGHTS,
-                sources.iter().map(|&source| weights[source]),
-            )?);
-        }
-        Ok(lists)
-    }
-
-    fn bags(&self, feature: usize, is_mean: bool) -> tensorhold::Result<Bags<'_>> {
-        let positions = self.starts[feature]..self.starts[feature + 1];
-        let bags = match &self.offsets {
-            Some(offsets) => Bags::new(
-                &self.ids[positions.clone()],
-                &offsets[feature * self.bags..][..self.bags],
-            )?,
-            None => Bags::singletons(&self.ids[positions.clone()]),
-        };
-        let bags = if is_mean { bags.mean() } else { bags };
-        self.weights
-            .as_ref()
-            .map_or(Ok(bags), |weights| bags.weighted(&weights[positions]))
-    }
-
-    /// The positions of the ids in one bag, whose offsets have been checked.
-    fn span(&self, feature: usize, bag: usize) -> std::ops::Range<usize> {
-        let start = |bag: usize| match &self.offsets {
-            _ if bag == self.bags => self.starts[feature + 1],
-            Some(offsets) => self.starts[feature] + offsets[feature * self.bags + bag],
-            None => self.starts[feature] + bag,
-        };
-        start(bag)..start(bag + 1)
-    }
-
-    fn without(&self, padding: u64) -> PyResult<Self> {
-        let features = self.starts.len() - 1;
-        let (mut kept, mut starts) = (memory::with_capacity(IDS, self.ids.len())?, vec![0]);
-        let mut offsets = memory::with_capacity(OFFSETS, features * self.bags)?;
-        for feature in 0..features {
-            for bag in 0..self.bags {
-                offsets.push(kept.len() - starts[feature]);
-                kept.extend(
-                    self.span(feature, bag)
-                        .filter(|&position| self.ids[position] != padding),
-                );
-            }
-            starts.push(kept.len());
-        }
-        let source = |&position: &usize| {
-            self.sources
-                .as_ref()
-                .map_or(position, |sources| sources[position])
-        };
-        let weights = self.weights.as_ref();
-        Ok(Self {
-            ids: memory::collect(IDS, kept.iter().map(|&position| self.ids[position]))?,
-            starts,
-            bags: self.bags,
-            offsets: Some(offsets),
-            weights: weights
-                .map(|weights| {
-                    memory::collect(WEIGHTS, kept.iter().map(|&position| weights[position]))
-                })
-                .transpose()?,
-            sources: weights
-                .map(|_| memory::collect(WEIGHTS, kept.iter().map(source)))
-                .transpose()?,
-        })
-    }
 }
 
 impl Features {
@@ -474,11 +283,8 @@ impl Batch {
                     lists.span(feature, bag),
                 );
                 for position in span {
-                    let source = lists
-                        .sources
-                        .as_ref()
-                        .map_or(position, |sources| sources[position]);
-                    out[source] += rows.row(position - lists.starts[feature]).dot(&gradient);
+                    out[lists.source(position)] +=
+                        rows.row(position - lists.starts[feature]).dot(&gradient);
                 }
             }
             column += rows.ncols();

@@ -9,6 +9,7 @@
 mod batch;
 mod dense;
 mod error;
+mod lists;
 mod memory;
 mod ranks;
 mod read;
