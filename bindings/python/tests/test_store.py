@@ -119,7 +119,7 @@ def test_a_refused_call_adds_nothing(store, items):
         ({"init": "zeros"}, TypeError, "`init`"),
         ({"optimizer": th.SGD}, TypeError, "`optimizer`"),
         ({"optimizer": th.Adam(0.1, betas=(0.9, 1))}, ValueError, "beta"),
-        ({"max_rows": 3}, ValueError, "max_rows"),
+        ({"max_rows": 0}, ValueError, "max_rows"),
         ({"name": "n" * 1025}, ValueError, "at most 1024 bytes"),
     ],
 )

@@ -10,7 +10,13 @@ PROGRAM = """
 import os, tensorhold as th
 {prepare}
 before = len(os.listdir("/proc/self/task"))
-th.EmbeddingStore().step()
+store = th.EmbeddingStore()
+table, writer = store.add_table("items", 64), store.writer()
+writer.push(table, [1], writer.lookup(table, [1]))
+writer.commit()
+store.step()
+assert len(os.listdir("/proc/self/task")) == before, "a small step has started threads"
+store.writer().pool_many([table], [[id] for id in range(50_000)])
 print(th.get_num_threads(), len(os.listdir("/proc/self/task")) - before)
 """
 
@@ -18,12 +24,12 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc"
 
 
 def threads(prepare="", **variables):
-    """The number that a new process reports, which must be the number that its first step starts."""
+    """The number that a new process reports, which its first large call must start unless it is 1."""
     usual = {name: value for name, value in os.environ.items() if "NUM_THREADS" not in name}
     environment = usual | {f"{name}_NUM_THREADS": value for name, value in variables.items()}
     command = [sys.executable, "-c", PROGRAM.format(prepare=prepare)]
     reported, started = subprocess.check_output(command, env=environment).split()
-    assert reported == started
+    assert started == (b"0" if reported == b"1" else reported)
     return int(reported)
 
 

@@ -231,7 +231,7 @@ def test_what_is_unsupported_or_wrong_is_refused_and_changes_nothing(store, item
         (lambda: Embedding(10), TypeError, "num_embeddings"),
         (lambda: Embedding(items, 4), TypeError, "positional"),
         (lambda: bag.weight, AttributeError, "from_pretrained"),
-        (lambda: bag(IDS, OFFSETS + 1), ValueError, "start at 0"),
+        (lambda: bag(IDS, OFFSETS + 1), ValueError, "the first is 1, not 0"),
         (lambda: optimizer.add_param_group({"params": []}), NotImplementedError, "add_param_group"),
         (lambda: copy.deepcopy(optimizer), TypeError, "cannot be pickled"),
         (lambda: optimizer.step(dense={"w": IDS.bfloat16()}), TypeError, "`w`"),
@@ -250,7 +250,7 @@ def test_what_is_unsupported_or_wrong_is_refused_and_changes_nothing(store, item
 
 
 def test_a_load_that_does_not_fit_says_so(store):
-    table, theirs = store.add_table("small", 2, max_rows=100), torch.nn.Embedding(100, 2)
+    table, theirs = store.add_table("small", 2, max_rows=49), torch.nn.Embedding(100, 2)
     with pytest.raises(RuntimeError, match="evicted 51 of them"):
         Embedding(table).load_state_dict(theirs.state_dict())
     with pytest.raises(ValueError, match="max_rows"):

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 import tensorhold as th
-from tensorhold.torch import EmbeddingBag, Ranks, StoreOptimizer
+from tensorhold.torch import EmbeddingBag, EmbeddingBagCollection, Ranks, StoreOptimizer
 
 
 def add_table(store):
@@ -45,6 +45,41 @@ def the_bits_are_those_of_one_process(ranks):
         shared.snapshot().lookup(shared.table("items"), ids)
 
 
+class CountingRanks(Ranks):
+    exchanges = 0
+
+    def _all_to_all(self, outgoing):
+        self.exchanges += 1
+        return super()._all_to_all(outgoing)
+
+
+def collection(count, ranks=None):
+    store = th.EmbeddingStore(1, ranks=ranks)
+    tables = [store.add_table(f"t{n}", 2 + n % 3, optimizer=th.SGD(1)) for n in range(count)]
+    return EmbeddingBagCollection([*tables, tables[0]]), StoreOptimizer(store)
+
+
+def a_collection_makes_one_fetch(ranks):
+    steps = set()
+    for count in [1, 26]:
+        (shared, optimizer), (alone, its_optimizer) = collection(count, ranks), collection(count)
+        ids = np.random.default_rng(1).integers(-20, 20, (ranks.size, 8, count + 1))
+        ranks.exchanges = 0
+        optimizer.store.fetch({shared.tables[0]: ids[ranks.rank]})
+        fetch, ranks.exchanges = ranks.exchanges, 0
+        pooled = shared(ids[ranks.rank])
+        assert ranks.exchanges == fetch
+        pooled.square().sum().backward()
+        optimizer.step()
+        steps.add(ranks.exchanges)
+        (alone(np.concatenate(ids)).square().sum() / ranks.size).backward()
+        its_optimizer.step()
+        torch.testing.assert_close(shared.eval()(ids[0]), alone.eval()(ids[0]))
+    assert len(steps) == 1
+    with pytest.raises(RuntimeError, match="rank 1 failed: bags are"):
+        shared(ids[0, :, :3] if ranks.rank == 1 else ids[0])
+
+
 def one_ranks_fault_is_every_ranks(ranks):
     store = th.EmbeddingStore(1, ranks=ranks)
     table = store.add_table("items", 2, init=th.Zeros(), optimizer=th.SGD(1))
@@ -76,8 +111,9 @@ def one_ranks_fault_is_every_ranks(ranks):
 
 
 dist.init_process_group("gloo")
-world = Ranks()
+world = CountingRanks()
 the_bits_are_those_of_one_process(world)
+a_collection_makes_one_fetch(world)
 last = one_ranks_fault_is_every_ranks(world)
 print("passed", flush=True)
 dist.barrier()

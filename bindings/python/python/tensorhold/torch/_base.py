@@ -94,11 +94,13 @@ class TablesModule(torch.nn.Module):
         raise NotImplementedError
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
         if name in ("mode", "padding_idx", "table") and "_tables" in vars(self):
-            mode, padding_idx = vars(self).get("mode", "sum"), vars(self)["padding_idx"]
-            check_mode(mode)
-            self._tables = Tables([value] if name == "table" else self._tables.all, mode, padding_idx)
+            # A value that is refused leaves the module as it was.
+            settings = {"mode": "sum", **vars(self), name: value}
+            check_mode(settings["mode"])
+            tables = [value] if name == "table" else self._tables.all
+            self._tables = Tables(tables, settings["mode"], settings["padding_idx"])
+        super().__setattr__(name, value)
 
     def requires_grad_(self: _Self, requires_grad: bool = True) -> _Self:  # noqa: PYI019
         """Sets ``freeze``. A parent module's own ``requires_grad_`` does not reach this."""
@@ -128,18 +130,21 @@ class TablesModule(torch.nn.Module):
         ours = {start + end for start in tables for end in ("ids", "weight")}
         unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in ours]
         missing_keys += [start + "weight" for start in tables if start + "weight" not in state_dict]
-        loaded = {}
+        loaded, what = {}, ""
         try:
             for start, table in tables.items():
                 if start + "weight" in state_dict:
+                    what = f"`{start}weight`"
                     rows = as_array("weight", state_dict[start + "weight"])
                     # A torch.nn module's rows are numbered from 0.
                     given = state_dict.get(start + "ids", np.arange(len(rows)))
                     ids = as_ids(as_array("ids", given)).ravel()
                     loaded[table] = ids, as_floats("weight", rows, (len(ids), table.dim))
+            if len(loaded) > 1:
+                what = "the tables"  # An error from the store names its table.
             _replace_rows(self._tables.store, loaded)
         except (TypeError, ValueError) as error:
-            error_msgs.append(f"cannot load `{start}weight`: {error}")
+            error_msgs.append(f"cannot load {what}: {error}")
 
     def __getattr__(self, name: str) -> Any:
         if name == "weight":
@@ -158,7 +163,9 @@ def _replace_rows(
         for table, (ids, rows) in loaded.items():
             old_ids, old_rows = store.snapshot().export(table)
             # So the optimiser's state, which assigning would reset, may be loaded first.
-            if not (np.array_equal(old_ids.view(np.uint64), ids) and np.array_equal(old_rows, rows)):
+            if not (
+                np.array_equal(old_ids.view(np.uint64), ids) and np.array_equal(old_rows, rows)
+            ):
                 writer.remove(table, old_ids)
                 writer.assign(table, ids, rows)
                 changed[table] = ids

@@ -81,11 +81,12 @@ class EmbeddingBagCollection(TablesModule):
         if keys == self._names:
             return None
         positions = {key: position for position, key in enumerate(keys)}
-        if len(set(self._names)) < len(self._names) or not positions.keys() >= set(self._names):
-            raise KeyError(
-                f"the features {self._names} cannot be found among the keys {keys}; "
-                "to name them, give the collection a dict of tables"
-            )
+        hint = "to name the features, give the collection a dict of tables"
+        if len(set(self._names)) < len(self._names):
+            raise KeyError(f"a table recurs, so its name cannot pick among the keys {keys}; {hint}")
+        for name in self._names:
+            if name not in positions:
+                raise KeyError(f"there is no key for the feature `{name}` among {keys}; {hint}")
         return len(keys), [positions[name] for name in self._names]
 
     def _by_prefix(self) -> dict[str, Table]:
