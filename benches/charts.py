@@ -1,11 +1,8 @@
-"""Draw the charts of docs/performance.md from what `benches/run` measured.
+"""Draw the charts of docs/performance.md from what `benches/run` measured."""
 
-Usage: charts.py PEERS_TABLE CURVES_JSON FOLDER
-"""
-
+import argparse
 import importlib
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +11,34 @@ pyplot: Any = importlib.import_module("matplotlib.pyplot")
 
 COLOURS = ("#0072b2", "#e69f00", "#555555")
 MARKERS = ("o", "s", "^")
+
+
+def draw_shapes(tables: str) -> Any:
+    """A bar for each shape and peer. It starts at equal speed, so a loss points to the left."""
+    table = next(
+        part for part in tables.split("\n\n") if "| FBGEMM |" in part and "PyTorch" in part
+    )
+    rows = [line.replace("`", "")[2:-2].split(" | ") for line in table.strip().splitlines()[2:]]
+    peers = ((3, "FBGEMM, row-wise Adagrad"), (6, "torch.nn.EmbeddingBag, Adagrad"))
+    figure, axes = pyplot.subplots(figsize=(8, 1.2 + 0.45 * len(rows)), layout="constrained")
+    for side, (column, label) in enumerate(peers):
+        ratios = [float(row[column].split()[0]) for row in rows]
+        places, lengths = (
+            [y + 0.38 * side - 0.19 for y in range(len(rows))],
+            [x - 1 for x in ratios],
+        )
+        bars = axes.barh(places, lengths, 0.36, left=1, color=COLOURS[side], label=label)
+        axes.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios], padding=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_yticks(range(len(rows)), [row[0] for row in rows])
+    axes.set_xscale("log", base=2)
+    axes.set_xlabel("Their time for a step over ours, on one thread each: right of 1 we win")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.use_sticky_edges = False
+    axes.margins(x=0.1)
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=2)
+    return figure
 
 
 def draw_ratios(table: str) -> Any:
@@ -41,8 +66,9 @@ def draw_ratios(table: str) -> Any:
     return figure
 
 
-def draw_quality(curves: dict[str, dict[str, dict[str, float]]]) -> Any:
+def draw_quality(measured: str) -> Any:
     """Each score against the time of a whole run, labelled with its epochs."""
+    curves: dict[str, dict[str, dict[str, float]]] = json.loads(measured)
     figure, panels = pyplot.subplots(1, 2, figsize=(9, 3.4), layout="constrained")
     for axes, score, title in zip(panels, ("wordsim", "simlex"), ("WordSim-353", "SimLex-999")):
         for (name, runs), colour, marker in zip(curves.items(), COLOURS, MARKERS):
@@ -59,15 +85,19 @@ def draw_quality(curves: dict[str, dict[str, dict[str, float]]]) -> Any:
 
 
 def main() -> None:
-    """Write ratios.svg and quality.svg."""
-    table, curves, folder = map(Path, sys.argv[1:])
+    """Write each chart whose measurements are given."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where the charts go")
+    parser.add_argument("--shapes", type=Path, help="what `benches/python/run shapes` printed")
+    parser.add_argument("--ratios", type=Path, help="what the `peers` benchmark printed")
+    parser.add_argument("--quality", type=Path, help="the curves.json of `benches/word2vec/run`")
+    arguments = parser.parse_args()
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
-    for name, figure in (
-        ("ratios", draw_ratios(table.read_text())),
-        ("quality", draw_quality(json.loads(curves.read_text()))),
-    ):
-        figure.savefig(folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
-    print(f"\nThe charts are in {folder}.")
+    for name, draw in (("shapes", draw_shapes), ("ratios", draw_ratios), ("quality", draw_quality)):
+        if source := getattr(arguments, name):
+            chart = arguments.folder / f"{name}.svg"
+            draw(source.read_text()).savefig(chart, metadata={"Date": None, "Creator": None})
+    print(f"\nThe charts are in {arguments.folder}.")
 
 
 if __name__ == "__main__":

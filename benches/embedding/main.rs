@@ -1,12 +1,12 @@
-//! The embedding store beside FBGEMM, PyTorch and Hogwild, beside its own readers, and as it grows.
-//! `benches/embedding/run` installs the peers and runs this.
+//! The embedding store on two threads, beside Hogwild, beside its own readers, and as it grows and is saved.
+//! `benches/embedding/run` installs PyTorch and runs this.
 
 mod hogwild;
 mod memory;
-mod peer;
 mod readers;
 mod saves;
 mod speed;
+mod threads;
 mod workload;
 
 use std::path::PathBuf;
@@ -15,10 +15,10 @@ use clap::{Parser, ValueEnum};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
-    /// A step beside the peers'.
+    /// A step on two threads against one, on the three large shapes.
+    Threads,
+    /// A step beside Hogwild's.
     Speed,
-    /// A step with each setting of a table.
-    Settings,
     /// Steps beside a held snapshot, and lookups beside steps.
     Readers,
     /// Resident memory, growth and eviction.
@@ -33,11 +33,11 @@ struct Options {
     /// The parts to run. By default all do.
     parts: Vec<Part>,
 
-    /// A Python that has PyTorch and FBGEMM. Without one, those peers are left out.
+    /// A Python that has PyTorch. Without one, its saves are left out.
     #[arg(long)]
     python: Option<PathBuf>,
 
-    /// The sizes of table to compare with the peers.
+    /// The sizes of table to compare with Hogwild.
     #[arg(long, value_delimiter = ',', default_value = "1000000,10000000")]
     rows: Vec<usize>,
 
@@ -77,8 +77,8 @@ fn main() -> anyhow::Result<()> {
     for part in Part::value_variants() {
         if options.parts.is_empty() || options.parts.contains(part) {
             match part {
-                Part::Speed => speed::beside_peers(&options)?,
-                Part::Settings => speed::settings(&options),
+                Part::Threads => threads::run(&options),
+                Part::Speed => speed::beside_hogwild(&options),
                 Part::Readers => readers::run(&options),
                 Part::Saves => saves::run(&options)?,
                 Part::Memory => memory::run(&options)?,

@@ -18,9 +18,23 @@ pub fn id_of(row: u64) -> u64 {
     product ^ product >> 32
 }
 
+/// Draws `count` of so many `rows` from Zipf(1.05). The common ones are scattered over the table.
+pub fn zipf(rows: usize, count: usize, random: &mut fastrand::Rng) -> Vec<u64> {
+    let mut by_rank = Vec::from_iter(0..rows as u64);
+    random.shuffle(&mut by_rank);
+    let sums = Vec::from_iter((1..=rows).scan(0.0, |sum, rank| {
+        *sum += (rank as f64).powf(-1.05);
+        Some(*sum)
+    }));
+    let draw = |_| {
+        let point = random.f64() * sums[rows - 1];
+        by_rank[sums.partition_point(|&sum| sum < point)]
+    };
+    (0..count).map(draw).collect()
+}
+
 /// Batches of bags, whose rows are drawn from Zipf(1.05) and scattered over the table.
 pub struct Workload {
-    pub rows: usize,
     pub bags: usize,
     /// All batches, as dense rows and as raw ids.
     pub dense: Vec<u64>,
@@ -34,19 +48,8 @@ impl Workload {
     /// Enough batches that their rare rows are out of the cache when one comes round again.
     pub fn new(rows: usize, bags: usize) -> Self {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut by_rank = Vec::from_iter(0..rows as u64);
-        random.shuffle(&mut by_rank);
-        let sums = Vec::from_iter((1..=rows).scan(0.0, |sum, rank| {
-            *sum += (rank as f64).powf(-1.05);
-            Some(*sum)
-        }));
-        let mut draw = |_| {
-            let point = random.f64() * sums[rows - 1];
-            by_rank[sums.partition_point(|&sum| sum < point)]
-        };
-        let dense = Vec::from_iter((0..64 * BAGS * BAG).map(&mut draw));
+        let dense = zipf(rows, 64 * BAGS * BAG, &mut random);
         Self {
-            rows,
             bags,
             ids: dense.iter().copied().map(id_of).collect(),
             dense,
@@ -77,6 +80,26 @@ pub fn config() -> TableConfig {
     TableConfig::new(DIM).optimizer(Optimizer::rowwise_adagrad(RATE))
 }
 
+/// Adds a table that has the first so many `rows`.
+pub fn add_filled(store: &EmbeddingStore, name: &str, config: TableConfig, rows: usize) -> Table {
+    let table = store
+        .add_table(name, config)
+        .expect("the settings are valid");
+    for start in (0..rows).step_by(10_000) {
+        let ids = Vec::from_iter((start as u64..rows as u64).take(10_000).map(id_of));
+        let mut writer = store.writer(0);
+        let initial = writer.lookup(&table, &ids).expect("it is this store's");
+        writer
+            .assign(&table, &ids, initial.view())
+            .expect("they are finite");
+        writer
+            .commit()
+            .and_then(|()| store.step())
+            .expect("there is memory");
+    }
+    table
+}
+
 pub struct Trainer {
     pub store: EmbeddingStore,
     pub table: Table,
@@ -86,21 +109,7 @@ impl Trainer {
     /// A table that has the first so many `rows`.
     pub fn new(config: TableConfig, rows: usize) -> Self {
         let store = EmbeddingStore::new(1);
-        let table = store
-            .add_table("items", config)
-            .expect("the settings are valid");
-        for start in (0..rows).step_by(10_000) {
-            let ids = Vec::from_iter((start as u64..rows as u64).take(10_000).map(id_of));
-            let mut writer = store.writer(0);
-            let initial = writer.lookup(&table, &ids).expect("it is this store's");
-            writer
-                .assign(&table, &ids, initial.view())
-                .expect("they are finite");
-            writer
-                .commit()
-                .and_then(|()| store.step())
-                .expect("there is memory");
-        }
+        let table = add_filled(&store, "items", config, rows);
         Self { store, table }
     }
 

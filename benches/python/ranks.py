@@ -1,22 +1,21 @@
-"""Under torchrun: a sharded store's traffic and memory, and its time beside one process and TorchRec."""
+"""Under torchrun: `clicks-2048` on a sharded store, beside one process and TorchRec."""
 
-import ctypes
-import re
+import argparse
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
-import numpy as np
+from memory import resident
 from workload import (
-    BAG,
-    DIM,
     RATE,
+    SHAPES,
+    Model,
     Side,
     Workload,
-    in_turns,
+    compared,
+    heading,
     modules,
-    ratio,
-    rows_asked_for,
+    on_threads,
+    row,
     th,
     torch,
 )
@@ -25,28 +24,21 @@ dist: Any = torch.distributed
 
 
 class CountingRanks(modules.Ranks):  # type: ignore[misc, name-defined, unused-ignore]
-    sent = 0
+    sent = exchanges = 0
 
     def _all_to_all(self, outgoing: list[Any]) -> Any:
         lengths = [8 + len(message) for message in outgoing]
         self.sent += sum(lengths) - lengths[self.rank]
+        self.exchanges += 1
         return super()._all_to_all(outgoing)
 
 
-def resident() -> int:
-    """Without the free memory that the allocator keeps."""
-    ctypes.CDLL(None).malloc_trim(0)
-    return 1024 * int(re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
-def trained(work: Workload, ranks: Any) -> tuple[Any, Side, int]:
-    """A store, its side, and the memory that it has added after some steps."""
-    before = resident()
-    store = work.store(th.RowwiseAdagrad(RATE), ranks)
-    step = work.ours(store)
+def trained(work: Workload, ranks: Any) -> tuple[Model, int]:
+    """Our model, and the memory that it has added after some steps."""
+    before, model = resident(), work.ours(ranks=ranks)
     for batch in range(8):
-        step(batch)
-    return store, step, resident() - before
+        model.step(batch)
+    return model, resident() - before
 
 
 def on_all_ranks(number: int) -> list[int]:
@@ -55,81 +47,84 @@ def on_all_ranks(number: int) -> list[int]:
     return numbers
 
 
-def torchrec(work: Workload) -> Side:
-    """Row-wise sharding of dense ids, over FBGEMM's fused row-wise Adagrad."""
+def torchrec(work: Workload, by_rows: bool) -> Side:
+    """Its sharding of dense ids by rows or by tables, over FBGEMM's fused row-wise Adagrad."""
     rec: Any = import_module("torchrec")
     plans: Any = import_module("torchrec.distributed.sharding_plan")
-    table = rec.EmbeddingBagConfig(work.rows, DIM, name="table", feature_names=["ids"])
-    bags = rec.EmbeddingBagCollection([table], device=torch.device("meta"))
+    training: Any = import_module("fbgemm_gpu.split_table_batched_embeddings_ops_training")
+    names = [f"t{number}" for number in range(len(work.sizes))]
+    tables = [
+        rec.EmbeddingBagConfig(rows, work.shape.dim, name=name, feature_names=[name])
+        for name, rows in zip(names, work.sizes, strict=True)
+    ]
+    bags = rec.EmbeddingBagCollection(tables, device=torch.device("meta"))
     fused = {
-        "optimizer": import_module(
-            "fbgemm_gpu.split_embedding_configs"
-        ).EmbOptimType.EXACT_ROWWISE_ADAGRAD,
+        "optimizer": training.OptimType.EXACT_ROWWISE_ADAGRAD,
         "learning_rate": RATE,
+        "bounds_check_mode": training.BoundsCheckMode.NONE,
     }
     sharder = import_module("torchrec.distributed.embeddingbag").EmbeddingBagCollectionSharder(
         fused_params=fused
     )
-    plan = plans.construct_module_sharding_plan(
-        bags, {"table": plans.row_wise(compute_kernel="fused")}, sharder, device_type="cpu"
-    )
+    # Whole tables are dealt to the ranks in order of size.
+    by_size = sorted(tables, key=lambda table: table.num_embeddings)
+    places = {
+        table.name: plans.row_wise(compute_kernel="fused")
+        if by_rows
+        else plans.table_wise(number % dist.get_world_size(), compute_kernel="fused")
+        for number, table in enumerate(by_size)
+    }
+    plan = plans.construct_module_sharding_plan(bags, places, sharder, device_type="cpu")
     group = rec.distributed.ShardingEnv.from_process_group(dist.group.WORLD)
-    sharded, lengths = (
-        sharder.shard(bags, plan, group, torch.device("cpu")),
-        torch.full([work.bags], BAG),
-    )
+    sharded = sharder.shard(bags, plan, group, torch.device("cpu"))
 
-    def step(batch: int) -> None:
-        ids = rec.KeyedJaggedTensor(["ids"], work.dense[batch], lengths=lengths)
-        sharded(ids).values().backward(work.gradients)
+    def forward(batch: int) -> Any:
+        return sharded(
+            rec.KeyedJaggedTensor(names, work.dense[batch], lengths=work.lengths)
+        ).values()
 
-    return step
+    return work.model(forward).step
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="only show that it works")
+    quick, shape = parser.parse_args().quick, SHAPES["clicks-2048"]
     dist.init_process_group("gloo")
-    ranks, rows = CountingRanks(), rows_asked_for()
-    share, whole = Workload(rows, ranks.rank, ranks.size), Workload(rows)
+    torch.set_num_threads(1)
     th.set_num_threads(1)
-    trained(Workload(10_000), None)  # So that what PyTorch first loads counts for neither side.
-    store, step, memory = trained(share, ranks)
-    _, whole_step, whole_memory = trained(whole, None)
+    ranks = CountingRanks()
+    share, whole = Workload(shape, quick, ranks.rank, ranks.size), Workload(shape, quick)
+    trained(
+        Workload(shape, True), None
+    )  # So that what PyTorch first loads counts for neither side.
+    (ours, memory), (alone, whole_memory) = trained(share, ranks), trained(whole, None)
 
-    ranks.sent, ids = 0, share.raw[8].unique()
-    step(8)
-    remote = int((store.snapshot().rank_of(ids) != ranks.rank).sum())
-    sent, remote = sum(on_all_ranks(ranks.sent)), sum(on_all_ranks(remote))
-    largest, threads = max(on_all_ranks(memory)), [1]
+    ranks.sent = ranks.exchanges = 0
+    ours.step(8)
+    distinct = torch.cat([ids.unique() for ids in share.raw[8].split(share.counts)])
+    remote = int((ours.store.snapshot().rank_of(distinct) != ranks.rank).sum())
+    sent, least = sum(on_all_ranks(ranks.sent)), sum(on_all_ranks(remote)) * (8 + 8 * shape.dim)
+    exchanges, largest = ranks.exchanges, max(on_all_ranks(memory))
 
-    def alone(count: int) -> Side:
-        def step(batch: int) -> None:
-            if ranks.rank == 0:
-                if threads != [count]:
-                    threads[0] = count
-                    th.set_num_threads(count)
-                whole_step(batch)
-
-        return step
-
-    sides = {"one process, 2 threads": alone(2), "one process, 1 thread": alone(1), "ours": step}
-    times = in_turns({**sides, "TorchRec, row-wise": torchrec(share)}, dist.barrier)
+    step = alone.step if ranks.rank == 0 else lambda _: None
+    sides = {
+        "TorchRec, by tables": torchrec(share, False),
+        "TorchRec, by rows": torchrec(share, True),
+        "our one process, 1 thread": on_threads(1, step),
+        "our one process, 2 threads": on_threads(2, step),
+    }
+    times, *others = share.in_turns(on_threads(1, ours.step), *sides.values(), wait=dist.barrier)
     if ranks.rank == 0:
-        least = remote * (8 + 2 * 4 * DIM)
-        print(f"{rows} rows on {ranks.size} ranks: a step takes {np.median(times['ours']):.1f} ms.")
+        title = f"`clicks-2048` on {ranks.size} ranks of one thread, which share each batch."
+        heading(title, "Beside", "Ours", "Theirs", "Times as fast")
+        for name, theirs in zip(sides, others, strict=True):
+            row(name, *compared(times, theirs))
         print(
-            f"A rank has {remote / ranks.size:.0f} distinct remote ids, and sends {sent / ranks.size / 1e6:.2f} MB,"
+            f"\nA step has {exchanges} exchanges. A rank sends {sent / ranks.size / 1e6:.2f} MB,",
+            f"which is {sent / least:.3f} times the least. The larger rank adds {largest / 1e6:.0f} MB,",
+            f"which is {largest * ranks.size / whole_memory:.2f} times its share of one process's.",
         )
-        print(
-            f"which is {sent / least:.3f} times the least. The larger rank adds {largest / 1e6:.0f} MB,"
-        )
-        print(
-            f"which is {largest * ranks.size / whole_memory:.2f} times its share of one process's.\n"
-        )
-        print("| Beside | Its step | Its time over ours |\n|---|--:|--:|")
-        for name in [name for name in times if name != "ours"]:
-            print(
-                f"| {name} | {np.median(times[name]):.1f} ms | {ratio(times[name], times['ours'])} |"
-            )
     dist.destroy_process_group()
 
 

@@ -1,97 +1,160 @@
-"""Forward, backward and step from Python on 2 threads, beside the peers'."""
+"""Measures forward, backward and step from Python in one process, and prints Markdown tables."""
 
+import argparse
 import threading
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 from workload import (
-    BAG,
-    DIM,
     RATE,
-    Side,
+    SHAPES,
     Workload,
-    in_turns,
+    adagrad,
+    check_same_rows,
+    compared,
+    heading,
+    on_threads,
     peers,
-    ratio,
     raw_ids,
-    rows_asked_for,
+    row,
     th,
     torch,
 )
 
-THREADS = 2
+FASTER = "Times as fast"
 
 
-def pytorch(work: Workload) -> Side:
-    bags = torch.nn.EmbeddingBag(work.rows, DIM, mode="sum", sparse=True, include_last_offset=True)
-    torch.sparse.check_sparse_tensor_invariants.disable()
-    return work.side(bags, torch.optim.Adagrad(bags.parameters(), RATE), work.dense)
+def shapes(quick: bool) -> None:
+    title = "A step on one thread: row-wise Adagrad against FBGEMM, and Adagrad against PyTorch."
+    heading(title, "Shape", "Ours", "FBGEMM", FASTER, "Ours, Adagrad", "PyTorch", FASTER)
+    for name, shape in SHAPES.items():
+        work, cells = Workload(shape, quick), []
+        for optimizer, peer in [(None, work.fbgemm), (adagrad(), work.pytorch)]:
+            ours, theirs = work.ours(optimizer), peer()
+            cells += compared(*work.in_turns(ours.step, theirs.step))
+            check_same_rows(ours, theirs)
+            del ours, theirs
+        row(f"`{name}`", *cells)
 
 
-def fbgemm(work: Workload) -> Side:
-    """Its backward pass runs the optimiser."""
-    bags = peers.rowwise_adagrad_bags(work.rows, DIM, RATE)
-    return lambda batch: bags(work.dense[batch], work.offsets).backward(work.gradients)
+def threads(quick: bool) -> None:
+    heading("Our step on two threads against one.", "Shape", "Two threads", "One thread", FASTER)
+    for name in ["clicks-2048", "bags-4096", "multi-hot"]:
+        work = Workload(SHAPES[name], quick)
+        step = work.ours().step
+        row(f"`{name}`", *compared(*work.in_turns(on_threads(2, step), on_threads(1, step))))
 
 
-def torchrec(work: Workload) -> Side:
-    """Managed collision, which has every id already, in front of FBGEMM's table."""
+def serving(quick: bool) -> None:
+    def measure(work: Workload) -> list[str]:
+        ours, theirs = work.ours(), work.fbgemm()
+        work.in_turns(ours.step, theirs.step)  # Training moves our rows, as it would have in use.
+        tables = [ours.store.table(f"t{number}") for number in range(len(work.sizes))]
+        batches, offsets = [ids.numpy() for ids in work.raw], work.offsets.numpy()
+
+        def pool(batch: int) -> Any:
+            return ours.store.snapshot().pool_many(tables, batches[batch], offsets)
+
+        check_same_rows(replace(ours, forward=lambda batch: torch.from_numpy(pool(batch))), theirs)
+        with torch.no_grad():
+            return compared(*work.in_turns(pool, theirs.forward))
+
+    title = "A new snapshot's `pool_many` against FBGEMM's forward pass, on one thread."
+    heading(title, "Shape", "Ours", "FBGEMM", FASTER)
+    for name, shape in SHAPES.items():
+        row(f"`{name}`", *measure(Workload(shape, quick)))
+
+
+def modules(quick: bool) -> None:
+    work = Workload(replace(SHAPES["online"], examples=512), quick)
+    ours, theirs = work.our_modules(), work.pytorch()
+    times = work.in_turns(ours.step, theirs.step)
+    check_same_rows(ours, theirs)
+    heading(
+        "A module for each table, with Adagrad on one thread.", "Shape", "Ours", "PyTorch", FASTER
+    )
+    row("26 modules, 512 examples", *compared(*times))
+
+
+def limits(quick: bool) -> None:
+    title = "Full tables with `admit_after=2` and `max_rows`, when 5% of the distinct ids are new."
+    heading(title, "Shape", "With limits", "Plain", FASTER)
+    for name in ["clicks-128", "clicks-2048", "bags-4096"]:
+        work = Workload(SHAPES[name], quick)
+        work.with_new_ids(0.05)
+        row(f"`{name}`", *compared(*work.in_turns(work.ours(limited=True).step, work.ours().step)))
+
+
+def settings(quick: bool) -> None:
+    title = "`clicks-2048` on one thread, against FBGEMM with f32 rows and row-wise Adagrad."
+    heading(title, "Our tables", "Ours", "FBGEMM", FASTER)
+    others: dict[str, dict[str, Any]] = {
+        "SGD": {"optimizer": th.SGD(1e-4)},
+        "Adagrad": {"optimizer": adagrad()},
+        "Adam": {"optimizer": th.Adam(RATE)},
+        "bf16": {"dtype": "bfloat16"},
+        "f16": {"dtype": "float16"},
+    }
+    for dim in [16, 8, 24, 100]:
+        work = Workload(replace(SHAPES["clicks-2048"], dim=dim), quick)
+        for name, changes in {f"width {dim}": {}, **(others if dim == 16 else {})}.items():
+            row(name, *compared(*work.in_turns(work.ours(**changes).step, work.fbgemm().step)))
+
+
+def collision(quick: bool) -> None:
+    """TorchRec's way to take raw ids. Its module has every id already."""
+    work = Workload(SHAPES["bags-4096"], quick)
     managed: Any = import_module("torchrec.modules.mc_modules")
     jagged: Any = import_module("torchrec").JaggedTensor
-    slots, policy = work.rows + 1, managed.LFU_EvictionPolicy()
+    slots, policy = work.sizes[0] + 1, managed.LFU_EvictionPolicy()
     # Evicting so seldom leaves those passes out of the median turn.
-    collision = managed.MCHManagedCollisionModule(
+    module = managed.MCHManagedCollisionModule(
         slots, torch.device("cpu"), policy, eviction_interval=64
     )
-    collision._mch_sorted_raw_ids[:-1] = torch.from_numpy(np.sort(raw_ids(np.arange(work.rows))))
-    bags, lengths = peers.rowwise_adagrad_bags(slots, DIM, RATE), torch.full([work.bags], BAG)
+    module._mch_sorted_raw_ids[:-1] = torch.from_numpy(np.sort(raw_ids(np.arange(slots - 1))))
+    bags = peers.rowwise_adagrad_bags([slots], work.shape.dim, RATE)
 
     def rows_of(batch: int) -> Any:
-        return collision({"ids": jagged(work.raw[batch], lengths=lengths)})["ids"].values()
+        return module({"ids": jagged(work.raw[batch], lengths=work.lengths)})["ids"].values()
 
     assert len(rows_of(0).unique()) == len(work.raw[0].unique())
-    return lambda batch: bags(rows_of(batch), work.offsets).backward(work.gradients)
+    theirs = work.model(lambda batch: bags(rows_of(batch), work.offsets))
+    title = "A step on one thread, against TorchRec's managed collision in front of FBGEMM."
+    heading(title, "Shape", "Ours", "TorchRec", FASTER)
+    row("`bags-4096`", *compared(*work.in_turns(work.ours().step, theirs.step)))
 
 
-def beside_a_reader(work: Workload, store: Any) -> Side:
-    """Another Python thread looks up 256 ids in a new snapshot, once for each step."""
-    step, table, requests = work.ours(store), store.table("items"), threading.Semaphore(0)
+def reader(quick: bool) -> None:
+    work = Workload(SHAPES["bags-4096"], quick)
+    ours, requests = work.ours(), threading.Semaphore(0)
 
     def serve() -> None:
         while requests.acquire():
-            store.snapshot().lookup(table, work.raw[0, :256])
+            ours.store.snapshot().lookup(ours.store.table("t0"), work.raw[0][:256])
 
     def serve_and_step(batch: int) -> None:
         requests.release()
-        step(batch)
+        ours.step(batch)
 
     threading.Thread(target=serve, daemon=True).start()
-    return serve_and_step
+    title = "Our step while another Python thread looks up 256 ids, once for each step."
+    heading(title, "Shape", "Beside the reader", "Alone", FASTER)
+    row("`bags-4096`", *compared(*work.in_turns(serve_and_step, ours.step)))
 
 
 def main() -> None:
-    torch.set_num_threads(THREADS)
-    th.set_num_threads(THREADS)
-    work = Workload(rows_asked_for())
-    rowwise = work.store(th.RowwiseAdagrad(RATE))
-    sides = {
-        "Adagrad": work.ours(work.store(th.Adagrad(RATE))),
-        "PyTorch": pytorch(work),
-        "row-wise Adagrad": work.ours(rowwise),
-        "FBGEMM": fbgemm(work),
-        "TorchRec": torchrec(work),
-        "ours beside a reader": beside_a_reader(work, rowwise),
-    }
-    times = in_turns(sides, lambda: None)
-    print(
-        f"| {work.rows} rows | Optimiser | Our step | Theirs | Their time over ours |\n|---|---|--:|--:|--:|"
-    )
-    for peer in ["PyTorch", "FBGEMM", "TorchRec", "ours beside a reader"]:
-        optimizer = "Adagrad" if peer == "PyTorch" else "row-wise Adagrad"
-        ours, theirs = times[optimizer], times[peer]
-        medians = f"{np.median(ours):.1f} ms | {np.median(theirs):.1f} ms"
-        print(f"| {peer} | {optimizer} | {medians} | {ratio(theirs, ours)} |")
+    every = [shapes, threads, serving, modules, limits, settings, collision, reader]
+    parts = {part.__name__: part for part in every}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", choices=parts, help="by default all run")
+    parser.add_argument("--quick", action="store_true", help="only show that they work")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    for name in arguments.parts or parts:
+        th.set_num_threads(1)
+        parts[name](arguments.quick)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ def peer(optimizer: str, pooling: str, work: Arrays) -> Arrays:
         make, settings = TORCH[optimizer]
         stepper, rows = make(table.parameters(), **settings), table.weight
     else:
-        table = rowwise_adagrad_bags(ROWS, initial.shape[1], 0.0, mean=pooling == "mean")
+        table = rowwise_adagrad_bags([ROWS], initial.shape[1], 0.0, mean=pooling == "mean")
         rows = table.split_embedding_weights()[0].copy_(initial)
 
     outputs = []

@@ -15,11 +15,14 @@ ctypes.CDLL(str(Path(sys.prefix) / "lib" / "libc10.so")).cpuinfo_initialize()
 torch: Any = import_module("torch")
 
 
-def rowwise_adagrad_bags(rows: int, dim: int, rate: float, mean: bool = False) -> Any:
-    """FBGEMM's table of f32 rows on the CPU, with exact row-wise Adagrad."""
+def rowwise_adagrad_bags(sizes: list[int], dim: int, rate: float, mean: bool = False) -> Any:
+    """FBGEMM's tables of f32 rows on the CPU, one for each size, with exact row-wise Adagrad."""
     training = import_module("fbgemm_gpu.split_table_batched_embeddings_ops_training")
     return training.SplitTableBatchedEmbeddingBagsCodegen(
-        [(rows, dim, training.EmbeddingLocation.HOST, training.ComputeDevice.CPU)],
+        [
+            (rows, dim, training.EmbeddingLocation.HOST, training.ComputeDevice.CPU)
+            for rows in sizes
+        ],
         optimizer=training.OptimType.EXACT_ROWWISE_ADAGRAD,
         learning_rate=rate,
         pooling_mode=training.PoolingMode.MEAN if mean else training.PoolingMode.SUM,
