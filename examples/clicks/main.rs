@@ -114,7 +114,7 @@ fn train(
         })?;
     }
     bar.finish_and_clear();
-    writeln!(report, "rows: {}", model.rows()?)?;
+    writeln!(report, "rows: {}", model.rows())?;
     writeln!(report, "log loss: {:.4}", metrics.log_loss)?;
     match metrics.auc {
         Some(auc) => writeln!(report, "auc: {auc:.4}")?,

@@ -123,13 +123,9 @@ impl Model {
     }
 
     /// The number of rows in all tables.
-    pub fn rows(&self) -> Result<usize> {
+    pub fn rows(&self) -> usize {
         let snapshot = self.store.snapshot();
-        Ok(self
-            .tables
-            .iter()
-            .map(|table| snapshot.len(table))
-            .sum::<Result<_, _>>()?)
+        self.tables.iter().map(|table| snapshot.len(table)).sum()
     }
 
     /// A digest of every table's ids and rows.

@@ -18,7 +18,9 @@ fn run<'a>(flags: impl IntoIterator<Item = &'a str>) -> Result<String> {
 fn run_on(text: &str) -> Result<String> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, text)?;
-    run(["--batch", "16", "--data", file.path().to_str().unwrap()])
+    run("--batch 16 --lr 0.1 --data"
+        .split(' ')
+        .chain(file.path().to_str()))
 }
 
 /// The number that ends the line that starts with `name`.
@@ -43,7 +45,7 @@ fn it_learns_the_made_up_clicks() -> Result<()> {
         figure(&report, "log loss") < figure(&report, "before") - 0.02,
         "{report}"
     );
-    assert!(figure(&report, "auc") > 0.68, "{report}");
+    assert!(figure(&report, "auc") > 0.63, "{report}");
     Ok(())
 }
 

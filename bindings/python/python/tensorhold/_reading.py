@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tensorhold import _native
 from tensorhold._arrays import Floats, Mode, as_bags, as_ids, is_mean
+from tensorhold._native import Batch as _NativeBatch
 from tensorhold._native import Snapshot as _NativeSnapshot
 from tensorhold._ranks import Ranks
 
@@ -160,7 +161,7 @@ class Reader(Unpicklable):
         bags = as_bags(ids, offsets, per_sample_weights)
         return self._read(features(tables, self._origin, mode).of_many(*bags, None))
 
-    def _read(self, batch: _native.Batch) -> Floats:
+    def _read(self, batch: _NativeBatch) -> Floats:
         out = np.empty(batch.shape, np.float32)
         self._native.read(batch, out)
         return out

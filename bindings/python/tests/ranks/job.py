@@ -94,7 +94,7 @@ def one_ranks_fault_is_every_ranks(ranks):
     for fault, cause in [
         ({"ids": [[0.5]]}, "ids must be integers"),
         ({"scale": np.nan}, "the gradient"),
-        ({"weight": np.inf}, "`per_sample_weights`"),
+        ({"weight": np.inf}, "invalid weights: that of id 7"),
         ({"lr": -1}, "invalid learning rate"),
     ]:
         with pytest.raises(RuntimeError, match=f"rank 1 failed: {cause}"):
