@@ -8,7 +8,7 @@ mod channels;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr;
+use std::{ptr, thread};
 
 use tensorhold::embedding::{
     EmbeddingStore, Init, Optimizer, StoreSnapshot, Table, TableConfig, Transport,
@@ -22,6 +22,8 @@ const LARGE: usize = 8192;
 thread_local! {
     /// How many large requests this thread has before all are refused. Negative for no limit.
     static BEFORE_REFUSAL: Cell<isize> = const { Cell::new(-1) };
+    /// The bytes that this thread has asked for.
+    static REQUESTED: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Refusing;
@@ -29,6 +31,7 @@ struct Refusing;
 // SAFETY: a call is refused, or goes to the system's allocator as it came.
 unsafe impl GlobalAlloc for Refusing {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        REQUESTED.set(REQUESTED.get() + layout.size());
         if layout.size() >= LARGE {
             match BEFORE_REFUSAL.get() {
                 0 => return ptr::null_mut(),
@@ -47,15 +50,6 @@ unsafe impl GlobalAlloc for Refusing {
 
 #[global_allocator]
 static ALLOCATOR: Refusing = Refusing;
-
-/// Ids of one shard, by the manual's formula, so that few of them make its lists large.
-fn ids(count: usize) -> Vec<u64> {
-    let shard = |id: u64| {
-        let bits = (id ^ id >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb) >> 58
-    };
-    (0..).filter(|&id| shard(id) == 0).take(count).collect()
-}
 
 /// If `call` is refused for memory, tries it again without any, and then with enough.
 fn retry<T>(refusals: &mut usize, mut call: impl FnMut() -> Result<T>) -> T {
@@ -76,13 +70,13 @@ fn train(ids: &[u64], refused: isize) -> (Vec<StoreSnapshot>, Table, usize) {
         .init(Init::Zeros)
         .optimizer(Optimizer::adam(0.1));
     let table = store
-        .add_table("items", config.admit_after(2).max_rows(64 * 900))
+        .add_table("items", config.admit_after(2).max_rows(1240))
         .unwrap();
-    let (gradients, mut snapshots, mut refusals) = (Array2::ones((800, 4)), Vec::new(), 0);
+    let (gradients, mut snapshots, mut refusals) = (Array2::ones((1100, 4)), Vec::new(), 0);
 
     BEFORE_REFUSAL.set(refused);
-    for (step, start) in [0, 0, 400, 400, 800, 0, 800].into_iter().enumerate() {
-        let (mut writer, ids) = (store.writer(0), &ids[start..start + 800]);
+    for (step, start) in [0, 0, 550, 550, 1100, 0, 1100].into_iter().enumerate() {
+        let (mut writer, ids) = (store.writer(0), &ids[start..start + 1100]);
         retry(&mut refusals, || writer.lookup(&table, ids));
         retry(&mut refusals, || writer.push(&table, ids, gradients.view()));
         writer.commit().unwrap();
@@ -98,9 +92,11 @@ fn train(ids: &[u64], refused: isize) -> (Vec<StoreSnapshot>, Table, usize) {
 
 #[test]
 fn a_call_that_runs_out_of_memory_changes_nothing() {
-    let ids = ids(1600);
+    let ids = Vec::from_iter(0..2200);
     let outcome = |refused| {
-        let (snapshots, table, refusals) = train(&ids, refused);
+        // A thread keeps the memory that it has worked in, so only a new one asks for that again.
+        let trained = thread::scope(|scope| scope.spawn(|| train(&ids, refused)).join());
+        let (snapshots, table, refusals) = trained.unwrap();
         let contents = |snapshot: &StoreSnapshot| {
             (
                 snapshot.step(),
@@ -120,16 +116,17 @@ fn a_call_that_runs_out_of_memory_changes_nothing() {
 
 #[test]
 fn undoing_a_large_step_may_run_out_of_memory_too() {
-    let (store, ids) = (EmbeddingStore::new(1), ids(4000));
+    let (store, ids) = (EmbeddingStore::new(1), Vec::from_iter(0..4000));
     let config = TableConfig::new(1).optimizer(Optimizer::sgd(2.0));
     let (table, mut writer) = (store.add_table("items", config).unwrap(), store.writer(0));
-    writer
-        .push(
-            &table,
-            &ids,
-            Array2::from_elem((ids.len(), 1), f32::MAX).view(),
-        )
-        .unwrap();
+    // The step links the assigned rows, and then overflows. Its gradients leave as many slots free, so the list of
+    // those has to grow to take the rows back.
+    let (ones, huge) = (
+        Array2::ones((ids.len(), 1)),
+        Array2::from_elem((ids.len(), 1), f32::MAX),
+    );
+    writer.assign(&table, &ids, ones.view()).unwrap();
+    writer.push(&table, &ids, huge.view()).unwrap();
     writer.commit().unwrap();
     store.step().unwrap_err();
     store.discard_pending();
@@ -140,6 +137,54 @@ fn undoing_a_large_step_may_run_out_of_memory_too() {
     assert!(matches!(refused, Err(Error::Exhausted { .. })));
     assert_eq!(store.step().unwrap().step, 1);
     assert_eq!(store.snapshot().ids(&table).unwrap(), [0_u64; 0]);
+}
+
+#[test]
+fn versions_that_a_refused_step_began_to_keep_come_back() {
+    let (ids, rows) = (Vec::from_iter(0..4000), Array2::ones((4000, 1)));
+    for refused in 0.. {
+        let store = EmbeddingStore::new(1);
+        let table = store.add_table("items", TableConfig::new(1)).unwrap();
+        let assign = || {
+            let mut writer = store.writer(0);
+            writer.assign(&table, &ids, rows.view()).unwrap();
+            writer.commit().and_then(|()| store.step()).unwrap();
+            store.snapshot()
+        };
+        let held = assign();
+        assign();
+        // This step files the replaced rows under the held snapshot. No later one has a commit for the table.
+        let mut refusals = 0;
+        BEFORE_REFUSAL.set(refused);
+        retry(&mut refusals, || store.step());
+        BEFORE_REFUSAL.set(-1);
+        assert_eq!(store.snapshot().stats(&table).retained, ids.len());
+        drop(held);
+        store.step().unwrap();
+        assert_eq!(store.snapshot().stats(&table).retained, 0);
+        if refusals == 0 {
+            return assert!(refused > 0);
+        }
+    }
+}
+
+#[test]
+fn a_steady_step_allocates_no_more_for_a_larger_batch() {
+    let requested = |batch: usize| {
+        let store = EmbeddingStore::new(1);
+        let table = store.add_table("items", TableConfig::new(8)).unwrap();
+        let ids = Vec::from_iter((0..batch as u64).map(|n| n * n % 1009));
+        let mut rows = Array2::zeros((batch, 8));
+        let step = |_| {
+            let (before, mut writer) = (REQUESTED.get(), store.writer(0));
+            writer.lookup_into(&table, &ids, rows.view_mut()).unwrap();
+            writer.push(&table, &ids, rows.view()).unwrap();
+            writer.commit().and_then(|()| store.step()).unwrap();
+            REQUESTED.get() - before
+        };
+        Vec::from_iter((0..10).map(step)).split_off(5)
+    };
+    assert_eq!(requested(4000), requested(10));
 }
 
 /// Rank 1's rows after a fetch, a read and a step of two ranks, and the number of its calls that were refused.
@@ -211,7 +256,7 @@ fn a_step_that_cannot_start_threads_leaves_the_store_usable() {
         store.writer(0),
     );
     writer
-        .push(&table, &[1; 100], Array2::ones((100, 4096)).view())
+        .push(&table, &[1; 200], Array2::ones((200, 4096)).view())
         .unwrap();
     writer.commit().unwrap();
     catch_unwind(AssertUnwindSafe(|| store.step())).unwrap_err();

@@ -4,6 +4,7 @@
 //! finds the log. If that step was published, it brings the order of eviction up to date and retires
 //! what was replaced. If not, it undoes the changes.
 
+use std::mem;
 use std::sync::Arc;
 
 use super::chains::{Chains, Change};
@@ -26,6 +27,8 @@ pub(crate) struct Versioned {
     /// What the last attempt changed, in order, and the step that it was making.
     pub(super) changes: Vec<Change>,
     pub(super) step: u64,
+    /// The step of the last attempt that came here, even if that failed before it had settled the map.
+    visited: u64,
     /// The ids that the last attempt removed.
     pub(super) removed: Vec<u64>,
 }
@@ -40,6 +43,7 @@ impl Versioned {
             order: Order::new(classes),
             changes: Vec::new(),
             step: 0,
+            visited: 0,
             removed: Vec::new(),
         })
     }
@@ -97,8 +101,10 @@ impl Versioned {
             "a step of another store"
         );
         let (count, has_failed) = (self.changes.len(), self.step == attempt.step());
-        if !has_failed {
+        if mem::replace(&mut self.visited, attempt.step()) != attempt.step() {
             self.retained.new_leases.clear();
+        }
+        if !has_failed {
             self.chains.stamp.writes = 0;
         }
         self.retained.note_ended_leases(&self.chains, attempt);

@@ -67,6 +67,8 @@ impl Retained {
             {
                 self.shortcuts.end(chains.versions(), step);
                 self.released.push((step, list));
+                // A failed attempt may have begun the list, and nobody would be told of this lease's end again.
+                self.new_leases.retain(|&new| new != step);
             }
         }
     }
