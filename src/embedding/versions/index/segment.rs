@@ -39,9 +39,9 @@ impl Bucket {
     /// Where `id` is, or else how many entries are in use.
     #[inline(always)]
     fn position(&self, id: u64) -> Result<usize, usize> {
-        // ORDERING: Relaxed. An entry that the caller's lease sees came with the lease. A later one
-        // may be missed, or be mistaken for id 0, but its link is a later step's and leads to a header that is checked.
-        let len = self.len.load(Ordering::Relaxed) as usize;
+        // ORDERING: Acquire pairs with `occupy`, and brings the ids that it counts. Otherwise a new entry could be
+        // mistaken for id 0, and a shortcut leads to a version whose id nobody checks.
+        let len = self.len.load(Ordering::Acquire) as usize;
         let mut found = WIDTH;
         for position in (0..WIDTH).rev() {
             let matches = self.ids[position].load(Ordering::Relaxed) == id;
@@ -120,9 +120,10 @@ impl Segment {
     #[inline(always)]
     pub(super) fn occupy(&self, vacant: u32, id: u64) {
         let (bucket, position) = (self.bucket(vacant), vacant as usize % STRIDE);
-        // ORDERING: Relaxed, since the entry has no link yet.
+        // ORDERING: Relaxed, since the next store publishes it.
         bucket.ids[position].store(id, Ordering::Relaxed);
-        bucket.len.store(position as u32 + 1, Ordering::Relaxed);
+        // ORDERING: Release pairs with the load in `Bucket::position`.
+        bucket.len.store(position as u32 + 1, Ordering::Release);
     }
 
     #[inline(always)]
