@@ -30,6 +30,8 @@ mod admission;
 mod bags;
 mod commit;
 mod config;
+#[cfg(all(test, not(tensorhold_model)))]
+mod costs;
 mod features;
 mod placement;
 mod plan;

@@ -1,7 +1,7 @@
 //! Admission and eviction at sizes that the reference model does not reach.
 
 use tensorhold::Result;
-use tensorhold::embedding::{EmbeddingStore, SHARDS, TableConfig};
+use tensorhold::embedding::{EmbeddingStore, TableConfig};
 use tensorhold::ndarray::{Array2, array};
 
 use crate::support::*;
@@ -38,7 +38,7 @@ fn a_row_goes_after_so_many_idle_steps_and_comes_back_afresh() {
 
 #[test]
 fn an_endless_stream_keeps_the_newest_rows_in_level_memory() {
-    let most = 20 * SHARDS;
+    let most = 1280;
     let (store, table) = store_with(counters(8).max_rows(most).admit_after(2));
     let (mut bytes, mut parked) = (Vec::new(), None);
     for step in 0..300 {
@@ -71,11 +71,32 @@ fn an_endless_stream_keeps_the_newest_rows_in_level_memory() {
 }
 
 #[test]
-fn ids_of_any_pattern_fill_the_shards_evenly() {
-    for shift in [0, 6, 20, 32, 48] {
-        let (store, table) = store_with(counters(1).max_rows(160 * SHARDS));
-        let ids = Vec::from_iter((0..100 * SHARDS as u64).map(|n| n << shift));
-        assert_eq!(count(&store, &table, &ids).evicted, 0);
+fn a_table_holds_exactly_max_rows_and_then_loses_its_oldest() {
+    for (most, shift) in [(1, 0), (3, 6), (100, 20), (1000, 32), (6400, 48)] {
+        let (store, table) = store_with(counters(1).max_rows(most));
+        let ids = Vec::from_iter((0..most as u64 + 2).map(|n| n << shift));
+        assert_eq!(count(&store, &table, &ids[2..]).evicted, 0);
+        // Of the rows of one step the lowest id goes first, and a newer row stays whatever its id.
+        assert_eq!(count(&store, &table, &ids[1..2]).evicted, 1);
+        assert_eq!(
+            store.snapshot().ids(&table).unwrap(),
+            [&ids[1..2], &ids[3..]].concat()
+        );
+        assert_eq!(count(&store, &table, &ids).evicted, 2);
+        assert_eq!(store.snapshot().ids(&table).unwrap(), ids[2..]);
+    }
+}
+
+#[test]
+fn exactly_max_waiting_ids_can_wait() {
+    for most in [1, 3, 100, 1000] {
+        let (store, table) = store_with(counters(1).admit_after(2).max_waiting(most));
+        let ids = Vec::from_iter(0..most as u64 + 7);
+        for (ids, dropped) in [(&ids[7..], 0), (&ids[..7], 7)] {
+            assert_eq!(count(&store, &table, ids).dropped, dropped);
+            assert_eq!(store.snapshot().stats(&table).waiting, most);
+        }
+        assert_eq!(count(&store, &table, &ids).admitted, most);
     }
 }
 

@@ -4,6 +4,7 @@ mod bags;
 #[path = "../common/mod.rs"]
 mod common;
 mod eviction;
+mod many;
 mod refusals;
 mod rows;
 mod savable;

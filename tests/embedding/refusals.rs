@@ -15,7 +15,7 @@ fn settings_out_of_range_are_refused() {
         (TableConfig::new(usize::MAX), "dimension"),
         (plain().admit_after(0), "`admit_after`"),
         (plain().evict_idle(0), "`evict_idle`"),
-        (plain().max_rows(63), "`max_rows`"),
+        (plain().max_rows(0), "`max_rows`"),
         (plain().max_waiting(0), "`max_waiting`"),
         (plain().dtype(DType::F64), "element type"),
         (plain().init(Init::Uniform(1.0, 0.0)), "initial row"),

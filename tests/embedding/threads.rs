@@ -1,21 +1,41 @@
 //! Real threads, which ThreadSanitizer also runs.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 use tensorhold::Error;
-use tensorhold::embedding::{Bags, DType, Init, Optimizer, TableConfig};
+use tensorhold::embedding::{Bags, DType, Init, Optimizer, TableConfig, Threads};
 use tensorhold::ndarray::Array2;
 
 use crate::common::{in_parallel, while_repeating};
 use crate::support::*;
 
-/// Steps that are large enough for rayon, with admission and eviction.
+/// The current rayon pool, and how often the store has used it.
+struct Counted(Arc<AtomicUsize>);
+
+impl Threads for Counted {
+    fn count(&self) -> usize {
+        rayon::current_num_threads()
+    }
+
+    fn run(&self, work: &(dyn Fn() + Sync)) {
+        // ORDERING: Relaxed, since it is read after the pool has returned.
+        self.0.fetch_add(1, Ordering::Relaxed);
+        rayon::broadcast(|_| work());
+    }
+}
+
+/// Steps that are large enough to be shared among threads, with admission and eviction.
 fn train(config: &TableConfig, threads: usize) -> u64 {
     let (store, table) = store_with(config.clone().admit_after(2).max_rows(512).evict_idle(2));
-    let offsets = Vec::from_iter((0..500).step_by(5));
+    let runs = Arc::new(AtomicUsize::new(0));
+    let store = store.with_threads(Counted(runs.clone()));
+    let offsets = Vec::from_iter((0..1200).step_by(5));
     let work = |step: u64, key: u64| {
         let mut random = fastrand::Rng::with_seed(step << 8 | key);
-        let ids = Vec::from_iter((0..500).map(|_| random.u64(..60) * random.u64(..60)));
+        let ids = Vec::from_iter((0..1200).map(|_| random.u64(..60) * random.u64(..60)));
         let (mut writer, bags) = (store.writer(key), Bags::new(&ids, &offsets)?);
         let gradients = writer.pool(&table, &bags)? - 1.0;
         writer.push_pooled(&table, &bags, gradients.view())?;
@@ -34,6 +54,8 @@ fn train(config: &TableConfig, threads: usize) -> u64 {
                 assert!(store.step().unwrap().evicted > 0);
             }
         });
+    // ORDERING: Relaxed, since the pool has returned.
+    assert_eq!(runs.load(Ordering::Relaxed) >= 4, threads > 1);
     digest(&store, &table)
 }
 
@@ -43,28 +65,27 @@ fn the_bits_are_the_same_on_any_number_of_threads() {
     let cases = [
         (
             TableConfig::new(64).optimizer(Optimizer::rowwise_adagrad(0.1)),
-            0x22b0_1ef0_1042_327e,
+            0x9c6e_38b8_baf9_0a78,
         ),
         (
             TableConfig::new(37)
                 .optimizer(Optimizer::adam(0.1))
                 .dtype(DType::BF16)
                 .init(Init::Normal(0.0, 0.1)),
-            0x606e_9ec6_ae21_aaa7,
+            0x66ca_40e6_ca7e_6d46,
         ),
         (
             TableConfig::new(32)
                 .optimizer(Optimizer::adagrad(0.1).max_gradient_norm(9.0))
                 .dtype(DType::F16),
-            0x271a_a69a_5198_ca59,
+            0xeea3_8323_a39d_4e7e,
         ),
     ];
-    for (config, expected) in cases {
-        assert_eq!(
-            [1, 2, 5].map(|threads| train(&config, threads)),
-            [expected; 3]
-        );
-    }
+    let digests = |(config, _): &_| [1, 2, 5].map(|threads| train(config, threads));
+    assert_eq!(
+        cases.each_ref().map(digests),
+        cases.map(|(_, expected)| [expected; 3])
+    );
 }
 
 #[test]

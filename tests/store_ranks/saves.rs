@@ -119,13 +119,21 @@ fn a_delta_has_files_only_from_the_ranks_that_changed() {
 
 #[test]
 fn a_rank_that_dies_in_a_save_leaves_the_old_save_or_the_new() {
+    // A fetch and a step come first, and the step's exchanges depend on whether it evicts.
+    let before_the_save = on_ranks(2, |transport| {
+        let store = JOB.on_a_rank(transport).unwrap();
+        JOB.go_to(1, &store, transport).unwrap();
+        let before = transport.deaf_after;
+        JOB.go_to(2, &store, transport).unwrap();
+        before - transport.deaf_after
+    })[0];
     for (victim, exchanges) in (0..8).map(|case| (case / 4, case % 4)) {
         let folder = tempfile::tempdir().unwrap();
         on_ranks(2, |transport| {
             let store = JOB.on_a_rank(transport).unwrap();
             train(&store, transport, folder.path(), 1).unwrap();
             if transport.rank() == victim {
-                transport.deaf_after = 4 + exchanges; // A fetch and a step come first.
+                transport.deaf_after = before_the_save + exchanges;
             }
             train(&store, transport, folder.path(), 2).ok();
         });

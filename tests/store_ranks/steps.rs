@@ -129,3 +129,89 @@ fn only_distinct_ids_and_their_rows_and_sums_travel() {
         "{sent} for {least}"
     );
 }
+
+#[test]
+fn limits_are_exact_over_all_ranks_even_if_they_are_below_their_number() {
+    for (most, size) in [(1, 2), (3, 5), (100, 3)] {
+        let config = TableConfig::new(1).admit_after(2).max_rows(most);
+        // Each step admits 150 ids, and has 150 others wait.
+        let commit = |store: &EmbeddingStore, step: u64| {
+            let ids = Vec::from_iter((0..300).chain(0..150).map(|n| 1000 * (9 - step) + n));
+            let (mut writer, table) = (store.writer(0), store.table("items").unwrap());
+            writer
+                .push(&table, &ids, Array2::ones((450, 1)).view())
+                .unwrap();
+            writer.commit().unwrap();
+        };
+        let alone = EmbeddingStore::new(1);
+        let table = alone.add_table("items", config.clone()).unwrap();
+        let reports = [0, 1, 2].map(|step| {
+            commit(&alone, step);
+            alone.step().unwrap()
+        });
+        assert!(
+            alone
+                .snapshot()
+                .ids(&table)
+                .unwrap()
+                .into_iter()
+                .eq(7150 - most as u64..7150)
+        );
+
+        let ranks = on_ranks(size, |transport| {
+            let store = EmbeddingStore::sharded(1, transport).unwrap();
+            let table = store.add_table("items", config.clone()).unwrap();
+            for (step, report) in (0..).zip(&reports) {
+                if transport.rank() == step as usize % size {
+                    commit(&store, step);
+                }
+                assert_eq!(store.step_across(transport, None).unwrap(), *report);
+            }
+            (
+                rows(&store.snapshot()),
+                store.snapshot().stats(&table).waiting,
+            )
+        });
+        let (rows_of_ranks, waiting): (Vec<_>, Vec<_>) = ranks.into_iter().unzip();
+        assert_eq!(waiting.iter().sum::<usize>(), most);
+        assert_eq!(together(rows_of_ranks), rows(&alone.snapshot()));
+    }
+}
+
+#[test]
+fn the_exchanges_of_a_step_do_not_follow_the_number_of_tables() {
+    // Each rank's exchanges and bytes, for a fetch and a step that touch so many of the tables.
+    let cost = |tables: usize, touched: usize, config: &TableConfig| {
+        on_ranks(2, |transport| {
+            let store = EmbeddingStore::sharded(1, transport).unwrap();
+            let add = |number: usize| {
+                store
+                    .add_table(&number.to_string(), config.clone())
+                    .unwrap()
+            };
+            let (tables, ids) = (Vec::from_iter((0..tables).map(add)), Vec::from_iter(0..20));
+            let before = transport.deaf_after;
+            let wanted = tables[..touched].iter().map(|table| (table, &ids[..]));
+            store.fetch_across(transport, wanted).unwrap();
+            let mut writer = store.writer(transport.rank() as u64);
+            for table in &tables[..touched] {
+                writer
+                    .push(table, &ids, Array2::ones((20, 2)).view())
+                    .unwrap();
+            }
+            writer.commit().unwrap();
+            store.step_across(transport, None).unwrap();
+            (before - transport.deaf_after, transport.sent)
+        })
+    };
+    let plain = TableConfig::new(2);
+    for (config, exchanges) in [
+        (plain.clone(), 4),
+        (plain.clone().max_rows(20), 5),
+        (plain.max_rows(19), 6),
+    ] {
+        let alone = cost(1, 1, &config);
+        assert_eq!(cost(260, 1, &config), alone);
+        assert_eq!([alone[0].0, cost(26, 26, &config)[0].0], [exchanges; 2]);
+    }
+}
