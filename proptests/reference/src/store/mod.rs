@@ -22,8 +22,8 @@ const INITIAL: f32 = 0.25;
 pub type Id = Pick<16>;
 /// The first table is there from the start, and the second once it has been added.
 pub type TableNumber = Pick<2>;
-/// A place for a snapshot.
-pub type Hand = Pick<3>;
+/// A place for a snapshot. It takes four of them to give the oldest its shortcuts.
+pub type Hand = Pick<5>;
 
 /// The finaliser of SplitMix64.
 fn mix(bits: u64) -> u64 {
@@ -37,7 +37,7 @@ fn shard_of(id: u64) -> u64 {
     mix(id) >> (64 - SHARDS.ilog2())
 }
 
-/// Twelve ids in one shard, so that its index overflows and grows, and four in another.
+/// Twelve of the lowest ids, starting with 0, and four of the highest.
 static IDS: LazyLock<Vec<u64>> = LazyLock::new(|| {
     let low = (0..).filter(|&id| shard_of(id) == shard_of(0));
     let high = (0..=u64::MAX)
@@ -91,7 +91,13 @@ fn rate(pick: Pick<3>) -> f64 {
     [0.5, 0.03, 2.0][pick.index()]
 }
 
-pub type Setup = [TableSetup; 2];
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Arbitrary)]
+pub struct Setup {
+    pub tables: [TableSetup; 2],
+    /// One less than the number of threads that the store is told it has. It cuts only large calls into parts for them,
+    /// and in a build for fuzzing every call is large.
+    pub threads: Pick<3>,
+}
 
 /// One call on a writer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Arbitrary)]
@@ -106,6 +112,12 @@ pub enum Call {
     },
     Assign(#[arbitrary(with = few::<_, 3>)] Vec<(Id, Value)>),
     Remove(#[arbitrary(with = few::<_, 3>)] Vec<Id>),
+    /// Two features of the one table, with an id each for each example. If they are `pooled` first, the push has plans.
+    PushMany {
+        #[arbitrary(with = few::<_, 4>)]
+        examples: Vec<[(Id, Value); 2]>,
+        pooled: bool,
+    },
 }
 
 fn bag_weight(position: usize) -> f32 {
@@ -139,6 +151,12 @@ pub enum Op {
     Hold(Hand),
     Release(Hand),
     DiscardGradients,
+    /// Opens a writer in place of any that is open, and looks up these ids in the first table.
+    Open(#[arbitrary(with = few::<_, 4>)] Vec<Id>),
+    /// The open writer pushes a value to the ids that it looked up, or else to this other one, and commits with key 0.
+    Finish(Value, Option<Id>),
+    /// A new writer pools two features of the first table, with an id each for each example.
+    PoolMany(#[arbitrary(with = few::<_, 4>)] Vec<[Id; 2]>),
 }
 
 impl Op {

@@ -34,7 +34,9 @@ pub struct Model {
     pending: Vec<Commit>,
     /// The commits and the rates that the running step has taken.
     running: Option<(Vec<Commit>, [Pick<3>; 2])>,
-    hands: [Option<Published>; 3],
+    hands: [Option<Published>; 5],
+    /// The ids that the open writer has looked up.
+    open: Option<Vec<Id>>,
 }
 
 /// Updated, admitted, assigned, removed, evicted and dropped.
@@ -57,6 +59,9 @@ impl Call {
             Self::Push(rows) | Self::Assign(rows) => rows.iter().all(|(_, value)| finite(value)),
             Self::PushPooled { gradient, .. } => finite(gradient),
             Self::Remove(_) => true,
+            Self::PushMany { examples, .. } => {
+                examples.iter().flatten().all(|(_, value)| finite(value))
+            }
         }
     }
 
@@ -91,6 +96,10 @@ impl Call {
                     .map(|(position, &pick)| (id(pick), bag_weight(position), row))
                     .collect()
             }
+            Self::PushMany { examples, .. } => (0..2)
+                .flat_map(|feature| examples.iter().map(move |example| example[feature]))
+                .map(|(pick, value)| (id(pick), 1.0, value.row()))
+                .collect(),
             _ => Vec::new(),
         }
     }
@@ -278,7 +287,7 @@ impl Model {
                 ours.map(|(_, call)| call).collect()
             }));
             table.step(
-                &self.setup[number],
+                &self.setup.tables[number],
                 rate(rates[number]),
                 next.step,
                 &calls,
@@ -296,7 +305,16 @@ impl Model {
 
 impl Published {
     fn get(&self, pick: Id, unknown: f32) -> Answer {
-        (self.step, floats(&self.tables[0].row(id(pick), unknown))).answer()
+        self.rows(&[pick], unknown)
+    }
+
+    fn rows(&self, picks: &[Id], unknown: f32) -> Answer {
+        let rows = Vec::from_iter(
+            picks
+                .iter()
+                .map(|&pick| self.tables[0].row(id(pick), unknown)),
+        );
+        (self.step, floats(rows.as_flattened())).answer()
     }
 }
 
@@ -345,6 +363,18 @@ impl Reference for Model {
                 .answer(),
             Op::Ids => Answer::list(self.newest.tables[0].rows.keys().map(u64::to_string)),
             Op::WriterGet(id) => self.newest.get(*id, INITIAL),
+            Op::Open(ids) => self.newest.rows(self.open.insert(ids.clone()), INITIAL),
+            Op::Finish(value, other) => {
+                let finish = |ids: Vec<Id>| {
+                    let ids = other.map_or(ids, |id| vec![id]);
+                    let push = Call::Push(ids.into_iter().map(|id| (id, *value)).collect());
+                    let (key, calls) = (Pick(0), vec![(Pick(0), push)]);
+                    Commit { key, calls }
+                };
+                let commit = self.open.take().map(finish);
+                commit.map(|commit| self.commit(&commit)).answer()
+            }
+            Op::PoolMany(examples) => self.newest.rows(examples.as_flattened(), INITIAL),
             Op::Hold(hand) => (self.hands[hand.index()] = Some(self.newest.clone())).answer(),
             Op::Release(hand) => (self.hands[hand.index()] = None).answer(),
         })

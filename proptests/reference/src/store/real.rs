@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tensorhold::Result;
 use tensorhold::embedding::{
-    Bags, EmbeddingStore, Init, Optimizer, StoreSnapshot, StoreWriter, Table, TableConfig,
+    Bags, EmbeddingStore, Init, Optimizer, StoreSnapshot, StoreWriter, Table, TableConfig, Threads,
 };
 use tensorhold::ndarray::{Array2, arr2};
 
@@ -17,7 +17,22 @@ pub struct Real {
     first: Table,
     second: TableConfig,
     /// Loom sees neither the lock nor the count, and no step of the store's is taken under the lock.
-    hands: [Mutex<Option<Arc<StoreSnapshot>>>; 3],
+    hands: [Mutex<Option<Arc<StoreSnapshot>>>; 5],
+    /// The open writer, and the ids that it has looked up.
+    open: Mutex<Option<(StoreWriter, Vec<Id>)>>,
+}
+
+/// Claims so many threads, of which only the caller's ever starts.
+struct Claimed(usize);
+
+impl Threads for Claimed {
+    fn count(&self) -> usize {
+        self.0
+    }
+
+    fn run(&self, work: &(dyn Fn() + Sync)) {
+        work();
+    }
 }
 
 fn config(setup: &TableSetup) -> TableConfig {
@@ -86,6 +101,17 @@ fn call(writer: &mut StoreWriter, table: &Table, call: &Call) -> Result<()> {
             )
         }
         Call::Remove(picks) => writer.remove(table, &ids(picks.clone())),
+        Call::PushMany { examples, pooled } => {
+            let ids = [0, 1].map(|feature| ids(examples.iter().map(|example| example[feature].0)));
+            let bags = ids.each_ref().map(|ids| Bags::singletons(ids));
+            let features = bags.each_ref().map(|bags| (table, bags));
+            if *pooled {
+                writer.pool_many(&features)?;
+            }
+            let values = examples.iter().flatten().flat_map(|(_, value)| value.row());
+            let gradients = Array2::from_shape_vec((examples.len(), 2 * DIM), values.collect());
+            writer.push_many(&features, gradients.unwrap().view())
+        }
     }
 }
 
@@ -105,6 +131,18 @@ fn read(snapshot: &StoreSnapshot, table: &Table) -> Result<Answer> {
 }
 
 impl Real {
+    /// A store with these `threads`, whatever the setup says of its own.
+    pub fn with_threads(setup: &Setup, threads: impl Threads) -> Self {
+        let store = EmbeddingStore::new(1).with_threads(threads);
+        Self {
+            first: store.add_table("first", config(&setup.tables[0])).unwrap(),
+            store,
+            second: config(&setup.tables[1]),
+            hands: Default::default(),
+            open: Default::default(),
+        }
+    }
+
     fn table(&self, number: TableNumber) -> Result<Table> {
         if number.0 == 0 {
             Ok(self.first.clone())
@@ -152,14 +190,7 @@ impl Subject for Real {
     type Model = Model;
 
     fn new(setup: &Setup) -> Self {
-        let (store, hands) = (EmbeddingStore::new(1), Default::default());
-        let first = store.add_table("first", config(&setup[0])).unwrap();
-        Self {
-            store,
-            first,
-            second: config(&setup[1]),
-            hands,
-        }
+        Self::with_threads(setup, Claimed(setup.threads.index() + 1))
     }
 
     fn apply(&self, op: &Op) -> Answer {
@@ -214,6 +245,33 @@ impl Subject for Real {
                 )
                     .answer()
             }
+            Op::Open(picks) => {
+                let writer = self.store.writer(0);
+                let rows = row(writer.lookup(&self.first, &ids(picks.clone())));
+                let answer = (writer.snapshot().step(), rows).answer();
+                let old = self.open.lock().unwrap().replace((writer, picks.clone()));
+                drop(old);
+                answer
+            }
+            Op::Finish(value, other) => {
+                let finish = |(mut writer, picks): (StoreWriter, Vec<Id>)| {
+                    let picks = other.map_or(picks, |id| vec![id]);
+                    let push = Call::Push(picks.into_iter().map(|id| (id, *value)).collect());
+                    let answer = Answer::list([call(&mut writer, &self.first, &push)]);
+                    writer.commit().unwrap();
+                    answer
+                };
+                let open = self.open.lock().unwrap().take();
+                open.map(finish).answer()
+            }
+            Op::PoolMany(examples) => {
+                let ids =
+                    [0, 1].map(|feature| ids(examples.iter().map(|example| example[feature])));
+                let bags = ids.each_ref().map(|ids| Bags::singletons(ids));
+                let writer = self.store.writer(0);
+                let rows = row(writer.pool_many(&bags.each_ref().map(|bags| (&self.first, bags))));
+                (writer.snapshot().step(), rows).answer()
+            }
             Op::Hold(hand) => self.put(*hand, self.snapshot(None)),
             Op::Release(hand) => self.put(*hand, None),
         }
@@ -221,8 +279,10 @@ impl Subject for Real {
 
     /// With no snapshot left, every old version and tombstone must come back.
     fn finish(self) {
-        let Self { store, hands, .. } = self;
-        drop(hands);
+        let Self {
+            store, hands, open, ..
+        } = self;
+        drop((hands, open));
         store.discard_pending();
         let settled = (0..100).any(|_| {
             store.step().unwrap();
