@@ -35,6 +35,17 @@ impl Threads {
         })
     }
 
+    /// Runs `work` on this thread and on a new one, and waits for both. Loom has no scoped threads.
+    #[allow(unsafe_code)]
+    pub fn side_by_side(&self, work: &(dyn Fn() + Sync)) {
+        // SAFETY: the new thread is joined before the borrow ends. If this one panics first, the execution is over,
+        // and loom lets no other thread go on.
+        let theirs: &'static (dyn Fn() + Sync) = unsafe { std::mem::transmute(work) };
+        let helper = self.spawn(theirs);
+        work();
+        helper.join().unwrap();
+    }
+
     /// Runs `first` on this thread against `second` on a new one, and returns both results.
     ///
     /// Loom starts with `first`. Make that the writer: after a thread that only loads, plain loads

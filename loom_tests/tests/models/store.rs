@@ -1,15 +1,22 @@
 //! The embedding store. No model of two threads has a bound.
 
-use tensorhold_loom_tests::{Model, Scene};
-use tensorhold_reference::Pick;
-use tensorhold_reference::store::Op::{self, *};
-use tensorhold_reference::store::{Call, Commit, Real, TableSetup, Value};
+use std::cell::RefCell;
+use std::sync::Arc;
 
-/// Ids of one shard. The first is 0, which is also what a vacant entry of an index holds.
+use tensorhold::embedding;
+use tensorhold_loom_tests::{Model, Scene, Threads};
+use tensorhold_reference::store::Op::{self, *};
+use tensorhold_reference::store::{self, Call, Commit, Real, Setup, TableSetup, Value};
+use tensorhold_reference::{Outcome, Pick, Reference, Subject, allowed_outcomes};
+
+// In a model, a new index has room for one id. The second id rebuilds it with room for three, and the fourth splits it.
+
+/// The id 0, which is also what a vacant entry of an index holds.
 const ZERO: u8 = 0;
 const A: u8 = 1;
 const B: u8 = 2;
 const C: u8 = 3;
+const D: u8 = 4;
 
 fn push(key: u8, ids: &[u8], value: u8) -> Op {
     Op::push(key, ids, Value(Pick(value)))
@@ -21,16 +28,20 @@ fn first_rows(ids: &[u8]) -> Op {
     Op::call(0, Call::Push(rows.collect()))
 }
 
-/// Twice this gradient makes a step fail, after it has linked its rows.
+/// Makes a step fail after it has linked a row: the assignment is linked, and then the gradients overflow.
 fn overflow(id: u8) -> Commit {
-    let call = Call::Push(vec![(Pick(id), Value::HUGE); 2]);
-    let (key, calls) = (Pick(0), vec![(Pick(0), call)]);
+    let assign = Call::Assign(vec![(Pick(id), Value(Pick(5)))]);
+    let push = Call::Push(vec![(Pick(id), Value::HUGE); 2]);
+    let (key, calls) = (Pick(0), vec![(Pick(0), assign), (Pick(0), push)]);
     Commit { key, calls }
 }
 
-/// A step makes room in the index for every id that it is given, even to remove.
-fn room_for(ids: u8) -> Op {
-    Op::call(0, Call::Remove((4..4 + ids).map(Pick).collect()))
+fn hold(hand: u8) -> Op {
+    Hold(Pick(hand))
+}
+
+fn open(ids: &[u8]) -> Op {
+    Open(ids.iter().copied().map(Pick).collect())
 }
 
 fn remove(id: u8) -> Op {
@@ -47,14 +58,18 @@ fn get_held(id: u8) -> Op {
 
 fn scene(setup: TableSetup) -> Scene<Real> {
     let afterwards = [Step, Read(None), Read(Some(Pick(0)))];
-    Scene::new("store", [setup, TableSetup::default()]).inspected_by(afterwards)
+    let setup = Setup {
+        tables: [setup, TableSetup::default()],
+        ..Default::default()
+    };
+    Scene::new("store", setup).inspected_by(afterwards)
 }
 
 /// A step in each scene, against a reader of what it changes.
 fn reads() -> Vec<Model> {
-    let hold = |hand| Hold(Pick(hand));
-    let with_rows = |setup| scene(setup).after([first_rows(&[A, B]), room_for(2), Step]);
+    let with_rows = |setup| scene(setup).after([first_rows(&[A, B]), Step]);
     let two_rows = with_rows(TableSetup::default());
+    let one_row = scene(TableSetup::default()).after([first_rows(&[A]), Step]);
     let updating = two_rows.after([push(0, &[A], 2)]);
     // The held snapshot has to walk past one version of `A`, or past two, of which the next step frees one.
     let one_newer = two_rows.after([hold(0), push(0, &[A], 2), Step]);
@@ -111,6 +126,13 @@ fn reads() -> Vec<Model> {
             "update_against_reads_of_two_rows",
             [&[Step], &[hold(0), get_held(A), get_held(B)]],
         ),
+        // The lookup may load one link from before the step, and one from after.
+        step(
+            "update_against_a_read_without_headers",
+            &two_rows,
+            &[push(0, &[A, B], 2)],
+            open(&[B, A]),
+        ),
         // Slots.
         step(
             "reuse_of_another_ids_slot_against_read",
@@ -161,13 +183,25 @@ fn reads() -> Vec<Model> {
             "update_and_reuse_against_read",
             [&[Step, push(0, &[B], 3), Step], &[get(A)]],
         ),
-        // Indexes. In the second, the old one comes to point at a slot that has been reused.
-        step("growth_against_read", &updating, &[room_for(8)], get(A)),
-        (one_newer.after([push(0, &[A], 3), room_for(8)])).race(
+        // Indexes. In the last, the old segment comes to point at a slot that has been reused.
+        step(
+            "growth_against_read",
+            &one_row,
+            &[push(0, &[A, B], 2)],
+            get(A),
+        ),
+        step(
+            "split_against_read",
+            &two_rows,
+            &[push(0, &[A, C, D], 2)],
+            get(A),
+        ),
+        (one_newer.after([push(0, &[A, C, D], 3)])).race(
             "growth_and_reuse_against_a_walk",
             [&[Step, push(0, &[B], 4), Step], &[get_held(A)]],
         ),
         // Tombstones.
+        step("removal_against_read", &two_rows, &[remove(A)], get(A)),
         step(
             "release_of_a_tombstone_against_read",
             &removed_behind,
@@ -177,7 +211,7 @@ fn reads() -> Vec<Model> {
         step(
             "removal_and_growth_against_the_list_of_ids",
             &two_rows,
-            &[remove(A), room_for(8)],
+            &[remove(A), push(0, &[C, D], 2)],
             Ids,
         ),
         step(
@@ -205,6 +239,136 @@ fn reads() -> Vec<Model> {
             &[hold(0), remove(A), Step, push(0, &[A], 2)],
             get_held(A),
         ),
+    ]
+}
+
+/// Steps that add and drop the shortcuts of a lease, against a walk that looks for one.
+fn shortcuts() -> Vec<Model> {
+    // Hand `n` has step `n + 1`, and each sees another version of `A`. Hands 0 and 1 see the same versions of the `others`.
+    let four_held = |others: &[u8]| {
+        let all = [&[A], others].concat();
+        let first = [first_rows(&all), Step, hold(0), push(0, &[A], 2), Step];
+        let later = (1..4).flat_map(|hand| [hold(hand), push(0, &all, 2 + hand), Step]);
+        (scene(TableSetup::default()).after(first).after(later)).after([Step])
+    };
+    // The next step gives hand 0 a shortcut for `A`.
+    let adding = |others| four_held(others).after([Release(Pick(1))]);
+    // Hand 1 has had one, which hand 0 may take too. The next step drops it, and gives its slot to `B`.
+    let ending = four_held(&[])
+        .after([Release(Pick(2)), Step, Release(Pick(3)), Step])
+        .after([Release(Pick(1)), push(0, &[B], 2)]);
+    let newer = Get(Some(Pick(2)), Pick(A));
+    vec![
+        adding(&[]).pair("shortcut_against_a_walk", &Step, &get_held(A)),
+        adding(&[]).pair("shortcut_against_a_newer_leases_walk", &Step, &newer),
+        adding(&[ZERO]).pair("shortcut_against_a_walk_of_zero", &Step, &get_held(ZERO)),
+        ending.pair(
+            "shortcuts_end_and_reuse_against_a_walk",
+            &Step,
+            &get_held(A),
+        ),
+    ]
+}
+
+/// A writer's lookup leaves a plan, which another thread's step may make stale before the writer's own step uses it.
+fn plans() -> Vec<Model> {
+    let finish = Finish(Value(Pick(4)), None);
+    let two_rows = scene(TableSetup::default()).after([first_rows(&[A, B]), Step]);
+    let against_a_lookup = |name, commit| {
+        (two_rows.after([commit]))
+            .inspected_by([finish.clone(), Step, Read(None)])
+            .pair(name, &Step, &open(&[A]))
+    };
+    vec![
+        against_a_lookup("plan_against_an_update", push(1, &[A], 2)),
+        against_a_lookup("plan_against_a_removal", remove(A)),
+        against_a_lookup("plan_against_a_split", push(1, &[C, D], 2)),
+        (two_rows.after([open(&[A]), push(1, &[A], 2)])).pair(
+            "planned_push_against_step",
+            &Step,
+            &finish,
+        ),
+    ]
+}
+
+thread_local! {
+    /// What starts the second thread of a step, while a model wants one. All of loom's threads share it.
+    static HELPER: RefCell<Option<Threads>> = const { RefCell::new(None) };
+}
+
+struct LoomThreads;
+
+impl embedding::Threads for LoomThreads {
+    fn count(&self) -> usize {
+        1 + usize::from(HELPER.with_borrow(Option::is_some))
+    }
+
+    fn run(&self, work: &(dyn Fn() + Sync)) {
+        let threads = HELPER.with_borrow(Clone::clone);
+        threads.expect("there are two threads").side_by_side(work);
+    }
+}
+
+/// Two threads that fill the slots of one step, after its `history`, and against any `read`.
+fn shared_step(name: &str, history: &[Op], read: Option<Op>) -> Model {
+    let (history, afterwards) = (history.to_vec(), [Step, Read(None), Read(Some(Pick(0)))]);
+    let mut start = store::Model::new(&Setup::default());
+    history.iter().for_each(|op| drop(start.apply(op)));
+    let programs = Vec::from_iter([Step].into_iter().chain(read.clone()).map(|op| vec![op]));
+    let allowed = allowed_outcomes(&start, &programs, &afterwards);
+
+    Model::new(
+        &format!("store::{name}"),
+        programs.len() + 1,
+        allowed,
+        move |threads| {
+            HELPER.take();
+            let real = Arc::new(Real::with_threads(&Setup::default(), LoomThreads));
+            history.iter().for_each(|op| drop(real.apply(op)));
+            let reader = read.clone().map(|read| {
+                let real = real.clone();
+                threads.spawn(move || vec![real.apply(&read)])
+            });
+            HELPER.set(Some(threads.clone()));
+            let mut answers = vec![vec![real.apply(&Step)]];
+            HELPER.take();
+            answers.extend(reader.map(|reader| reader.join().unwrap()));
+            let afterwards = Vec::from_iter(afterwards.iter().map(|op| real.apply(op)));
+            Arc::into_inner(real)
+                .expect("the threads have ended")
+                .finish();
+            Outcome {
+                answers,
+                afterwards,
+            }
+        },
+    )
+}
+
+/// A step on two threads. It frees a version of `A` that hand 0 walks past, and one of the threads reuses that slot.
+fn reusing() -> [Op; 8] {
+    [
+        first_rows(&[A, B]),
+        Step,
+        hold(0),
+        push(0, &[A], 2),
+        Step,
+        push(0, &[A], 3),
+        Step,
+        push(0, &[A, B], 4),
+    ]
+}
+
+fn side_by_side() -> Vec<Model> {
+    let in_both = Op::Commit(Commit {
+        key: Pick(0),
+        calls: Vec::from_iter(
+            Pick::all().map(|table| (table, Call::Push(vec![(Pick(A), Value(Pick(2)))]))),
+        ),
+    });
+    vec![
+        shared_step("side_by_side_in_one_table", &reusing(), None).of_two_writes(),
+        shared_step("side_by_side_in_two_tables", &[AddTable, in_both], None).of_two_writes(),
     ]
 }
 
@@ -265,13 +429,13 @@ fn writes() -> Vec<Model> {
 
 pub fn models() -> Vec<Model> {
     let mut models = Vec::from_iter(
-        [reads(), writes()]
+        [reads(), shortcuts(), plans(), side_by_side(), writes()]
             .into_iter()
             .flatten()
             .map(Model::always_unbounded),
     );
 
-    // The next step frees a version, reuses its slot, and grows the index.
+    // The next step frees a version, reuses its slot, and splits the index.
     let history = [
         first_rows(&[A, B]),
         Step,
@@ -283,10 +447,15 @@ pub fn models() -> Vec<Model> {
     ];
     let busy = scene(TableSetup::default())
         .after(history)
-        .after([push(0, &[A, B], 3), room_for(8)]);
+        .after([push(0, &[A, B, C, D], 3)]);
     models.push(busy.race(
         "step_commit_and_read",
         [&[Step], &[push(1, &[A], 2)], &[get(A)]],
+    ));
+    models.push(shared_step(
+        "side_by_side_against_a_walk",
+        &reusing(),
+        Some(get_held(A)),
     ));
     models.extend(busy.freeze_each(&[
         ("step", Step),
