@@ -74,11 +74,11 @@ pub use hash::SHARDS;
 pub(super) use hash::{Hasher, mix, shard_of};
 pub(super) use heads::Heads;
 pub(super) use memory::{Row, RowMut};
-pub(super) use read::{Versions, View};
+pub(super) use read::Versions;
 pub(super) use timeline::{Attempt, Lease, Timeline};
 pub(super) use write::{Candidate, Editor, Replacing, Versioned};
 #[cfg(feature = "checkpoint")]
 pub(super) use {
-    read::{Listed, Listing},
+    read::{Listed, Listing, View},
     write::Loading,
 };
