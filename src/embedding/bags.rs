@@ -19,7 +19,7 @@ pub struct Bags<'a> {
     pub(super) ids: &'a [u64],
     /// Nothing if each id is a bag of its own.
     offsets: Option<&'a [usize]>,
-    weights: Option<&'a [f32]>,
+    pub(super) weights: Option<&'a [f32]>,
     mean: bool,
 }
 

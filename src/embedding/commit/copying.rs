@@ -11,8 +11,8 @@ use crate::rows::kernel::prefetch_line;
 use crate::rows::room;
 use crate::rows::vector::{FiniteCheck, for_each_vector};
 
-/// How many rows ahead are prefetched. With many tables they are too far apart for the processor to follow.
-const LOOKAHEAD: isize = 16;
+/// About how many floats ahead rows are prefetched. With many tables they are too far apart for the processor to follow.
+const LOOKAHEAD: usize = 1024;
 
 const WHAT: &str = "a batch's gradients";
 
@@ -36,7 +36,10 @@ impl Kernel for Copying<'_> {
             push,
         } = self;
         let dim = if DIM == ANY { gradients.ncols() } else { DIM };
-        let (later, mut check) = (LOOKAHEAD * gradients.strides()[0], FiniteCheck::new(simd));
+        let (later, mut check) = (
+            (LOOKAHEAD.div_ceil(dim).min(64) as isize).wrapping_mul(gradients.strides()[0]),
+            FiniteCheck::new(simd),
+        );
         let rows = bags.spans().zip(gradients.outer_iter());
         if !push.is_summed() {
             let copies = push.values.resize(gradients.len(), WHAT)?;

@@ -6,5 +6,5 @@ mod push;
 mod spares;
 
 pub(super) use numbering::Numbering;
-pub(super) use push::{Push, Term};
+pub(super) use push::Push;
 pub(super) use spares::{Spares, with_scratch};

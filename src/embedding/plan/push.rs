@@ -1,5 +1,7 @@
 //! The plan of one list of ids, and the gradients that are pushed for it.
 
+use std::mem;
+
 use super::numbering::Numbering;
 use crate::embedding::bags::Bags;
 use crate::embedding::versions::Heads;
@@ -7,14 +9,6 @@ use crate::error::Result;
 use crate::rows::room::{self, Floats};
 
 const WHAT: &str = "a batch's gradients";
-
-/// One occurrence of an id.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Term {
-    /// The row of gradients that the occurrence takes, which is that of its bag.
-    pub(crate) row: u32,
-    pub(crate) weight: f32,
-}
 
 /// Its lists keep their memory from one step to a later one.
 #[derive(Default)]
@@ -25,8 +19,10 @@ pub(crate) struct Push {
     pub(crate) numbers: Vec<u32>,
     /// Where each distinct id's terms start, and where the last one's end.
     pub(crate) starts: Vec<u32>,
-    /// Each distinct id's occurrences, in the order that they were given.
-    pub(crate) terms: Vec<Term>,
+    /// For each distinct id's occurrences, in the order that they were given: the row of gradients, which is its bag's.
+    pub(crate) terms: Vec<u32>,
+    /// The weight of each term, if the bags have weights.
+    pub(crate) weights: Vec<f32>,
     /// The rows of gradients.
     pub(crate) values: Floats,
     /// If the gradients are summed: how often each id occurred. Another rank sends this only if admission needs it.
@@ -67,14 +63,23 @@ impl Push {
             *count = total;
         }
         let next = &mut starts[1..];
+        let mut place = |number: u32, row: u32| {
+            let next = &mut next[number as usize];
+            terms[*next as usize] = row;
+            mem::replace(next, *next + 1) as usize
+        };
+        room::resize(
+            &mut self.weights,
+            bags.weights.map_or(0, <[f32]>::len),
+            WHAT,
+        )?;
         for (row, positions) in (0..).zip(bags.spans()) {
-            for (position, &number) in positions.clone().zip(&self.numbers[positions]) {
-                let next = &mut next[number as usize];
-                terms[*next as usize] = Term {
-                    row,
-                    weight: bags.weight(position),
-                };
-                *next += 1;
+            let numbers = self.numbers[positions.clone()].iter();
+            match bags.weights {
+                None => numbers.for_each(|&number| _ = place(number, row)),
+                Some(weights) => numbers
+                    .zip(&weights[positions])
+                    .for_each(|(&number, &weight)| self.weights[place(number, row)] = weight),
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::iter;
 use pulp::Simd;
 
 use crate::embedding::commit::{Commit, Edit};
-use crate::embedding::plan::{Push, Term};
+use crate::embedding::plan::Push;
 use crate::rows::vector::weighted_sum;
 
 /// One push, with its lists at hand.
@@ -16,7 +16,8 @@ pub(crate) struct Source<'a> {
     pub(super) commit: usize,
     pub(super) push: &'a Push,
     starts: &'a [u32],
-    terms: &'a [Term],
+    terms: &'a [u32],
+    weights: &'a [f32],
     values: &'a [f32],
 }
 
@@ -36,25 +37,30 @@ impl Source<'_> {
             Self {
                 starts,
                 terms,
+                weights,
                 values,
                 ..
             },
             dim,
         ) = (*self, out.len());
+        let row = |row: usize| &values[row * dim..][..dim];
         if starts.is_empty() {
-            return weighted_sum(
+            return weighted_sum(simd, iter::once((1.0, row(number))), out, is_continued);
+        }
+        let span = starts[number] as usize..starts[number + 1] as usize;
+        let rows = terms[span.clone()].iter().map(
+            #[inline(always)]
+            |&term| row(term as usize),
+        );
+        match weights {
+            [] => weighted_sum(simd, iter::repeat(1.0).zip(rows), out, is_continued),
+            _ => weighted_sum(
                 simd,
-                iter::once((1.0, &values[number * dim..][..dim])),
+                weights[span].iter().copied().zip(rows),
                 out,
                 is_continued,
-            );
+            ),
         }
-        let terms = terms[starts[number] as usize..starts[number + 1] as usize].iter();
-        let terms = terms.map(
-            #[inline(always)]
-            |term| (term.weight, &values[term.row as usize * dim..][..dim]),
-        );
-        weighted_sum(simd, terms, out, is_continued);
     }
 }
 
@@ -100,6 +106,7 @@ impl<'a> Inputs<'a> {
                 push,
                 starts: &push.starts,
                 terms: &push.terms,
+                weights: &push.weights,
                 values: push.values.get(),
             }));
         }

@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
+
 use super::index::{Directory, Entry};
 use super::memory::Link;
 use crate::error::Result;
@@ -77,24 +79,23 @@ impl Heads {
     pub(crate) fn pick_from(
         &mut self,
         lists: &[&Self],
-        picks: impl ExactSizeIterator<Item = (usize, usize)> + Clone,
+        picks: impl ExactSizeIterator<Item = (usize, usize)>,
     ) -> Result<()> {
-        self.set(
-            picks
-                .clone()
-                .map(|(list, position)| lists[list].ids[position]),
-        )?;
-        if let Some(stamp) = lists.first().and_then(|first| first.stamp)
-            && lists.iter().all(|list| list.stamp == Some(stamp))
-        {
-            self.heads.clear();
-            room::extend(
-                &mut self.heads,
-                picks.map(|(list, position)| lists[list].heads[position]),
-                WHAT,
-            )?;
-            self.stamp = Some(stamp).filter(|_| self.heads.len() == self.ids.len());
+        let is_shared = |stamp: &Stamp| lists.iter().all(|list| list.stamp == Some(*stamp));
+        let stamp = lists
+            .first()
+            .and_then(|first| first.stamp)
+            .filter(is_shared);
+        self.ids_mut().clear();
+        self.heads.clear();
+        room::reserve(&mut self.ids, picks.len(), WHAT)?;
+        room::reserve(&mut self.heads, picks.len(), WHAT)?;
+        for (list, position) in picks {
+            self.ids.push(lists[list].ids[position]);
+            self.heads
+                .extend(stamp.map(|_| lists[list].heads[position]));
         }
+        self.stamp = stamp;
         Ok(())
     }
 
@@ -120,7 +121,7 @@ impl Heads {
     }
 
     /// Finds the head of each id, and leaves the stamp to the caller. The buckets of later ids are prefetched, so that
-    /// the cache misses of many overlap.
+    /// the cache misses of many overlap. An id whose bucket has overflowed is put off until the next one has been prefetched too.
     pub(super) fn search(&mut self, index: &Directory) -> Result<()> {
         self.stamp = None;
         room::resize(&mut self.heads, self.ids.len(), WHAT)?;
@@ -134,12 +135,32 @@ impl Heads {
             .zip(ids)
             .take(LOOKAHEAD)
             .for_each(|(head, &id)| begin(head, id));
+        // Says whether the search has to go on.
+        let probe = |head: &mut Head, id: u64| {
+            let (entry, link) = index.probe(head.entry, id);
+            *head = Head {
+                entry,
+                link: link.unwrap_or(Link::NONE),
+            };
+            if link.is_none() {
+                index.prefetch(entry);
+            }
+            link.is_none()
+        };
+        let mut put_off = ArrayVec::<usize, LOOKAHEAD>::new();
         for (position, &id) in ids.iter().enumerate() {
             if let Some(&later) = ids.get(position + LOOKAHEAD) {
                 begin(&mut heads[position + LOOKAHEAD], later);
             }
-            let (entry, link) = index.find_from(heads[position].entry, id);
-            heads[position] = Head { entry, link };
+            if probe(&mut heads[position], id) {
+                while put_off.is_full() {
+                    put_off.retain(|&mut position| probe(&mut heads[position], ids[position]));
+                }
+                put_off.push(position);
+            }
+        }
+        while !put_off.is_empty() {
+            put_off.retain(|&mut position| probe(&mut heads[position], ids[position]));
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::segment::Segment;
+use super::segment::{Probe, Segment};
 use crate::embedding::versions::hash::Hasher;
 use crate::embedding::versions::memory::Link;
 use crate::rows::kernel::{prefetch_line, prefetch_line_to_write};
@@ -59,18 +59,30 @@ impl Directory {
         prefetch_line_to_write(self.segment(entry).bucket(entry.place));
     }
 
-    /// The entry and the link of `id`, whose `home` is given. If it has no link, the entry means nothing.
+    /// Looks for `id` in the bucket that starts with `entry`, which is its home or was given by the last look. Returns its
+    /// entry and link, or else where to look next. If it has no link, its entry means nothing.
     #[inline(always)]
-    pub(in crate::embedding::versions) fn find_from(&self, home: Entry, id: u64) -> (Entry, Link) {
-        let (place, link) = self
-            .segment(home)
-            .find(home.place, id)
-            .unwrap_or((home.place, Link::NONE));
-        (Entry { place, ..home }, link)
+    pub(in crate::embedding::versions) fn probe(
+        &self,
+        entry: Entry,
+        id: u64,
+    ) -> (Entry, Option<Link>) {
+        let (place, link) = match self.segment(entry).probe(entry.place, id) {
+            Probe::Found(place, link) => (place, Some(link)),
+            Probe::Vacant(place) => (place, Some(Link::NONE)),
+            Probe::GoOn(place) => (place, None),
+        };
+        (Entry { place, ..entry }, link)
     }
 
     pub(in crate::embedding::versions) fn find(&self, id: u64) -> (Entry, Link) {
-        self.find_from(self.home(id), id)
+        let mut entry = self.home(id);
+        loop {
+            match self.probe(entry, id) {
+                (entry, Some(link)) => return (entry, link),
+                (next, None) => entry = next,
+            }
+        }
     }
 
     #[inline(always)]

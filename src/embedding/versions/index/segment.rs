@@ -62,6 +62,15 @@ impl Bucket {
     }
 }
 
+/// What one bucket says about an id. Each case has a place.
+pub(super) enum Probe {
+    Found(u32, Link),
+    /// The id has no entry, and would get this one.
+    Vacant(u32),
+    /// The bucket is full of other ids, and this one is next.
+    GoOn(u32),
+}
+
 pub(super) struct Segment {
     buckets: Array<Bucket>,
     /// It has the ids whose hashes agree in this many of the bits that choose a segment.
@@ -99,19 +108,26 @@ impl Segment {
         &self.buckets[place as usize / STRIDE]
     }
 
-    /// The place and the link of `id`, or else the vacant place that it would get.
+    /// Looks for `id` in the one bucket that starts at `place`.
     #[inline(always)]
-    pub(super) fn find(&self, home: u32, id: u64) -> Result<(u32, Link), u32> {
-        let mut number = home as usize / STRIDE;
+    pub(super) fn probe(&self, place: u32, id: u64) -> Probe {
+        let (bucket, next) = (self.bucket(place), place as usize / STRIDE + 1);
+        match bucket.position(id) {
+            Ok(position) => Probe::Found(place + position as u32, bucket.link(position)),
+            Err(len) if len < WIDTH => Probe::Vacant(place + len as u32),
+            Err(_) if next < self.buckets.len() => Probe::GoOn(place + STRIDE as u32),
+            Err(_) => Probe::GoOn(0),
+        }
+    }
+
+    /// The place and the link of `id`, or else the vacant place that it would get. The search goes on from `place`.
+    #[inline(always)]
+    pub(super) fn find(&self, mut place: u32, id: u64) -> Result<(u32, Link), u32> {
         loop {
-            let bucket = &self.buckets[number];
-            match bucket.position(id) {
-                Ok(position) => {
-                    return Ok(((number * STRIDE + position) as u32, bucket.link(position)));
-                }
-                Err(len) if len < WIDTH => return Err((number * STRIDE + len) as u32),
-                Err(_) if number + 1 < self.buckets.len() => number += 1,
-                Err(_) => number = 0,
+            match self.probe(place, id) {
+                Probe::Found(place, link) => return Ok((place, link)),
+                Probe::Vacant(place) => return Err(place),
+                Probe::GoOn(next) => place = next,
             }
         }
     }

@@ -1,13 +1,19 @@
 //! Numbered slots, each with a header and a fixed number of words.
 //!
 //! Chunk `k` has the slots from `2^k` up to `2^(k+1)`, so a table starts small, grows without moving
-//! anything, and finds a slot with no search. A chunk has all its headers and then all its words. So a row of
-//! whole cache lines is aligned, and a reader that needs no header loads none. Tombstones have no words, and
-//! chunks apart.
+//! anything, and finds a slot with no search. Tombstones have no words, and chunks apart.
+//!
+//! ```text
+//!   │ row 0 │ header 0 ┊ header 1 │ row 1 │ row 2 │ header 2 ┊ header 3 │ row 3 │
+//! ```
+//!
+//! Two headers fill a cache line. So a row of whole lines is aligned, and a reader that needs no header loads none. Each
+//! header is beside its row, since a step's time goes to finding pages: a second line on the same page is nearly free.
 
 #![allow(unsafe_code)]
 
 use std::array;
+use std::hint::select_unpredictable;
 use std::ptr::{self, NonNull};
 
 use super::chunk;
@@ -24,33 +30,37 @@ struct Arena {
     /// Each is null until a slot in it is claimed.
     chunks: [AtomicPtr<u8>; CHUNKS],
     words: usize,
+    slot_bytes: usize,
 }
 
 impl Arena {
     fn new(words: usize) -> Self {
         let chunks = array::from_fn(|_| AtomicPtr::new(ptr::null_mut()));
-        Self { chunks, words }
-    }
-
-    fn slot_bytes(&self) -> usize {
-        size_of::<Header>() + size_of::<u32>() * self.words
+        // A row is padded so that a header can follow it.
+        let row_bytes = (size_of::<u32>() * words).next_multiple_of(align_of::<Header>());
+        Self {
+            chunks,
+            words,
+            slot_bytes: row_bytes + size_of::<Header>(),
+        }
     }
 
     /// # Safety
     ///
     /// The claim of `slot` happened before this call.
     #[inline(always)]
-    unsafe fn get(&self, slot: u32, words: usize) -> Version<'_> {
+    unsafe fn get(&self, slot: u32) -> Version<'_> {
         let number = (slot | 1).ilog2();
         let position = (slot ^ 1 << number) as usize;
         // ORDERING: Relaxed, since the chunk was stored before the claim.
         let chunk = self.chunks[number as usize].load(Ordering::Relaxed);
-        // SAFETY: a claimed slot has a chunk, with room for `2^number` headers and then for their words. The claim
-        // has written both.
+        let (bytes, is_odd) = (self.slot_bytes, slot % 2 == 1);
+        let header = select_unpredictable(is_odd, 0, bytes - size_of::<Header>());
+        let row = usize::from(is_odd) * size_of::<Header>();
+        // SAFETY: a claimed slot has a chunk with room for `2^number` slots. The claim has written its header and its row.
         unsafe {
-            let headers = NonNull::new_unchecked(chunk).cast::<Header>();
-            let row = headers.add(1 << number).cast::<u32>().add(position * words);
-            Version::new(headers.add(position), row, words)
+            let start = NonNull::new_unchecked(chunk).add(position * bytes);
+            Version::new(start.add(header).cast(), start.add(row).cast(), self.words)
         }
     }
 
@@ -58,7 +68,7 @@ impl Arena {
     fn back(&self, slot: u32) -> Option<()> {
         if slot.is_power_of_two() {
             let cell = self.chunks.get(slot.ilog2() as usize)?;
-            let chunk = chunk::allocate((slot as usize).checked_mul(self.slot_bytes())?)?;
+            let chunk = chunk::allocate((slot as usize).checked_mul(self.slot_bytes)?)?;
             // ORDERING: Relaxed, since a reader gets to the chunk only by a link that is published later.
             cell.swap(chunk.as_ptr(), Ordering::Relaxed);
         }
@@ -72,7 +82,7 @@ impl Drop for Arena {
             // ORDERING: Relaxed, since whatever gave us `&mut self` came after every other access.
             if let Some(chunk) = NonNull::new(chunk.load(Ordering::Relaxed)) {
                 // SAFETY: `back` allocated this many bytes, and every version borrows the arena.
-                unsafe { chunk::free(chunk, self.slot_bytes() << number) };
+                unsafe { chunk::free(chunk, self.slot_bytes << number) };
             }
         }
     }
@@ -86,12 +96,6 @@ impl Slots {
         Self([words, 0].map(Arena::new))
     }
 
-    /// The number of words in a row.
-    #[inline(always)]
-    pub(in crate::embedding::versions) fn words(&self) -> usize {
-        self.0[0].words
-    }
-
     /// # Safety
     ///
     /// `link` came from a [claim](Claims::claim) on `self` that happened before this call.
@@ -99,7 +103,7 @@ impl Slots {
     pub(in crate::embedding::versions) unsafe fn get(&self, link: Link) -> Version<'_> {
         let arena = &self.0[usize::from(link.is_tombstone())];
         // SAFETY: the caller vouches for the claim.
-        unsafe { arena.get(link.slot(), arena.words) }
+        unsafe { arena.get(link.slot()) }
     }
 
     /// Like [`get`](Self::get), with less work.
@@ -110,7 +114,7 @@ impl Slots {
     #[inline(always)]
     pub(in crate::embedding::versions) unsafe fn get_row(&self, link: Link) -> Version<'_> {
         // SAFETY: the caller vouches for the claim.
-        unsafe { self.0[0].get(link.0, self.words()) }
+        unsafe { self.0[0].get(link.0) }
     }
 }
 
@@ -134,7 +138,7 @@ impl Claims {
 
     pub(in crate::embedding::versions) fn bytes(&self, slots: &Slots) -> usize {
         (slots.0.iter().zip(self.counts))
-            .map(|(arena, count)| count as usize * arena.slot_bytes())
+            .map(|(arena, count)| count as usize * arena.slot_bytes)
             .sum()
     }
 
@@ -158,7 +162,7 @@ impl Claims {
                 .back(slot)
                 .ok_or_else(|| Error::out_of_memory("a table's rows"))?;
             // SAFETY: the slot has a chunk, since slots are claimed in order, and nobody has had it.
-            unsafe { arena.get(slot, arena.words).initialize() };
+            unsafe { arena.get(slot).initialize() };
             *claimed += 1;
             free.push(Link(slot | if tombstones { Link::TOMBSTONE } else { 0 }));
         }
