@@ -162,6 +162,10 @@ pub(crate) fn prefetch<T>(values: &[T]) {
     }
 }
 
+/// Scattered lines are prefetched this many at a time, in a loop that does nothing else. A prefetch does not retire until
+/// its page has been found, so only those that are close together in the program look for their pages at once.
+pub(crate) const BURST: usize = 32;
+
 /// Like [`prefetch`], for the cache line that has `address`.
 #[inline(always)]
 #[allow(unsafe_code)]

@@ -7,7 +7,7 @@ use pulp::Simd;
 use crate::embedding::bags::Bags;
 use crate::embedding::row::{ANY, Format, Kernel, Precision};
 use crate::embedding::versions::Found;
-use crate::rows::kernel::prefetch_line_to_write;
+use crate::rows::kernel::{BURST, prefetch_line_to_write};
 use crate::rows::vector::weighted_sum;
 
 /// How many rows of the output ahead are prefetched. With many tables they are too far apart for the processor to follow.
@@ -43,24 +43,30 @@ impl Kernel for Pooling<'_> {
         } = format.known::<DIM>();
         // Wider rows take longer each, and more of the cache.
         let lookahead = if words < 128 { 24 } else { 12 };
-        (0..lookahead.min(numbers.len()))
-            .for_each(|position| prefetch(found, numbers, position, words));
-
+        let (is_wide, mut begun) = (words > 16, 0);
         let later = OUTPUT_LOOKAHEAD * out.strides()[0];
         for (positions, out) in bags.spans().zip(out.outer_iter_mut()) {
             let out = &mut out.into_slice().expect("the row is contiguous")[..dim];
+            // A burst finds the rows' pages. The other lines of a wide row are asked for later, so as not to fill the queues.
+            while begun < numbers.len().min(positions.end + BURST) {
+                let burst = numbers[begun..].iter().take(2 * BURST);
+                burst.for_each(|&number| {
+                    found.prefetch(number as usize, if is_wide { 16 } else { words })
+                });
+                begun += 2 * BURST;
+            }
             prefetch_line_to_write(out.as_ptr().wrapping_offset(later));
             let rows = positions.clone().zip(&numbers[positions.clone()]).map(
                 #[inline(always)]
                 |(position, &number)| {
-                    if DIM != ANY {
+                    if DIM != ANY && is_wide {
                         prefetch(found, numbers, position + lookahead, words);
                     }
                     (bags.weight(position), found.get(number as usize, words))
                 },
             );
             // Rows of other widths may be walked several times.
-            if DIM == ANY {
+            if DIM == ANY && is_wide {
                 positions
                     .clone()
                     .for_each(|position| prefetch(found, numbers, position + lookahead, words));

@@ -96,15 +96,21 @@ impl Kernel for Updating<'_, '_> {
         initial_state.fill(initial);
 
         let mut not_finite = None;
+        // A burst finds the slots' pages. The other lines of a wide row are asked for later, so as not to fill the queues.
+        let burst = if format.words <= 16 { format.words } else { 0 };
         (0..BLOCK.min(ids.len())).for_each(|position| rows.prefetch(position, format.words));
         for (first, ids) in (0..).step_by(BLOCK).zip(ids.chunks(BLOCK)) {
+            (first + BLOCK..rows.ids().len().min(first + 2 * BLOCK))
+                .for_each(|position| rows.prefetch(position, burst));
             let (mut old, mut squares, mut accumulators) =
                 ([None; BLOCK], [0.0; BLOCK], [initial; BLOCK]);
             for ((row, &id), gradient) in
                 (0..BLOCK).zip(ids).zip(gradients.chunks_exact_mut(stride))
             {
                 let gradient = &mut gradient[..dim];
-                rows.prefetch(first + row + BLOCK, format.words);
+                if burst == 0 {
+                    rows.prefetch(first + row + BLOCK, format.words);
+                }
                 old[row] = rows.old(first + row);
                 lists.sum(simd, sources, first + row, gradient, total);
                 if update.conditions() {

@@ -8,10 +8,8 @@ use arrayvec::ArrayVec;
 use super::index::{Directory, Entry};
 use super::memory::Link;
 use crate::error::Result;
+use crate::rows::kernel::BURST;
 use crate::rows::room;
-
-/// How many ids ahead a search prefetches buckets.
-const LOOKAHEAD: usize = 32;
 
 const WHAT: &str = "a list of ids";
 
@@ -126,15 +124,12 @@ impl Heads {
         self.stamp = None;
         room::resize(&mut self.heads, self.ids.len(), WHAT)?;
         let (ids, heads) = (&self.ids[..], &mut self.heads[..]);
-        let begin = |head: &mut Head, id: u64| {
-            head.entry = index.home(id);
-            index.prefetch(head.entry);
+        let begin = |heads: &mut [Head], first: usize| {
+            for (head, &id) in heads.iter_mut().zip(ids).skip(first).take(BURST) {
+                head.entry = index.home(id);
+                index.prefetch(head.entry);
+            }
         };
-        heads
-            .iter_mut()
-            .zip(ids)
-            .take(LOOKAHEAD)
-            .for_each(|(head, &id)| begin(head, id));
         // Says whether the search has to go on.
         let probe = |head: &mut Head, id: u64| {
             let (entry, link) = index.probe(head.entry, id);
@@ -147,10 +142,11 @@ impl Heads {
             }
             link.is_none()
         };
-        let mut put_off = ArrayVec::<usize, LOOKAHEAD>::new();
+        let mut put_off = ArrayVec::<usize, BURST>::new();
+        begin(heads, 0);
         for (position, &id) in ids.iter().enumerate() {
-            if let Some(&later) = ids.get(position + LOOKAHEAD) {
-                begin(&mut heads[position + LOOKAHEAD], later);
+            if position % BURST == 0 {
+                begin(heads, position + BURST);
             }
             if probe(&mut heads[position], id) {
                 while put_off.is_full() {

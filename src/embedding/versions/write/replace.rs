@@ -9,10 +9,8 @@ use super::chains::{Chains, Change};
 use crate::embedding::versions::heads::{Head, Heads};
 use crate::embedding::versions::memory::{Link, Row, RowMut};
 use crate::error::Result;
+use crate::rows::kernel::BURST;
 use crate::rows::room;
-
-/// How many ids ahead the buckets that will be written are prefetched.
-const LOOKAHEAD: usize = 24;
 
 /// One list of ids and their new slots, which one thread fills in order.
 pub(crate) struct Replacing<'a> {
@@ -32,7 +30,8 @@ impl<'a> Replacing<'a> {
         self.ids
     }
 
-    /// Starts loading the old row and the new slot of the id at `position`, if there is one. A row has so many `words`.
+    /// Starts loading the headers and the first so many `words` of the old row and the new slot of the id at `position`, if
+    /// there is one.
     #[inline(always)]
     pub(crate) fn prefetch(&self, position: usize, words: usize) {
         if let (Some(head), Some(&new)) = (self.heads.get(position), self.new.get(position)) {
@@ -139,15 +138,19 @@ pub(super) fn replace<R>(
     let mut new = free.drain(first..);
     for heads in lists.iter().map(|list| &list.heads) {
         let directory = index.directory();
-        heads
-            .iter()
-            .take(LOOKAHEAD)
-            .for_each(|head| directory.prefetch_to_write(head.entry));
+        let prefetch = |first| {
+            heads
+                .iter()
+                .skip(first)
+                .take(BURST)
+                .for_each(|head| directory.prefetch_to_write(head.entry))
+        };
+        prefetch(0);
         for ((position, &Head { entry, link: old }), new) in heads.iter().enumerate().zip(&mut new)
         {
-            heads
-                .get(position + LOOKAHEAD)
-                .inspect(|later| directory.prefetch_to_write(later.entry));
+            if position % BURST == 0 {
+                prefetch(position + BURST);
+            }
             assert!(directory.link(entry) == old, "an id is listed twice");
             index.set_link(entry, new);
             changes.push(Change { old, new });
