@@ -196,7 +196,7 @@ impl Lookup<'_> {
             Arch::new(),
             Pooling {
                 format,
-                found: &found,
+                found,
                 numbers,
                 bags,
                 out: out.view_mut(),

@@ -15,7 +15,7 @@ const OUTPUT_LOOKAHEAD: isize = 8;
 
 pub(super) struct Pooling<'a> {
     pub(super) format: &'a Format,
-    pub(super) found: &'a Found<'a>,
+    pub(super) found: Found<'a>,
     /// For each id in the bags, its position in `found`.
     pub(super) numbers: &'a [u32],
     pub(super) bags: Bags<'a>,
@@ -35,6 +35,7 @@ impl Kernel for Pooling<'_> {
             bags,
             mut out,
         } = self;
+        let found = &found;
         let Format {
             dim,
             precision,

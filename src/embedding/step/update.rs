@@ -7,13 +7,13 @@ use super::gather::Lists;
 use super::inputs::Source;
 use crate::embedding::row::{Format, Kernel, Noise, Precision, Update};
 use crate::embedding::table::{Storage, Table};
-use crate::embedding::versions::{Replacing, Row};
+use crate::embedding::versions::{Replacing, Row, Window};
 use crate::error::Result;
 use crate::rows::kernel::all_finite;
 use crate::rows::room::Floats;
 use crate::rows::vector::{FiniteCheck, sum_of_squares};
 
-/// Rows are updated this many at a time, and are prefetched this many ahead.
+/// Rows are updated this many at a time, and are prefetched this many ahead. A burst has found their pages by then.
 const BLOCK: usize = 16;
 
 /// What all of one table's updates in a step share.
@@ -62,7 +62,7 @@ impl Kernel for Updating<'_, '_> {
         let Self {
             updates,
             lists,
-            mut rows,
+            rows,
             memory,
         } = self;
         let (
@@ -96,37 +96,39 @@ impl Kernel for Updating<'_, '_> {
         initial_state.fill(initial);
 
         let mut not_finite = None;
-        // A burst finds the slots' pages. The other lines of a wide row are asked for later, so as not to fill the queues.
-        let burst = if format.words <= 16 { format.words } else { 0 };
+        let mut rows = Window::new(rows);
+        rows.advance(2 * BLOCK);
         (0..BLOCK.min(ids.len())).for_each(|position| rows.prefetch(position, format.words));
         for (first, ids) in (0..).step_by(BLOCK).zip(ids.chunks(BLOCK)) {
-            (first + BLOCK..rows.ids().len().min(first + 2 * BLOCK))
-                .for_each(|position| rows.prefetch(position, burst));
-            let (mut old, mut squares, mut accumulators) =
-                ([None; BLOCK], [0.0; BLOCK], [initial; BLOCK]);
+            if first % (Window::LEN / 2) == 0 {
+                rows.advance(Window::LEN / 2);
+            }
+            let (mut squares, mut accumulators) = ([0.0; BLOCK], [initial; BLOCK]);
             for ((row, &id), gradient) in
                 (0..BLOCK).zip(ids).zip(gradients.chunks_exact_mut(stride))
             {
-                let gradient = &mut gradient[..dim];
-                if burst == 0 {
-                    rows.prefetch(first + row + BLOCK, format.words);
+                let (gradient, old) = (&mut gradient[..dim], rows.old(first + row));
+                // The first of these is a constant wherever the width is.
+                match format.words == format.weights {
+                    true => rows.prefetch(first + row + BLOCK, format.weights),
+                    false => rows.prefetch(first + row + BLOCK, format.words),
                 }
-                old[row] = rows.old(first + row);
                 lists.sum(simd, sources, first + row, gradient, total);
                 if update.conditions() {
-                    update.condition(gradient, updates.weights(format, id, old[row], old_buffer));
+                    update.condition(gradient, updates.weights(format, id, old, old_buffer));
                 }
                 if update.is_rowwise() {
                     squares[row] = sum_of_squares(simd, gradient);
-                    accumulators[row] = old[row].map_or(initial, |old| f32::from_bits(*old.extra));
+                    accumulators[row] = old.map_or(initial, |old| f32::from_bits(*old.extra));
                 }
             }
 
             let mut check = FiniteCheck::new(simd);
             let rates = update.rates(simd, dim, &squares, &mut accumulators, &mut check);
             for ((row, &id), gradient) in (0..BLOCK).zip(ids).zip(gradients.chunks_exact(stride)) {
-                let old_weights = updates.weights(format, id, old[row], old_buffer);
-                let old_state = old[row].map_or(&*initial_state, |old| format.split(old).1);
+                let old = rows.old(first + row);
+                let old_weights = updates.weights(format, id, old, old_buffer);
+                let old_state = old.map_or(&*initial_state, |old| format.split(old).1);
                 let (weights, state) = format.split_mut(rows.next());
                 let new = if precision == Precision::F32 {
                     cast_slice_mut(weights)
@@ -152,7 +154,7 @@ impl Kernel for Updating<'_, '_> {
                 }
             }
             if !check.holds() {
-                not_finite = lowest_not_finite(format, &rows, first, not_finite);
+                not_finite = lowest_not_finite(format, rows.rows(), first, not_finite);
             }
         }
         Ok(not_finite)

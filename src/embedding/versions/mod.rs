@@ -76,7 +76,7 @@ pub(super) use heads::Heads;
 pub(super) use memory::{Row, RowMut};
 pub(super) use read::Versions;
 pub(super) use timeline::{Attempt, Lease, Timeline};
-pub(super) use write::{Candidate, Editor, Replacing, Versioned};
+pub(super) use write::{Candidate, Editor, Replacing, Versioned, Window};
 #[cfg(feature = "checkpoint")]
 pub(super) use {
     read::{Listed, Listing, View},

@@ -132,17 +132,15 @@ impl<'a> Version<'a> {
         prefetch_line(self.header.as_ptr());
     }
 
-    /// Starts loading the header and the row, which has so many `words`.
+    /// Starts loading the first so many `words` of the row.
     #[inline(always)]
     pub(in crate::embedding::versions) fn prefetch(self, words: usize) {
-        self.prefetch_header();
         for_each_line(self.words.as_ptr(), words, prefetch_line);
     }
 
     /// The same, for a slot that is about to be written.
     #[inline(always)]
     pub(in crate::embedding::versions) fn prefetch_to_write(self, words: usize) {
-        prefetch_line_to_write(self.header.as_ptr());
         for_each_line(self.words.as_ptr(), words, prefetch_line_to_write);
     }
 

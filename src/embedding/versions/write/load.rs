@@ -20,7 +20,12 @@ pub(crate) struct Loading {
 
 impl Loading {
     /// An empty map, as from [`Versioned::new`], whose rows the step of `lease` and all later ones will see.
+    ///
+    /// # Panics
+    ///
+    /// Unless that is the first step of its timeline. An older lease could follow a link to a row that the load has freed.
     pub(crate) fn new(lease: &Lease, words: usize, classes: usize) -> Result<Self> {
+        assert!(lease.is_first, "a load after a step");
         let (map, step, heads) = (
             Versioned::new(lease, words, classes)?,
             lease.step,

@@ -24,4 +24,4 @@ pub(crate) use edit::Editor;
 pub(crate) use load::Loading;
 pub(crate) use map::Versioned;
 pub(crate) use order::Candidate;
-pub(crate) use replace::Replacing;
+pub(crate) use replace::{Replacing, Window};

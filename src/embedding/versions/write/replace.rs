@@ -5,9 +5,11 @@
 
 #![allow(unsafe_code)]
 
+use arrayvec::ArrayVec;
+
 use super::chains::{Chains, Change};
 use crate::embedding::versions::heads::{Head, Heads};
-use crate::embedding::versions::memory::{Link, Row, RowMut};
+use crate::embedding::versions::memory::{Link, Row, RowMut, Version};
 use crate::error::Result;
 use crate::rows::kernel::BURST;
 use crate::rows::room;
@@ -30,25 +32,6 @@ impl<'a> Replacing<'a> {
         self.ids
     }
 
-    /// Starts loading the headers and the first so many `words` of the old row and the new slot of the id at `position`, if
-    /// there is one.
-    #[inline(always)]
-    pub(crate) fn prefetch(&self, position: usize, words: usize) {
-        if let (Some(head), Some(&new)) = (self.heads.get(position), self.new.get(position)) {
-            if head.link.is_row() {
-                self.chains.row_version(head.link).prefetch(words);
-            }
-            self.chains.row_version(new).prefetch_to_write(words);
-        }
-    }
-
-    /// The row that the id at `position` has so far.
-    #[inline(always)]
-    pub(crate) fn old(&self, position: usize) -> Option<Row<'a>> {
-        let link = self.heads[position].link;
-        link.is_row().then(|| self.chains.row(link))
-    }
-
     /// The new row of an id that has been [given](Self::next) one.
     pub(crate) fn filled(&self, position: usize) -> Row<'_> {
         self.chains.row(self.new[..self.done][position])
@@ -63,12 +46,95 @@ impl<'a> Replacing<'a> {
     /// The same, for a row that is to count as made by `step`. Only a map with no reader may be given an earlier step.
     #[inline(always)]
     pub(super) fn next_made_by(&mut self, step: u64) -> RowMut<'_> {
-        let version = self.chains.row_version(self.new[self.done]);
+        self.fill(self.chains.row_version(self.new[self.done]), step)
+    }
+
+    /// `version` is the new slot of the next id.
+    #[inline(always)]
+    fn fill(&mut self, version: Version<'a>, step: u64) -> RowMut<'_> {
         version.rewrite(self.ids[self.done], step, self.heads[self.done].link);
         self.done += 1;
         // SAFETY: the slot was free, so the leases that saw it have ended, and it is handed out only here and only once.
         // No reader looks at its row until the step is published, which is after `replace` has returned.
         unsafe { version.row_mut() }
+    }
+}
+
+/// A [`Replacing`] for a loop that prefetches. It keeps the addresses of the last slots that it has found.
+pub(crate) struct Window<'a> {
+    rows: Replacing<'a>,
+    /// The old and the new slots of the last so many positions before `found`, each at its remainder.
+    slots: ArrayVec<(Option<Version<'a>>, Version<'a>), { Window::LEN }>,
+    found: usize,
+}
+
+impl<'a> Window<'a> {
+    pub(crate) const LEN: usize = 4 * BURST;
+
+    #[inline(always)]
+    pub(crate) fn new(rows: Replacing<'a>) -> Self {
+        Self {
+            rows,
+            slots: ArrayVec::new(),
+            found: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn rows(&self) -> &Replacing<'a> {
+        &self.rows
+    }
+
+    /// Finds the slots of up to `count` more ids, and starts loading their headers.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, count: usize) {
+        let Replacing {
+            chains, heads, new, ..
+        } = self.rows;
+        let positions = self.found..heads.len().min(self.found + count);
+        for (head, &new) in heads[positions.clone()].iter().zip(&new[positions]) {
+            let (old, new) = (
+                head.link.is_row().then(|| chains.row_version(head.link)),
+                chains.row_version(new),
+            );
+            old.into_iter()
+                .chain([new])
+                .for_each(Version::prefetch_header);
+            match self.slots.get_mut(self.found % Self::LEN) {
+                Some(slots) => *slots = (old, new),
+                None => self.slots.push((old, new)),
+            }
+            self.found += 1;
+        }
+    }
+
+    /// Starts loading so many `words` of both rows at `position`, if that is in the window.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, position: usize, words: usize) {
+        if let Some(&(old, new)) = self.slots.get(position % Self::LEN) {
+            old.inspect(|old| old.prefetch(words));
+            new.prefetch_to_write(words);
+        }
+    }
+
+    /// The row that the id at `position`, which is in the window, has so far.
+    #[inline(always)]
+    pub(crate) fn old(&self, position: usize) -> Option<Row<'a>> {
+        // SAFETY: it is a row in a chain, which nobody writes while the chains are borrowed.
+        self.slots[position % Self::LEN]
+            .0
+            .map(|version| unsafe { version.row() })
+    }
+
+    /// The new row of the next id, to be filled.
+    #[inline(always)]
+    pub(crate) fn next(&mut self) -> RowMut<'_> {
+        let Replacing { done, step, .. } = self.rows;
+        assert!(
+            self.found.wrapping_sub(done + 1) < Self::LEN,
+            "the next id is not in the window"
+        );
+        self.rows.fill(self.slots[done % Self::LEN].1, step)
     }
 }
 

@@ -15,9 +15,11 @@ _ANCHOR = torch.empty(0, dtype=torch.float32, device="cpu", requires_grad=True)
 
 
 def _as_rows(gradients: torch.Tensor, batch: _native.Batch) -> Floats:
-    if gradients.requires_grad and torch.is_grad_enabled():
-        raise NotImplementedError("a store's table has no second derivative (`create_graph`)")
-    rows: Floats = gradients.detach().numpy()
+    if gradients.requires_grad:
+        if torch.is_grad_enabled():
+            raise NotImplementedError("a store's table has no second derivative (`create_graph`)")
+        gradients = gradients.detach()
+    rows: Floats = gradients.numpy()
     return rows if rows.ndim == 2 else rows.reshape(batch.shape)
 
 
@@ -76,7 +78,7 @@ def read(
 ) -> torch.Tensor:
     """The batch's pooled rows in this ``shape``. The batch's weights came from ``weights``."""
     records = torch.is_grad_enabled()
-    learns_weights = records and isinstance(weights, torch.Tensor) and weights.requires_grad
+    learns_weights = records and getattr(weights, "requires_grad", False)
     try:
         rows = torch.empty(shape, dtype=torch.float32, device="cpu")
     except RuntimeError as error:
