@@ -45,6 +45,8 @@ impl Numbering {
             ));
         }
         room::resize(numbers, ids.len(), WHAT)?;
+        // Each number's place holds its id's hash until then.
+        (numbers.iter_mut().zip(ids)).for_each(|(hash, &id)| *hash = self.hash(id));
         let mut expected = distinct.len().max(1024).min(ids.len());
         let (mut count, mut done) = (0, 0);
         while done < ids.len() {
@@ -63,12 +65,16 @@ impl Numbering {
         Ok(())
     }
 
+    fn hash(&self, id: u64) -> u32 {
+        (self.hasher.hash(id) >> 32) as u32
+    }
+
     fn rebuild(&mut self, size: usize, distinct: &[u64]) -> Result<()> {
         self.places.clear();
         room::reserve(&mut self.places, size, WHAT)?;
         self.places.resize(size, 0);
         for (number, &id) in (1..).zip(distinct) {
-            let mut place = (self.hasher.hash(id) >> (u64::BITS - size.ilog2())) as usize;
+            let mut place = self.hash(id) as usize % size;
             while self.places[place] != 0 {
                 place = (place + 1) % size;
             }
@@ -89,18 +95,19 @@ impl Numbering {
         mut count: usize,
         done: usize,
     ) -> (usize, usize) {
-        let (places, hasher) = (&mut self.places[..], self.hasher);
-        let (shift, mask) = (u64::BITS - places.len().ilog2(), places.len() - 1);
-        let home = |id: u64| (hasher.hash(id) >> shift) as usize;
-        for (position, (&id, out)) in ids.iter().zip(numbers).enumerate().skip(done) {
-            if PREFETCHES && let Some(&later) = ids.get(position + LOOKAHEAD) {
-                prefetch_line(places.as_ptr().wrapping_add(home(later)));
+        let (places, numbers) = (&mut self.places[..], &mut numbers[..ids.len()]);
+        let mask = places.len() - 1;
+        let places = &mut places[..=mask];
+        for position in done..ids.len() {
+            if PREFETCHES && let Some(&later) = numbers.get(position + LOOKAHEAD) {
+                prefetch_line(&places[later as usize & mask]);
             }
+            let (id, out) = (ids[position], &mut numbers[position]);
             let Some(next) = distinct.get_mut(count) else {
                 return (count, position);
             };
             *next = id;
-            let mut place = home(id);
+            let mut place = *out as usize;
             loop {
                 let held = places[place & mask] as usize;
                 let number = select_unpredictable(held == 0, count, held.wrapping_sub(1));

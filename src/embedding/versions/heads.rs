@@ -30,6 +30,19 @@ pub(super) struct Head {
     pub(super) link: Link,
 }
 
+impl Head {
+    /// Looks for `id` in the bucket of its entry. Says whether the search has to go on, and then prefetches the next bucket.
+    #[inline(always)]
+    fn probe(&mut self, index: &Directory, id: u64) -> bool {
+        let (entry, link) = index.probe(self.entry, id);
+        (self.entry, self.link) = (entry, link.unwrap_or(Link::NONE));
+        if link.is_none() {
+            index.prefetch(entry);
+        }
+        link.is_none()
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Heads {
     pub(super) ids: Vec<u64>,
@@ -130,33 +143,21 @@ impl Heads {
                 index.prefetch(head.entry);
             }
         };
-        // Says whether the search has to go on.
-        let probe = |head: &mut Head, id: u64| {
-            let (entry, link) = index.probe(head.entry, id);
-            *head = Head {
-                entry,
-                link: link.unwrap_or(Link::NONE),
-            };
-            if link.is_none() {
-                index.prefetch(entry);
-            }
-            link.is_none()
-        };
         let mut put_off = ArrayVec::<usize, BURST>::new();
         begin(heads, 0);
         for (position, &id) in ids.iter().enumerate() {
             if position % BURST == 0 {
                 begin(heads, position + BURST);
             }
-            if probe(&mut heads[position], id) {
+            if heads[position].probe(index, id) {
                 while put_off.is_full() {
-                    put_off.retain(|&mut position| probe(&mut heads[position], ids[position]));
+                    put_off.retain(|&mut position| heads[position].probe(index, ids[position]));
                 }
                 put_off.push(position);
             }
         }
         while !put_off.is_empty() {
-            put_off.retain(|&mut position| probe(&mut heads[position], ids[position]));
+            put_off.retain(|&mut position| heads[position].probe(index, ids[position]));
         }
         Ok(())
     }
