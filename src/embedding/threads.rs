@@ -2,6 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
 
 use crate::sync::{AtomicUsize, Ordering, as_only_writer, in_user_model};
 
@@ -154,16 +155,28 @@ impl Team<'_> {
         }
         let mut order = Vec::from_iter(0..jobs.len());
         order.sort_by_cached_key(|&position| std::cmp::Reverse(work(&jobs[position])));
-        // The counter gives each job to one thread, so nobody ever waits for one of these locks.
+        // A counter gives each job to one thread, so nobody ever waits for one of these locks.
         let cells = Vec::from_iter(jobs.into_iter().map(|job| Mutex::new((Some(job), None))));
-        let next = AtomicUsize::new(0);
+        // The jobs are dealt into a lane for each thread, which takes from the others once its own is empty. So a table
+        // tends to stay with one thread, and in its cache, from a lookup to the step and on to the next.
+        let (caller, lanes) = (
+            thread::current().id(),
+            Vec::from_iter((0..self.count).map(AtomicUsize::new)),
+        );
         let take_jobs = || {
-            // ORDERING: Relaxed, since atomicity alone makes the numbers distinct. `run` orders the jobs' data.
-            while let Some(&position) = order.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let (job, outcome) = &mut *cells[position]
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner);
-                *outcome = job.take().map(&run);
+            let own = match thread::current().id() == caller {
+                true => 0,
+                false => 1 + rayon::current_thread_index().unwrap_or(0) % (self.count - 1),
+            };
+            for next in lanes[own..].iter().chain(&lanes[..own]) {
+                // ORDERING: Relaxed, since atomicity alone makes the numbers distinct. `run` orders the jobs' data.
+                while let Some(&position) = order.get(next.fetch_add(self.count, Ordering::Relaxed))
+                {
+                    let (job, outcome) = &mut *cells[position]
+                        .lock()
+                        .unwrap_or_else(PoisonError::into_inner);
+                    *outcome = job.take().map(&run);
+                }
             }
         };
         threads.run(&take_jobs);

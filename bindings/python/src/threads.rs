@@ -1,8 +1,10 @@
 //! The pool that large calls share their work with. A forked process has none of its parent's threads, so it makes its own.
 
+use std::cell::Cell;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 use std::{env, mem, process, thread};
 
 use pyo3::exceptions::PyMemoryError;
@@ -83,10 +85,38 @@ impl Threads for CallerAndPool {
         let Some(pool) = pool(self.count()) else {
             return work();
         };
-        pool.in_place_scope(|scope| {
-            (1..pool.current_num_threads()).for_each(|_| scope.spawn(|_| work()));
+        let working = AtomicUsize::new(pool.current_num_threads() - 1);
+        let help = |_: &rayon::Scope<'_>| {
             work();
+            // ORDERING: Relaxed, here and below, since the end of the scope orders the work.
+            working.fetch_sub(1, Ordering::Relaxed);
+            rayon::spawn(linger);
+        };
+        pool.in_place_scope(|scope| {
+            (1..pool.current_num_threads()).for_each(|_| scope.spawn(help));
+            work();
+            stay_awake(|| working.load(Ordering::Relaxed) > 0);
         });
+    }
+}
+
+/// Waking a thread can take a tenth of a millisecond, so one that expects to be needed soon yields for this long before it sleeps.
+const AWAKE: Duration = Duration::from_micros(500);
+
+fn stay_awake(mut is_waiting: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while is_waiting() && start.elapsed() < AWAKE {
+        thread::yield_now();
+    }
+}
+
+/// Keeps one of the pool's threads awake until it has had another job.
+fn linger() {
+    thread_local!(static IS_LINGERING: Cell<bool> = const { Cell::new(false) });
+    // One that came from another thread must not pile up on this one's stack.
+    if !IS_LINGERING.replace(true) {
+        stay_awake(|| rayon::yield_now() == Some(rayon::Yield::Idle));
+        IS_LINGERING.set(false);
     }
 }
 

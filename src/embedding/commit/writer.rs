@@ -295,6 +295,7 @@ impl StoreWriter {
         let mut plans = self.plans.take().unwrap_or_default();
         features.tables().for_each(|table| plans.forget(table));
         let jobs = features.jobs(team, out, ArrayViewMut2::split_at);
+        Reading::prefetch(&self.snapshot.0, &jobs);
         let mut made = Vec::from_iter(
             jobs.iter()
                 .map(|job| (job.table, job.table.0.spares.take())),

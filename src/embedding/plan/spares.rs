@@ -1,6 +1,6 @@
 //! Memory that is used again, so that a steady run of steps allocates nothing whose size follows its batches.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::array;
 use std::cell::Cell;
 
@@ -33,7 +33,7 @@ impl<T: Default + Send> Spares<T> {
     }
 }
 
-type Values = Vec<Box<dyn Any>>;
+type Values = Vec<(TypeId, Box<dyn Any>)>;
 
 sync::thread_local! {
     static SCRATCH: Cell<Values> = const { Cell::new(Vec::new()) };
@@ -50,25 +50,22 @@ pub(crate) fn with_scratch<T: Default + 'static, R>(
     if ids > MOST_IDS || cfg!(tensorhold_model) {
         return work(&mut T::default());
     }
-    let take = |all: &mut Values| {
-        all.iter()
-            .position(|value| value.is::<T>())
-            .map(|position| all.swap_remove(position))
-    };
-    let mut scratch = with_values(take)
-        .flatten()
-        .and_then(|value| value.downcast().ok())
-        .unwrap_or_else(Box::<T>::default);
-    let outcome = work(&mut scratch);
-    with_values(|all| all.push(scratch));
-    outcome
-}
-
-/// Nothing if the thread is ending.
-fn with_values<R>(change: impl FnOnce(&mut Values) -> R) -> Option<R> {
-    let changed = SCRATCH.try_with(|cell| {
+    let mut work = Some(work);
+    let mut call = |scratch: &mut T| work.take().expect("it is called once")(scratch);
+    let outcome = SCRATCH.try_with(|cell| {
         let mut all = cell.take();
-        (change(&mut all), cell.set(all)).0
+        let position = all.iter().position(|(id, _)| *id == TypeId::of::<T>());
+        let (id, mut scratch) = match position {
+            Some(position) => all.swap_remove(position),
+            None => (TypeId::of::<T>(), Box::<T>::default() as Box<dyn Any>),
+        };
+        cell.set(all);
+        let outcome = call(scratch.downcast_mut().expect("it is filed under its type"));
+        let mut all = cell.take();
+        all.push((id, scratch));
+        cell.set(all);
+        outcome
     });
-    changed.ok()
+    // A thread that is ending has no values.
+    outcome.unwrap_or_else(|_| call(&mut T::default()))
 }

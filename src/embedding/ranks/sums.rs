@@ -173,6 +173,7 @@ pub(super) fn read(key: u64, tables: &Tables, from: &mut Received) -> Result<Com
             let mut push = handle.0.spares.take();
             (*push.heads.ids_mut(), push.counts) = (from.list()?, from.list()?);
             from.list_into(push.values.resize(push.heads.len() * handle.dim(), WHAT)?)?;
+            push.numbers.clear();
             push.group_as_sums();
             commit.pushes.push((table, push));
         }

@@ -15,8 +15,8 @@ use crate::error::{Error, Result};
 use crate::rows::kernel::dispatch;
 use crate::rows::room;
 
-/// A snapshot takes about this many ids at a time, so that its lists stay in the cache.
-const BLOCK: usize = if cfg!(fuzzing) { 3 } else { 2048 };
+/// A snapshot takes about this many ids at a time, which bounds its lists.
+const BLOCK: usize = if cfg!(fuzzing) { 3 } else { 1 << 17 };
 
 const WHAT: &str = "a lookup's rows";
 
@@ -25,8 +25,7 @@ const WHAT: &str = "a lookup's rows";
 pub(crate) struct Reading {
     numbering: Numbering,
     heads: Heads,
-    /// The numbers from 0 up.
-    counting: Vec<u32>,
+    numbers: Vec<u32>,
     rows: Rows,
 }
 
@@ -49,7 +48,21 @@ struct Lookup<'a> {
 }
 
 impl Reading {
-    /// Does a job for a snapshot. That searches for every occurrence of an id, which is quicker than numbering them.
+    /// If a call has few ids in each of several tables, starts loading all their rows. Otherwise each table would wait for
+    /// its own cache misses in turn.
+    pub(in crate::embedding) fn prefetch<Block>(state: &State, jobs: &[Job<'_, Block>]) {
+        if jobs.len() > 1 && !cfg!(tensorhold_model) {
+            let small = jobs.iter().filter(|job| job.bags.ids.len() <= 4);
+            let views =
+                small.map(|job| (state.storage(job.table).rows.at(&state.lease), job.bags.ids));
+            views
+                .clone()
+                .for_each(|(view, ids)| view.prefetch_entries(ids));
+            views.for_each(|(view, ids)| view.prefetch_rows(ids));
+        }
+    }
+
+    /// Does a job for a snapshot.
     pub(in crate::embedding) fn for_a_snapshot(
         state: &State,
         job: Job<'_, ArrayViewMut2<'_, f32>>,
@@ -72,15 +85,13 @@ impl Reading {
             with_scratch(
                 bags.ids.len(),
                 |Self {
+                     numbering,
                      heads,
-                     counting,
+                     numbers,
                      rows,
-                     ..
                  }| {
-                    check_count(bags.ids.len())?;
-                    heads.set(bags.ids.iter().copied())?;
-                    room::extend(counting, counting.len() as u32..bags.ids.len() as u32, WHAT)?;
-                    lookup.pool(heads, &counting[..bags.ids.len()], rows, bags, block)
+                    numbering.number(bags.ids, heads.ids_mut(), numbers)?;
+                    lookup.pool(heads, numbers, rows, bags, block)
                 },
             )?;
             (rest, out) = (rest.part(end..rest.len()), out.split_at(Axis(0), end).1);
@@ -110,16 +121,6 @@ impl Reading {
                 lookup.pool(&mut push.heads, &push.numbers, rows, bags, block)
             },
         )
-    }
-}
-
-fn check_count(ids: usize) -> Result<()> {
-    match ids < 1 << 31 {
-        true => Ok(()),
-        false => Err(Error::invalid(
-            "number of ids",
-            format!("a bag has fewer than 2^31, not {ids}"),
-        )),
     }
 }
 

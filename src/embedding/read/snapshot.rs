@@ -183,6 +183,7 @@ impl StoreSnapshot {
 
     fn read(&self, features: Features<'_>, out: ArrayViewMut2<'_, f32>) -> Result<()> {
         let jobs = features.jobs(Team::ALONE, out, ArrayViewMut2::split_at);
+        Reading::prefetch(&self.0, &jobs);
         jobs.into_iter()
             .try_for_each(|job| Reading::for_a_snapshot(&self.0, job))
     }

@@ -199,7 +199,7 @@ impl<'a> TableApplier<'a> {
                 )?;
             }
             heads.retain(|position| changed[position]);
-            self.editor.replace_list(&mut heads, |mut rows| {
+            self.editor.replace_list(&mut heads, |rows| {
                 for (new, _) in block
                     .chunks_exact(size)
                     .zip(&changed)

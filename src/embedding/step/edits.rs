@@ -78,7 +78,7 @@ impl<'a> LastEdits<'a> {
         report.assigned += self.assigned.len();
         let mut rounded = Vec::new();
         room::resize(&mut rounded, format.dim, WHAT)?;
-        rows.replace_list(heads, |mut rows| {
+        rows.replace_list(heads, |rows| {
             dispatch(
                 Arch::new(),
                 #[inline(always)]

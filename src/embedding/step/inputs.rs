@@ -6,6 +6,7 @@ use pulp::Simd;
 
 use crate::embedding::commit::{Commit, Edit};
 use crate::embedding::plan::Push;
+use crate::rows::kernel::prefetch_line;
 use crate::rows::vector::weighted_sum;
 
 /// One push, with its lists at hand.
@@ -27,6 +28,19 @@ impl Source<'_> {
         match self.starts {
             [] => self.push.counts.get(number).copied().unwrap_or(1),
             starts => starts[number + 1] - starts[number],
+        }
+    }
+
+    /// Starts loading all that [`sum`](Self::sum) reads, if the cache can hold it. That pays if another thread wrote it.
+    pub(super) fn prefetch(&self) {
+        if self.values.len() + self.terms.len() < 1 << 19 {
+            self.values
+                .chunks(16)
+                .for_each(|line| prefetch_line(line.as_ptr()));
+            self.starts
+                .chunks(16)
+                .chain(self.terms.chunks(16))
+                .for_each(|line| prefetch_line(line.as_ptr()));
         }
     }
 
@@ -76,11 +90,11 @@ impl Input<'_> {
         self.edits.is_empty() && self.sources.is_empty()
     }
 
-    /// How many rows of gradients there are to add up.
+    /// How many ids were pushed. Another rank sends only distinct ones.
     pub(crate) fn pushed(&self) -> usize {
         self.sources
             .iter()
-            .map(|source| source.terms.len().max(source.push.heads.len()))
+            .map(|source| source.push.numbers.len().max(source.push.heads.len()))
             .sum()
     }
 

@@ -4,7 +4,7 @@ use pulp::Arch;
 
 use super::edits::LastEdits;
 use super::gather::Gathered;
-use super::inputs::Input;
+use super::inputs::{Input, Source};
 use super::report::StepReport;
 use super::update::{Updates, Updating};
 use super::waiting::Admission;
@@ -44,8 +44,17 @@ pub(super) struct Task<'a> {
 /// The memory that a thread's tasks work in.
 #[derive(Default)]
 struct Scratch {
-    parts: Vec<Gathered>,
+    parts: Vec<Part>,
     admission: Admission,
+}
+
+/// Some of a table's ids, which one thread updates.
+#[derive(Default)]
+struct Part {
+    gathered: Gathered,
+    memory: Floats,
+    /// The lowest id whose new row is not finite.
+    not_finite: Option<u64>,
 }
 
 impl<'a> Task<'a> {
@@ -132,24 +141,24 @@ impl<'a> Task<'a> {
         ) = (context, editors);
         scratch
             .parts
-            .resize_with(parts.max(scratch.parts.len()), Gathered::default);
-        let gathered = &mut scratch.parts[..parts];
+            .resize_with(parts.max(scratch.parts.len()), Part::default);
+        let (count, parts) = (parts, &mut scratch.parts[..parts]);
 
         let is_ours = (placement != Placement::WHOLE).then_some(|id| placement.holds(id));
-        let gather = |(part, gathered): (usize, &mut Gathered)| {
-            gathered.gather(sources, part, parts, is_ours)?;
+        let gather = |(number, Part { gathered, .. }): (usize, &mut Part)| {
+            gathered.gather(sources, number, count, is_ours)?;
             rows.refresh(&mut gathered.heads)
         };
         // One push is only cut into ranges, which is not worth waking a thread for.
         let gatherers = if sources.len() > 1 { team } else { Team::ALONE };
-        gatherers.try_for_each(gathered.iter_mut().enumerate(), |_| 0, gather)?;
+        gatherers.try_for_each(parts.iter_mut().enumerate(), |_| 0, gather)?;
         if let Some(waiting) = waiting {
-            let admit = |gathered| {
+            let admit = |Part { gathered, .. }: &mut Part| {
                 scratch
                     .admission
                     .admit(gathered, sources, waiting, storage.config.admit_after)
             };
-            gathered.iter_mut().try_for_each(admit)?;
+            parts.iter_mut().try_for_each(admit)?;
         }
 
         let update = &Update::new(&storage.config.optimizer, *learning_rate, self.updates());
@@ -160,33 +169,39 @@ impl<'a> Task<'a> {
             noise: table.0.noise.of(rows.step()),
             sources,
         };
-        let (mut heads, lists): (Vec<_>, Vec<_>) = gathered
+        let (mut heads, mut rest): (Vec<_>, Vec<_>) = parts
             .iter_mut()
-            .map(|gathered| (&mut gathered.heads, &gathered.lists))
+            .map(
+                |Part {
+                     gathered,
+                     memory,
+                     not_finite,
+                 }| (&mut gathered.heads, (&gathered.lists, memory, not_finite)),
+            )
             .unzip();
         self.report.updated += heads.iter().map(|heads| heads.len()).sum::<usize>();
         let before = rows.len();
         rows.replace(&mut heads, |parts| {
-            let mut not_finite = vec![None; parts.len()];
             team.try_for_each(
-                parts.into_iter().zip(lists).zip(&mut not_finite),
+                parts.iter_mut().zip(&mut rest),
                 |_| 0,
-                |((rows, lists), lowest)| {
-                    let updating = |memory: &mut Floats| {
-                        storage.format.dispatch(
-                            arch,
-                            Updating {
-                                updates,
-                                lists,
-                                rows,
-                                memory,
-                            },
-                        )
+                |(rows, (lists, memory, lowest))| {
+                    if count > 1 {
+                        sources.iter().for_each(Source::prefetch);
+                    }
+                    let updating = Updating {
+                        updates,
+                        lists,
+                        rows,
+                        memory,
                     };
-                    with_scratch(0, updating).map(|id| *lowest = id)
+                    storage
+                        .format
+                        .dispatch(arch, updating)
+                        .map(|id| **lowest = id)
                 },
             )?;
-            match not_finite.into_iter().flatten().min() {
+            match rest.iter().filter_map(|(_, _, lowest)| **lowest).min() {
                 Some(id) => Err(table.not_finite("updated row", Some(id), None)),
                 None => Ok(()),
             }

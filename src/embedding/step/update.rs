@@ -30,7 +30,7 @@ pub(super) struct Updates<'a> {
 pub(super) struct Updating<'a, 'rows> {
     pub(super) updates: Updates<'a>,
     pub(super) lists: &'a Lists,
-    pub(super) rows: Replacing<'rows>,
+    pub(super) rows: &'a mut Replacing<'rows>,
     pub(super) memory: &'a mut Floats,
 }
 

@@ -72,7 +72,7 @@ impl Admission {
         admitted.copy_from(counted, 0..counted.len())?;
         admitted.retain(|number| !waits(number));
         counted.retain(waits);
-        waiting.replace_list(counted, |mut rows| {
+        waiting.replace_list(counted, |rows| {
             for &[count, class] in counts.iter().filter(|&&[count, _]| count < admit_after) {
                 let row = rows.next();
                 (*row.extra, row.words[0]) = (count, class);

@@ -80,6 +80,27 @@ impl<'a> View<'a> {
         unsafe { self.resolve(id, self.head(id)).map(|link| self.row(link)) }
     }
 
+    /// Starts loading the index's entries of `ids`.
+    pub(crate) fn prefetch_entries(self, ids: &[u64]) {
+        self.versions
+            .index
+            .read(|index| ids.iter().for_each(|&id| index.prefetch(index.home(id))));
+    }
+
+    /// Starts loading their newest rows.
+    pub(crate) fn prefetch_rows(self, ids: &[u64]) {
+        for link in ids
+            .iter()
+            .map(|&id| self.head(id))
+            .filter(|link| link.is_row())
+        {
+            // SAFETY: the link is from this map's index.
+            let version = unsafe { self.version(link) };
+            version.prefetch_header();
+            version.prefetch(self.versions.zeros.len().min(128));
+        }
+    }
+
     /// Finds the first so many `words` of the rows of the ids in `heads`, which it fills in for a later step.
     pub(crate) fn find<'b>(
         self,

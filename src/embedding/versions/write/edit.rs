@@ -66,7 +66,7 @@ impl<'a> Editor<'a> {
     pub(crate) fn replace<R>(
         &mut self,
         lists: &mut [&mut Heads],
-        fill: impl FnOnce(Vec<Replacing<'_>>) -> Result<R>,
+        fill: impl FnOnce(&mut [Replacing<'_>]) -> Result<R>,
     ) -> Result<R> {
         let Versioned {
             chains,
@@ -81,13 +81,11 @@ impl<'a> Editor<'a> {
     pub(crate) fn replace_list(
         &mut self,
         heads: &mut Heads,
-        fill: impl FnOnce(Replacing<'_>) -> Result<()>,
+        fill: impl FnOnce(&mut Replacing<'_>) -> Result<()>,
     ) -> Result<()> {
         match heads.len() {
             0 => Ok(()),
-            _ => self.replace(&mut [heads], |mut lists| {
-                fill(lists.pop().expect("there is one list"))
-            }),
+            _ => self.replace(&mut [heads], |lists| fill(&mut lists[0])),
         }
     }
 

@@ -61,7 +61,7 @@ impl Loading {
             changes,
             self.step,
             &mut [&mut self.heads],
-            |mut lists| {
+            |lists| {
                 for (position, &step) in steps.iter().enumerate() {
                     fill(position, lists[0].next_made_by(step.min(self.step)));
                 }

@@ -22,8 +22,6 @@ pub(crate) struct Replacing<'a> {
     heads: &'a [Head],
     new: &'a [Link],
     done: usize,
-    /// Where `done` goes when this is dropped.
-    report: &'a mut usize,
 }
 
 impl<'a> Replacing<'a> {
@@ -61,18 +59,18 @@ impl<'a> Replacing<'a> {
 }
 
 /// A [`Replacing`] for a loop that prefetches. It keeps the addresses of the last slots that it has found.
-pub(crate) struct Window<'a> {
-    rows: Replacing<'a>,
+pub(crate) struct Window<'a, 'rows> {
+    rows: &'rows mut Replacing<'a>,
     /// The old and the new slots of the last so many positions before `found`, each at its remainder.
     slots: ArrayVec<(Option<Version<'a>>, Version<'a>), { Window::LEN }>,
     found: usize,
 }
 
-impl<'a> Window<'a> {
+impl<'a, 'rows> Window<'a, 'rows> {
     pub(crate) const LEN: usize = 4 * BURST;
 
     #[inline(always)]
-    pub(crate) fn new(rows: Replacing<'a>) -> Self {
+    pub(crate) fn new(rows: &'rows mut Replacing<'a>) -> Self {
         Self {
             rows,
             slots: ArrayVec::new(),
@@ -82,7 +80,7 @@ impl<'a> Window<'a> {
 
     #[inline(always)]
     pub(crate) fn rows(&self) -> &Replacing<'a> {
-        &self.rows
+        self.rows
     }
 
     /// Finds the slots of up to `count` more ids, and starts loading their headers.
@@ -90,7 +88,7 @@ impl<'a> Window<'a> {
     pub(crate) fn advance(&mut self, count: usize) {
         let Replacing {
             chains, heads, new, ..
-        } = self.rows;
+        } = *self.rows;
         let positions = self.found..heads.len().min(self.found + count);
         for (head, &new) in heads[positions.clone()].iter().zip(&new[positions]) {
             let (old, new) = (
@@ -129,19 +127,12 @@ impl<'a> Window<'a> {
     /// The new row of the next id, to be filled.
     #[inline(always)]
     pub(crate) fn next(&mut self) -> RowMut<'_> {
-        let Replacing { done, step, .. } = self.rows;
+        let Replacing { done, step, .. } = *self.rows;
         assert!(
             self.found.wrapping_sub(done + 1) < Self::LEN,
             "the next id is not in the window"
         );
         self.rows.fill(self.slots[done % Self::LEN].1, step)
-    }
-}
-
-impl Drop for Replacing<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        *self.report = self.done;
     }
 }
 
@@ -165,7 +156,7 @@ pub(super) fn replace<R>(
     changes: &mut Vec<Change>,
     step: u64,
     lists: &mut [&mut Heads],
-    fill: impl FnOnce(Vec<Replacing<'_>>) -> Result<R>,
+    fill: impl FnOnce(&mut [Replacing<'_>]) -> Result<R>,
 ) -> Result<R> {
     let count = lists.iter().map(|list| list.len()).sum();
     room::reserve(changes, count, "a step's changes")?;
@@ -179,19 +170,19 @@ pub(super) fn replace<R>(
     let added = give_entries(chains, lists)?;
 
     let first = chains.free[0].len() - count;
-    let (mut done, mut new) = (vec![0; lists.len()], &chains.free[0][first..]);
-    let items = lists.iter().zip(&mut done).map(|(list, report)| Replacing {
+    let mut new = &chains.free[0][first..];
+    let items = lists.iter().map(|list| Replacing {
         chains,
         step,
         ids: &list.ids,
         heads: &list.heads,
         new: new.split_off(..list.len()).expect("they were claimed"),
         done: 0,
-        report,
     });
-    let filled = fill(items.collect())?;
+    let mut items = Vec::from_iter(items);
+    let filled = fill(&mut items)?;
     assert!(
-        done.into_iter().eq(lists.iter().map(|list| list.len())),
+        items.into_iter().all(|item| item.done == item.ids.len()),
         "a row was not filled"
     );
 
