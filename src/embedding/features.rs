@@ -8,6 +8,14 @@ use super::threads::{self, Team};
 use super::versions::Lease;
 use crate::error::{Error, Result};
 
+/// A feature is cut into at least this many jobs, or not at all. The step has to merge its parts again, and that takes as long
+/// as a second thread would save.
+const LEAST_PARTS: usize = if cfg!(any(tensorhold_model, fuzzing)) {
+    2
+} else {
+    3
+};
+
 /// Some consecutive bags of one feature, and the block of an array that has a row for each.
 pub(super) struct Job<'a, Block> {
     pub(super) table: &'a Table,
@@ -93,7 +101,7 @@ impl<'a> Features<'a> {
             let parts = team
                 .parts(threads::work(bags.ids.len(), table.dim()))
                 .min(bags.len());
-            let mut start = 0;
+            let (parts, mut start) = (if parts < LEAST_PARTS { 1 } else { parts }, 0);
             for part in 1..parts {
                 let (end, block);
                 end = bags.first_from(bags.ids.len() * part / parts).max(start);

@@ -18,6 +18,9 @@ use crate::rows::room;
 /// A snapshot takes about this many ids at a time, which bounds its lists.
 const BLOCK: usize = if cfg!(fuzzing) { 3 } else { 1 << 17 };
 
+/// A snapshot searches for every occurrence of up to this many ids. Too few of them recur to pay for numbering them.
+const FEW: usize = if cfg!(fuzzing) { 1 } else { 256 };
+
 const WHAT: &str = "a lookup's rows";
 
 /// The memory that a thread's lookups work in.
@@ -90,7 +93,13 @@ impl Reading {
                      numbers,
                      rows,
                  }| {
-                    numbering.number(bags.ids, heads.ids_mut(), numbers)?;
+                    if bags.ids.len() > FEW {
+                        numbering.number(bags.ids, heads.ids_mut(), numbers)?;
+                    } else {
+                        heads.set(bags.ids.iter().copied())?;
+                        numbers.clear();
+                        room::extend(numbers, 0..bags.ids.len() as u32, WHAT)?;
+                    }
                     lookup.pool(heads, numbers, rows, bags, block)
                 },
             )?;

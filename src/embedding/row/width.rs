@@ -38,10 +38,17 @@ impl Format {
             with_enough_stack(|| arch.dispatch(Width::<K, DIM>(kernel)))
         }
         if cfg!(tensorhold_model) {
-            // Our models have no use for the other fourteen copies, which take long to compile.
+            // Our models have no use for the other copies, which take long to compile.
             return kernel.run::<_, ANY>(pulp::Scalar::new());
         }
+        // A load cannot take its value from a masked store that is still under way, so narrow rows use vectors that they fill.
+        #[cfg(target_arch = "x86_64")]
+        let arch = match arch {
+            Arch::V4(simd) if self.dim % 16 == 8 && self.dim < 64 => Arch::V3(*simd),
+            other => other,
+        };
         match (self.precision, self.dim) {
+            (Precision::F32, 8) => run::<K, 8>(arch, kernel),
             (Precision::F32, 16) => run::<K, 16>(arch, kernel),
             (Precision::F32, 32) => run::<K, 32>(arch, kernel),
             (Precision::F32, 64) => run::<K, 64>(arch, kernel),

@@ -138,7 +138,8 @@ impl Heads {
         room::resize(&mut self.heads, self.ids.len(), WHAT)?;
         let (ids, heads) = (&self.ids[..], &mut self.heads[..]);
         let begin = |heads: &mut [Head], first: usize| {
-            for (head, &id) in heads.iter_mut().zip(ids).skip(first).take(BURST) {
+            let burst = first.min(ids.len())..ids.len().min(first + 2 * BURST);
+            for (head, &id) in heads[burst.clone()].iter_mut().zip(&ids[burst]) {
                 head.entry = index.home(id);
                 index.prefetch(head.entry);
             }
@@ -146,8 +147,8 @@ impl Heads {
         let mut put_off = ArrayVec::<usize, BURST>::new();
         begin(heads, 0);
         for (position, &id) in ids.iter().enumerate() {
-            if position % BURST == 0 {
-                begin(heads, position + BURST);
+            if position % (2 * BURST) == 0 {
+                begin(heads, position + 2 * BURST);
             }
             if heads[position].probe(index, id) {
                 while put_off.is_full() {
