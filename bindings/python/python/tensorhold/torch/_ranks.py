@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from tensorhold._store import EmbeddingStore
 
+# The bytes of the longest message that travels with its header.
+_SHORT = 1024
+
 
 class Ranks:
     """The processes of a ``torch.distributed`` job, for an ``EmbeddingStore`` to span.
@@ -32,9 +35,18 @@ class Ranks:
             raise ValueError("this process is not in the `group`")
 
     def _all_to_all(self, outgoing: list[NDArray[np.uint8]]) -> list[NDArray[np.uint8]]:
-        sent, received = [len(message) for message in outgoing], np.empty(self.size, np.int64)
-        lengths = torch.from_numpy(np.array(sent, np.int64))
-        dist.all_to_all_single(torch.from_numpy(received), lengths, group=self._group)
+        # A header has its message's length, and its sender's longest. Short messages, such as a
+        # step's vote, travel with their headers, and if all are short that is the only round.
+        sent = [len(message) for message in outgoing]
+        ours, theirs = np.zeros((2, self.size, 2 + _SHORT // 8), np.int64)
+        ours[:, 0], ours[:, 1] = sent, max(sent)
+        if max(sent) <= _SHORT:
+            for room, message in zip(ours[:, 2:].view(np.uint8), outgoing, strict=True):
+                room[: len(message)] = message
+        dist.all_to_all_single(torch.from_numpy(theirs), torch.from_numpy(ours), group=self._group)
+        received = theirs[:, 0]
+        if theirs[:, 1].max() <= _SHORT:
+            return [header[2:].view(np.uint8)[: header[0]] for header in theirs]
         incoming = np.empty(received.sum(), np.uint8)
         buffers = torch.from_numpy(incoming), torch.from_numpy(np.concatenate(outgoing))
         dist.all_to_all_single(*buffers, received.tolist(), sent, group=self._group)
