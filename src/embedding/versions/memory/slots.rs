@@ -20,10 +20,12 @@ use super::chunk;
 use super::link::Link;
 use super::version::{Header, Version};
 use crate::error::{Error, Result};
+use crate::map::MODEL_OR_FUZZING;
 use crate::rows::room;
 use crate::sync::{AtomicPtr, Ordering};
 
-const FIRST_SLOT: u32 = 16;
+/// It is also the size of the first chunk, which is all that a tiny table needs.
+const FIRST_SLOT: u32 = if MODEL_OR_FUZZING { 16 } else { 64 };
 const CHUNKS: usize = if cfg!(tensorhold_model) { 6 } else { 31 };
 
 struct Arena {
