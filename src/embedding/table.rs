@@ -170,7 +170,7 @@ impl fmt::Debug for Table {
 }
 
 /// Some tables of one store, with a bit for each.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct TableSet(Vec<u64>);
 
 impl TableSet {

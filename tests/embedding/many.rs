@@ -1,8 +1,12 @@
 //! `pool_many` and `push_many`, against a call for each feature.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use rayon::ThreadPoolBuilder;
 use tensorhold::Result;
-use tensorhold::embedding::{Bags, DType, EmbeddingStore, Optimizer, Table, TableConfig};
+use tensorhold::embedding::{
+    Bags, DType, EmbeddingStore, Init, Optimizer, Table, TableConfig, Threads,
+};
 use tensorhold::ndarray::{Array2, Axis, ShapeBuilder, array, concatenate, s};
 
 use crate::common::message;
@@ -175,5 +179,31 @@ fn a_refused_call_pushes_to_no_table() -> Result<()> {
     writer.commit()?;
     store.step()?;
     assert_eq!(store.snapshot().pool_many(&features)?, array![[2.0, 4.0]]);
+    Ok(())
+}
+
+#[test]
+fn a_commit_adds_its_gradients_in_order_even_after_a_push_that_panicked() -> Result<()> {
+    struct Panicking;
+    impl Threads for Panicking {
+        fn count(&self) -> usize {
+            panic!("no threads")
+        }
+        fn run(&self, _: &(dyn Fn() + Sync)) {}
+    }
+    let store = EmbeddingStore::new(1).with_threads(Panicking);
+    let config = TableConfig::new(1)
+        .init(Init::Zeros)
+        .optimizer(Optimizer::sgd(1.0));
+    let (table, mut writer) = (store.add_table("items", config)?, store.writer(0));
+    writer.push(&table, &[7], array![[1e8]].view())?;
+    let (ids, gradients) = (vec![7; 20_000], Array2::zeros((20_000, 1)));
+    let large = || writer.push_many(&[(&table, &Bags::singletons(&ids))], gradients.view());
+    assert!(catch_unwind(AssertUnwindSafe(large)).is_err());
+    // Summed on their own, these two would lose the 1.
+    writer.push(&table, &[7, 7], array![[-1e8], [1.0]].view())?;
+    writer.commit()?;
+    store.step()?;
+    assert_eq!(store.snapshot().lookup(&table, &[7])?, array![[-1.0]]);
     Ok(())
 }

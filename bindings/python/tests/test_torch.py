@@ -300,3 +300,28 @@ def test_a_forked_worker_neither_hangs_nor_changes_its_parent(store, items):
     assert [int(updated) for updated in loader] == [10_000] * 4
     np.testing.assert_equal(store.snapshot().export(items), before)
     assert data[0] == 10_000
+
+
+class OwnStep(tt.StoreOptimizer):
+    def step(self, *args, **kwargs):
+        return super().step(*args, **kwargs)
+
+
+@pytest.mark.parametrize("kind", [tt.StoreOptimizer, OwnStep])
+def test_step_hooks_run_once_with_the_callers_arguments(kind):
+    store, seen = th.EmbeddingStore(1), []
+    store.add_table("items", 2)
+    optimizer = kind(store)
+    optimizer.register_step_pre_hook(lambda _, args, named: (args, {**named, "closure": lambda: 7}))
+    optimizer.register_step_post_hook(lambda _, args, named: seen.append((len(args), [*named])))
+    assert optimizer.step() == 7
+    assert seen == [(1, ["closure"])]
+
+
+def test_a_step_shows_in_the_profiler():
+    store = th.EmbeddingStore(1)
+    store.add_table("items", 2)
+    optimizer = tt.StoreOptimizer(store)
+    with torch.autograd.profiler.profile() as profile:
+        optimizer.step()
+    assert "Optimizer.step#StoreOptimizer.step" in [each.name for each in profile.function_events]

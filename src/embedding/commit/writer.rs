@@ -1,7 +1,7 @@
 //! One logical worker's reads and gradients.
 
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, mem};
 
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 use pulp::Arch;
@@ -44,7 +44,7 @@ pub struct StoreWriter {
     threads: SharedThreads,
     /// Empty before the first lookup, and while another thread's lookup has them.
     plans: Slot<Plans>,
-    /// The tables that it has pushed to, or tried to.
+    /// The tables that it has pushed to.
     pushed: TableSet,
     commit: Commit,
 }
@@ -316,7 +316,7 @@ impl StoreWriter {
         gradients: ArrayView2<'_, f32>,
         may_wait: bool,
     ) -> Result<()> {
-        let mut pushed = mem::take(&mut self.pushed);
+        let mut pushed = self.pushed.clone();
         let pushes = self.with_features(features, |features| {
             features.check_shape("gradients", gradients.dim())?;
             let team = if may_wait {
@@ -350,8 +350,8 @@ impl StoreWriter {
             )?;
             Ok(pushes)
         });
-        self.pushed = pushed;
         let pushes = pushes?.into_iter().map(|(table, _, _, push)| (table, push));
+        self.pushed = pushed;
         self.commit
             .pushes
             .extend(pushes.filter(|(_, push)| push.heads.len() > 0));

@@ -10,6 +10,7 @@ pub(crate) struct Lease {
     pub(super) timeline: u64,
     pub(super) step: u64,
     /// Whether its timeline started at this step.
+    #[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
     pub(super) is_first: bool,
     holders: Arc<()>,
 }

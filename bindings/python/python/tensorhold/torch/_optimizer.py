@@ -2,8 +2,9 @@
 
 import tempfile
 from collections.abc import Callable, Mapping
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -16,6 +17,28 @@ from tensorhold._saves import StoreFolder
 from tensorhold._store import EmbeddingStore
 from tensorhold.torch._base import Tables
 from tensorhold.torch._ranks import check_whole
+
+_Step = TypeVar("_Step", bound=Callable[..., Any])
+
+
+def _with_hooks(step: _Step) -> _Step:
+    """PyTorch's wrapper takes a tenth of a small step, so this runs it only when it has work to do."""
+    watched = torch.optim.Optimizer.profile_hook_step(step)
+
+    @wraps(step)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        has_work = (
+            self._optimizer_step_pre_hooks
+            or self._optimizer_step_post_hooks
+            or _global_optimizer_pre_hooks
+            or _global_optimizer_post_hooks
+            or torch.autograd._profiler_enabled()
+        )
+        # PyTorch has wrapped any subclass's own `step` already.
+        return (watched if has_work and type(self).step is call else step)(self, *args, **kwargs)
+
+    vars(call)["hooked"] = True
+    return cast(_Step, call)
 
 
 class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
@@ -53,6 +76,7 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         self.store._gradients.clear()
         self.store.discard_gradients()
 
+    @_with_hooks
     def step(
         self,
         closure: Callable[[], Any] | None = None,
@@ -65,24 +89,6 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         error no row has changed, and the gradients stay until ``zero_grad``. After Ctrl-C they
         have all been applied or all stay, so calling it again applies each of them once.
         """
-        # PyTorch's wrapper takes a tenth of a small step, so it runs only when it has work to do.
-        is_watched = (
-            self._optimizer_step_pre_hooks
-            or self._optimizer_step_post_hooks
-            or _global_optimizer_pre_hooks
-            or _global_optimizer_post_hooks
-            or torch.autograd._profiler_enabled()
-        )
-        return (self._watched_step if is_watched else self._step)(closure, dense=dense)
-
-    step.hooked = True  # type: ignore[attr-defined]
-
-    def _step(
-        self,
-        closure: Callable[[], Any] | None = None,
-        *,
-        dense: Mapping[str, ArrayLike] | None = None,
-    ) -> Any:
         if "grad_scale" in vars(self):
             for name in ["grad_scale", "found_inf"]:
                 vars(self).pop(name, None)
@@ -94,8 +100,6 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
                 loss = closure()
         self.store._step(dense, self._commit)
         return loss
-
-    _watched_step = torch.optim.Optimizer.profile_hook_step(_step)
 
     def _commit(self) -> None:
         rates = [group["lr"] for group in self.param_groups]
