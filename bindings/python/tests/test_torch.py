@@ -302,12 +302,12 @@ def test_a_forked_worker_neither_hangs_nor_changes_its_parent(store, items):
     assert data[0] == 10_000
 
 
-class OwnStep(tt.StoreOptimizer):
+class OwnStep(StoreOptimizer):
     def step(self, *args, **kwargs):
         return super().step(*args, **kwargs)
 
 
-@pytest.mark.parametrize("kind", [tt.StoreOptimizer, OwnStep])
+@pytest.mark.parametrize("kind", [StoreOptimizer, OwnStep])
 def test_step_hooks_run_once_with_the_callers_arguments(kind):
     store, seen = th.EmbeddingStore(1), []
     store.add_table("items", 2)
@@ -321,7 +321,7 @@ def test_step_hooks_run_once_with_the_callers_arguments(kind):
 def test_a_step_shows_in_the_profiler():
     store = th.EmbeddingStore(1)
     store.add_table("items", 2)
-    optimizer = tt.StoreOptimizer(store)
+    optimizer = StoreOptimizer(store)
     with torch.autograd.profiler.profile() as profile:
         optimizer.step()
     assert "Optimizer.step#StoreOptimizer.step" in [each.name for each in profile.function_events]
