@@ -34,6 +34,8 @@ ballast = []
 with contextlib.suppress(MemoryError):
     while True:
         ballast.append(bytes(50_000))
+# One hole is left for buffers of a fixed size, such as a file's, which cannot be refused.
+del ballast[:1]
 
 while True:
     resource.setrlimit(resource.RLIMIT_AS, (size + int(600_000 * 1.25**refusals), usual[1]))

@@ -16,7 +16,7 @@ writer.push(table, [1], writer.lookup(table, [1]))
 writer.commit()
 store.step()
 assert len(os.listdir("/proc/self/task")) == before, "a small step has started threads"
-store.writer().pool_many([table], [[id] for id in range(50_000)])
+store.writer().pool_many([table, table], [[id, id] for id in range(25_000)])
 print(th.get_num_threads(), len(os.listdir("/proc/self/task")) - before)
 """
 

@@ -32,7 +32,7 @@ def _with_hooks(step: _Step) -> _Step:
             or self._optimizer_step_post_hooks
             or _global_optimizer_pre_hooks
             or _global_optimizer_post_hooks
-            or torch.autograd._profiler_enabled()
+            or torch._C._autograd._profiler_enabled()
         )
         # PyTorch has wrapped any subclass's own `step` already.
         return (watched if has_work and type(self).step is call else step)(self, *args, **kwargs)
