@@ -83,12 +83,13 @@ impl EmbeddingStore {
                     format!("the store already has a table `{name}`"),
                 ));
             }
-            let table = Table::new(&state.lease, state.seed, state.tables.len(), name, &config)?;
-            state.tables.push(TableState::new(
-                table.clone(),
-                Storage::empty(&state.lease, config.clone())?,
-            ));
-            Ok(table)
+            sync::with_enough_stack(|| {
+                let table =
+                    Table::new(&state.lease, state.seed, state.tables.len(), name, &config)?;
+                let storage = Storage::empty(&state.lease, config.clone())?;
+                state.tables.push(TableState::new(table.clone(), storage));
+                Ok(table)
+            })
         })
     }
 
