@@ -277,7 +277,8 @@ impl<'a> Running<'a> {
         commits.extend(self.commits.iter().cloned());
         commits.sort_by_key(|commit| commit.key);
         let stepper = self.stepper.as_mut().expect("it is taken only by the drop");
-        let stepped = stepper.step(&state, &commits, &self.store.threads, peers)?;
+        let stepped =
+            sync::with_enough_stack(|| stepper.step(&state, &commits, &self.store.threads, peers))?;
         self.commits.clear();
         self.store.transition(|state| {
             state.lease = stepped.lease.clone();

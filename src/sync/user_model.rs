@@ -16,8 +16,8 @@ pub(crate) fn in_user_model() -> bool {
     false
 }
 
-/// Runs work with large frames: a vector kernel, the epoch's collector, or a file's codec. Unoptimised, it needs
-/// more than the 32 KiB of stack that loom's threads have.
+/// Runs work with large frames: a vector kernel, a store's step, the epoch's collector, or a file's codec.
+/// Unoptimised, it needs more than the 32 KiB of stack that loom's threads have.
 #[inline(always)]
 pub(crate) fn with_enough_stack<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(loom)]

@@ -20,7 +20,7 @@ use crate::embedding::threads::{SharedThreads, Team};
 use crate::error::{Error, Result};
 use crate::rows::kernel::dispatch;
 use crate::rows::room;
-use crate::sync::Slot;
+use crate::sync::{Slot, with_enough_stack};
 
 /// One logical worker's part of a step: it reads rows, and collects gradients until its
 /// [`commit`](Self::commit). Dropping it discards them.
@@ -271,7 +271,8 @@ impl StoreWriter {
         features: &[(&Table, &Bags<'_>)],
         work: impl FnOnce(Features<'_>) -> Result<R>,
     ) -> Result<R> {
-        let outcome = Features::new(features, &self.snapshot.0.lease).and_then(work);
+        let outcome =
+            with_enough_stack(|| Features::new(features, &self.snapshot.0.lease).and_then(work));
         outcome.inspect_err(|error| self.tell_other_ranks(error))
     }
 
