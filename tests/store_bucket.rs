@@ -141,9 +141,10 @@ fn a_folder_of_version_1_moves_on_under_a_follower() -> Result<()> {
 #[test]
 fn a_successor_takes_over_at_any_point_of_the_old_copys_save() -> Result<()> {
     let (run, points) = (Run(16), ["-rows-", "-tables", "manifest-"]);
-    for (point, last_close_wins) in points
+    // Four saves remove every manifest that the old copy has seen.
+    for (point, last_close_wins, saves) in points
         .into_iter()
-        .flat_map(|point| [(point, false), (point, true)])
+        .flat_map(|point| [(point, false, 1), (point, true, 1), (point, false, 4)])
     {
         let (_turn, _scratch, path) = mount();
         let (old, folder, _) = run.save_steps(&path, [1, 2])?;
@@ -152,7 +153,10 @@ fn a_successor_takes_over_at_any_point_of_the_old_copys_save() -> Result<()> {
         run.go_to(3, &old)?;
         let (snapshot, there) = (successor.snapshot(), path.clone());
         let take_over = move || {
-            on_another_mount(|| _ = StoreFolder::open(there).unwrap().save(&snapshot).unwrap())
+            on_another_mount(|| {
+                let mut folder = StoreFolder::open(there).unwrap();
+                (0..saves).for_each(|_| _ = folder.save(&snapshot).unwrap());
+            })
         };
         bucket::BEFORE_CLOSING.set(Some((point, Box::new(take_over))));
         bucket::LAST_CLOSE_WINS.store(last_close_wins, SeqCst);

@@ -3,9 +3,9 @@
 use ndarray::{ArrayBase, Axis, Ix2, RawData};
 
 use super::bags::Bags;
+use super::state::State;
 use super::table::Table;
 use super::threads::{self, Team};
-use super::versions::Lease;
 use crate::error::{Error, Result};
 
 /// A feature is cut into at least this many jobs, or not at all. The step has to merge its parts again, and that takes as long
@@ -39,14 +39,14 @@ pub(super) struct Features<'a> {
 }
 
 impl<'a> Features<'a> {
-    /// Refuses a table of another store than `lease`'s, and unequal numbers of bags.
-    pub(super) fn new(list: &'a [(&'a Table, &'a Bags<'a>)], lease: &Lease) -> Result<Self> {
+    /// Refuses a table that `state` cannot read, and unequal numbers of bags.
+    pub(super) fn new(list: &'a [(&'a Table, &'a Bags<'a>)], state: &State) -> Result<Self> {
         let Some(&(first, first_bags)) = list.first() else {
             return Err(Error::invalid("features", "there are none"));
         };
         let (mut width, mut work) = (0, 0_usize);
         for (position, &(table, bags)) in list.iter().enumerate() {
-            table.check(lease)?;
+            state.check(table)?;
             if bags.len() != first_bags.len() {
                 let (name, first) = (table.name(), first.name());
                 let reason = format!(

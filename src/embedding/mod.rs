@@ -26,15 +26,16 @@
 //! # Ok::<(), tensorhold::Error>(())
 //! ```
 
-mod admission;
 mod bags;
 mod commit;
 mod config;
 #[cfg(all(test, not(tensorhold_model)))]
 mod costs;
 mod features;
+mod next_step;
 mod placement;
 mod plan;
+mod policy;
 mod ranks;
 mod read;
 mod row;
@@ -45,19 +46,21 @@ mod state;
 mod step;
 mod store;
 mod table;
+mod tables;
 mod threads;
 mod versions;
 
 pub use bags::Bags;
 pub use commit::{Plans, StoreWriter};
-pub use config::TableConfig;
+pub use config::{EvictBy, TableConfig};
+pub use next_step::NextStep;
 pub use ranks::{Transport, fail_across};
 pub use read::StoreSnapshot;
-pub use row::{Init, Optimizer};
+pub use row::{Init, Method, Optimizer};
 #[cfg(feature = "checkpoint")]
 pub use saves::{SaveReport, StoreFolder, StoreFollower, VerifyReport};
 pub use state::TableStats;
-pub use step::StepReport;
+pub use step::{Evicted, StepReport};
 pub use store::EmbeddingStore;
 pub use table::Table;
 pub use threads::Threads;

@@ -2,25 +2,20 @@
 //!
 //! A step takes the stepper out of its slot, which makes it the only one. It takes the commits before
 //! it loads the state, so the state has every table that they name. It publishes with a
-//! compare-and-swap on the cell, as `add_table`, `set_learning_rate` and a fetch do, and each
+//! compare-and-swap on the cell, as the calls on [tables](super::tables) and a fetch do, and each
 //! changes only its own part of whichever state it replaces.
 
 use std::fmt;
 use std::sync::Arc;
 
 use super::commit::{Commit, Pending, StoreWriter};
-use super::config::TableConfig;
 use super::placement::Placement;
 use super::read::StoreSnapshot;
-use super::row::check_rate;
-use super::savable;
-use super::state::{State, TableState};
-use super::step::{Peers, StepReport, Stepper};
-use super::table::{Storage, Table};
+use super::state::State;
+use super::step::{Choices, Evicted, Peers, StepReport, Stepper};
 use super::threads::{SharedThreads, Threads};
 use super::versions::Timeline;
 use crate::error::{Error, Result};
-use crate::holder::Snapshot;
 use crate::sync::{self, ArcCell, SchedulingPoint, Slot};
 
 /// Tables of rows by 64-bit id, which writers train while snapshots serve them.
@@ -32,7 +27,7 @@ pub struct EmbeddingStore {
     pending: Arc<Pending>,
     /// Empty while a step runs.
     stepper: Slot<Stepper>,
-    placement: Placement,
+    pub(super) placement: Placement,
     threads: SharedThreads,
     point: SchedulingPoint,
 }
@@ -48,9 +43,9 @@ impl EmbeddingStore {
     pub(super) fn starting_from(timeline: Timeline, state: State) -> Self {
         Self {
             placement: state.placement,
-            state: ArcCell::new(state),
             pending: Pending::new().into(),
-            stepper: Slot::new(Some(Stepper::new(timeline))),
+            stepper: Slot::new(Some(Stepper::new(timeline, &state.tables))),
+            state: ArcCell::new(state),
             threads: SharedThreads::rayon(),
             point: SchedulingPoint::new(),
         }
@@ -64,72 +59,6 @@ impl EmbeddingStore {
             threads: SharedThreads::new(threads),
             ..self
         }
-    }
-
-    /// Adds an empty table. It may be called at any time, also while a step runs.
-    ///
-    /// **Progress:** lock-free.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Invalid`] if the name is taken or longer than 1,024 bytes, if a setting is out of range, or if
-    /// the store has 4,096 tables, which is the most that can be saved.
-    pub fn add_table(&self, name: &str, config: TableConfig) -> Result<Table> {
-        self.transition(|state| {
-            savable::check_table(state, name)?;
-            if state.table(name).is_some() {
-                return Err(Error::invalid(
-                    "name",
-                    format!("the store already has a table `{name}`"),
-                ));
-            }
-            sync::with_enough_stack(|| {
-                let table =
-                    Table::new(&state.lease, state.seed, state.tables.len(), name, &config)?;
-                let storage = Storage::empty(&state.lease, config.clone())?;
-                state.tables.push(TableState::new(table.clone(), storage));
-                Ok(table)
-            })
-        })
-    }
-
-    /// The table named `name`.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::NotFound`] if there is none.
-    pub fn table(&self, name: &str) -> Result<Table> {
-        let table = self.cell().read(|state| state.table(name).cloned());
-        table.ok_or_else(|| Error::no_such_table(name))
-    }
-
-    /// The learning rate of the table's next step.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Invalid`] for a table of another store.
-    pub fn learning_rate(&self, table: &Table) -> Result<f64> {
-        self.cell().read(|state| {
-            table.check(&state.lease)?;
-            Ok(state.tables[table.0.number].learning_rate)
-        })
-    }
-
-    /// Sets the table's learning rate, for the steps that begin from now on.
-    ///
-    /// **Progress:** lock-free.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Invalid`] for a rate that is negative or not finite, or a table of another store.
-    pub fn set_learning_rate(&self, table: &Table, rate: impl Into<f64>) -> Result<()> {
-        let rate = rate.into();
-        check_rate(rate).map_err(|error| error.about_table(table.name()))?;
-        self.transition(|state| {
-            table.check(&state.lease)?;
-            state.tables.set_learning_rate(table.0.number, rate);
-            Ok(())
-        })
     }
 
     /// Opens a writer on the newest step.
@@ -154,45 +83,6 @@ impl EmbeddingStore {
         StoreSnapshot(self.cell().load())
     }
 
-    /// Applies the pending commits and publishes the result, for all tables at once.
-    ///
-    /// Assignments and removals come first. Then each id's gradients are summed, and the optimiser runs
-    /// once for its row. Eviction comes last. With no commit it still counts as a step.
-    ///
-    /// **Progress:** a small step stays on this thread and waits for nothing. A large one **waits** for the store's
-    /// [threads](Self::with_threads), which by default are the current rayon pool. Meanwhile this thread may run the pool's other jobs, so
-    /// none of those may wait for a step, or retry one until it succeeds.
-    /// **Takes effect** at three instants: it takes the commits, reads the learning rates, and
-    /// publishes. A commit that comes after the first is in the next step.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Busy`] at once if another step is running, [`Error::NotFiniteEmbedding`] if a row or its
-    /// optimiser's state would overflow, or [`Error::Exhausted`]. Nothing is published, and the commits
-    /// stay pending: [discard their gradients](Self::discard_gradients), or lower the rate and step again.
-    /// [`Error::Invalid`] for a store that spans ranks, which needs [`step_across`](Self::step_across).
-    ///
-    /// # Panics
-    ///
-    /// If rayon cannot start its global pool. The store is then as after an error.
-    pub fn step(&self) -> Result<StepReport> {
-        self.step_attaching(None)
-    }
-
-    /// Like [`step`](Self::step), and publishes a holder's snapshot with the rows. Readers then get the
-    /// model's [`dense`](StoreSnapshot::dense) weights and its rows from one step. Later steps keep them
-    /// until they are given others.
-    ///
-    /// # Errors
-    ///
-    /// As for `step`, and `dense` is not attached. Also [`Error::Invalid`] for weights that could not be saved: a
-    /// tensor of text, one named `__metadata__` or with over 1,024 axes, over 100,000 tensors, or over 8 MiB of
-    /// names and shapes.
-    pub fn step_with(&self, dense: Snapshot) -> Result<StepReport> {
-        savable::check_dense(&dense)?;
-        self.step_attaching(Some(dense))
-    }
-
     /// Drops the commits that are pending, with their assignments and removals. Those that a running step
     /// has taken are not dropped. To drop a bad batch, use [`discard_gradients`](Self::discard_gradients).
     ///
@@ -211,14 +101,8 @@ impl EmbeddingStore {
         self.pending.discard_gradients();
     }
 
-    fn step_attaching(&self, dense: Option<Snapshot>) -> Result<StepReport> {
-        self.placement.check(Placement::WHOLE)?;
-        let mut running = Running::begin(self)?;
-        running.finish(self.cell().load(), Vec::new(), dense, None)
-    }
-
     /// The cell, to load the state from.
-    fn cell(&self) -> &ArcCell<State> {
+    pub(super) fn cell(&self) -> &ArcCell<State> {
         self.point.reach();
         &self.state
     }
@@ -271,21 +155,22 @@ impl<'a> Running<'a> {
         &mut self,
         state: sync::Arc<State>,
         mut commits: Vec<Arc<Commit>>,
-        dense: Option<Snapshot>,
+        choices: Choices,
         peers: Option<&mut dyn Peers>,
-    ) -> Result<StepReport> {
+    ) -> Result<(StepReport, Evicted)> {
         commits.extend(self.commits.iter().cloned());
         commits.sort_by_key(|commit| commit.key);
         let stepper = self.stepper.as_mut().expect("it is taken only by the drop");
-        let stepped =
-            sync::with_enough_stack(|| stepper.step(&state, &commits, &self.store.threads, peers))?;
+        let stepped = sync::with_enough_stack(|| {
+            stepper.step(&state, &commits, &choices, &self.store.threads, peers)
+        })?;
         self.commits.clear();
         self.store.transition(|state| {
             state.lease = stepped.lease.clone();
-            state.dense = dense.clone().or(state.dense.take());
+            state.dense = choices.dense.clone().or(state.dense.take());
             state.fetched = None;
-            for (number, progress) in &stepped.tables {
-                state.tables.progress_mut(*number).clone_from(progress);
+            for visit in &stepped.tables {
+                (state.tables).advance(visit.number, &visit.progress, visit.storage.as_ref());
             }
             Ok(())
         })?;
@@ -294,9 +179,13 @@ impl<'a> Running<'a> {
             .filter_map(Arc::into_inner)
             .flat_map(|commit| commit.pushes)
         {
-            state.tables[number].table.recycle(push);
+            if let Some(state) = state.tables.get(number) {
+                state.table.recycle(push);
+            }
         }
-        Ok(stepped.report)
+        drop(state);
+        stepper.retired.free();
+        Ok((stepped.report, stepped.evicted))
     }
 }
 
@@ -328,7 +217,7 @@ impl fmt::Debug for EmbeddingStore {
 #[cfg(all(test, not(tensorhold_model)))]
 mod tests {
     use super::*;
-    use crate::embedding::{Bags, DType, Optimizer};
+    use crate::embedding::{Bags, DType, Optimizer, TableConfig};
     use crate::rows::kernel::instruction_sets;
 
     #[test]
@@ -336,6 +225,9 @@ mod tests {
         let optimizers = [
             Optimizer::rowwise_adagrad(0.1).max_gradient_norm(1.0),
             Optimizer::adam(0.1),
+            Optimizer::adamw(0.1),
+            Optimizer::sgd(0.1).momentum(0.9).nesterov(true),
+            Optimizer::ftrl(0.1).l1(0.3).l2(0.1),
         ];
         let shapes = [
             (3, DType::F32),

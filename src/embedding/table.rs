@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::admission::{self, WAITING_WORDS};
-use super::config::TableConfig;
+use super::config::{Setup, TableConfig};
 use super::plan::{Push, Spares};
-use super::row::{Format, Noise};
+use super::policy::admission::WAITING_WORDS;
+use super::row::Noise;
 use super::versions::{Lease, Versioned, Versions};
 use crate::error::{Error, Result};
 use crate::sync::Slot;
@@ -19,7 +19,7 @@ pub struct Table(pub(super) Arc<Handle>);
 pub(super) struct Handle {
     /// Identifies the store.
     timeline: u64,
-    /// The table's position in the store.
+    /// The number of tables that the store had ever been given before this one.
     pub(super) number: usize,
     name: String,
     pub(super) noise: Noise,
@@ -29,10 +29,9 @@ pub(super) struct Handle {
     pub(super) spares: Spares<Push>,
 }
 
-/// A table's settings and its rows, at any step.
+/// A table's rows, and the settings that they were written under. A step that takes up new settings makes a new one.
 pub(super) struct Storage {
-    pub(super) config: TableConfig,
-    pub(super) format: Format,
+    pub(super) setup: Setup,
     pub(super) rows: Arc<Versions>,
     /// The ids that have not been admitted, if the table makes any wait.
     pub(super) waiting: Option<Arc<Versions>>,
@@ -50,47 +49,51 @@ impl Maps {
     pub(super) fn all(&self) -> impl Iterator<Item = &Versioned> {
         std::iter::once(&self.rows).chain(&self.waiting)
     }
+
+    /// Puts maps that nothing is writing in the order of eviction that `config` needs.
+    pub(super) fn order_for(&mut self, config: &TableConfig) -> Result<()> {
+        let maps = std::iter::once(&mut self.rows).chain(&mut self.waiting);
+        maps.zip(config.classes())
+            .try_for_each(|(map, classes)| map.order_by(classes))
+    }
 }
 
-/// Makes the maps of a table with this `config`, each from its number of words and of classes.
+/// Makes the maps of a table with this `config`, each from its number of words.
 pub(super) fn make_maps<M>(
     config: &TableConfig,
-    make: impl Fn(usize, usize) -> Result<M>,
+    make: impl Fn(usize) -> Result<M>,
 ) -> Result<(M, Option<M>)> {
-    let is_ordered = config.evict_idle.is_some() || config.max_rows.is_some();
-    let waiting = (config.admit_after > 1)
-        .then(|| make(WAITING_WORDS, admission::classes(config.waiting_limit())));
-    Ok((
-        make(config.format()?.words, is_ordered.into())?,
-        waiting.transpose()?,
-    ))
+    let waiting = (config.admit_after > 1).then(|| make(WAITING_WORDS));
+    Ok((make(config.format()?.words)?, waiting.transpose()?))
 }
 
 impl Storage {
     pub(super) fn empty(lease: &Lease, config: TableConfig) -> Result<Self> {
-        let (rows, waiting) = make_maps(&config, |words, classes| {
-            Versioned::new(lease, words, classes)
-        })?;
-        Self::new(config, Maps { rows, waiting })
+        let (rows, waiting) = make_maps(&config, |words| Versioned::new(lease, words))?;
+        Ok(Self::owning(Setup::new(config)?, Maps { rows, waiting }))
     }
 
-    /// `maps` were [made](make_maps) for `config`.
-    pub(super) fn new(config: TableConfig, maps: Maps) -> Result<Self> {
-        Ok(Self {
-            format: config.format()?,
-            config,
-            rows: maps.rows.versions(),
-            waiting: maps.waiting.as_ref().map(Versioned::versions),
+    /// It holds the `maps` for the next step. They were [made](make_maps) for these settings.
+    pub(super) fn owning(setup: Setup, maps: Maps) -> Self {
+        let storage = Self::of(setup, &maps);
+        Self {
             maps: Slot::new(Some(maps)),
-        })
+            ..storage
+        }
     }
 
-    /// Fills `row` with the weights that `id` starts with in `table`, as they will be stored.
-    #[inline(always)]
-    pub(super) fn initial_row(&self, table: &Table, id: u64, row: &mut [f32]) {
-        // No update is made by step 0, so its stream is free for this.
-        self.config.init.fill(table.0.noise.of(0).of(id), row);
-        self.format.precision.round(row);
+    /// The readers' side of `maps` that stay with their writer.
+    pub(super) fn of(setup: Setup, maps: &Maps) -> Self {
+        let waiting = maps
+            .waiting
+            .as_ref()
+            .filter(|_| setup.config.admit_after > 1);
+        Self {
+            setup,
+            rows: maps.rows.versions(),
+            waiting: waiting.map(Versioned::versions),
+            maps: Slot::empty(),
+        }
     }
 }
 
@@ -122,7 +125,15 @@ impl Table {
 
     /// The number of weights in a row.
     pub fn dim(&self) -> usize {
-        self.0.blank.format.dim
+        self.0.blank.setup.format.dim
+    }
+
+    /// Fills `row` with the weights that `id` starts with under these settings, as they will be stored.
+    #[inline(always)]
+    pub(super) fn initial_row(&self, setup: &Setup, id: u64, row: &mut [f32]) {
+        // No update is made by step 0, so its stream is free for this.
+        setup.config.init.fill(self.0.noise.of(0).of(id), row);
+        setup.format.precision.round(row);
     }
 
     /// Refuses a table of another store than `lease`'s.
@@ -164,7 +175,7 @@ impl fmt::Debug for Table {
         let mut table = f.debug_struct("Table");
         table
             .field("name", &self.0.name)
-            .field("config", &self.0.blank.config)
+            .field("dim", &self.dim())
             .finish()
     }
 }

@@ -13,6 +13,7 @@ mod chunks;
 mod epoch;
 #[cfg(tensorhold_model)]
 pub mod model;
+mod pages;
 #[cfg(not(tensorhold_model))]
 mod real;
 mod ref_count;
@@ -34,6 +35,7 @@ pub(crate) use backend::{
 pub(crate) use chunks::Chunks;
 #[cfg(tensorhold_model)]
 pub(crate) use model::RefCount;
+pub(crate) use pages::{ask_for_huge_pages, return_free_memory};
 #[cfg(not(tensorhold_model))]
 pub(crate) use ref_count::AtomicCount as RefCount;
 pub(crate) use slot::{OnceSlot, Slot};

@@ -54,6 +54,21 @@ impl Tensor {
         }))
     }
 
+    /// A tensor of this `shape`, with a copy of `elements` in row-major order. It is the quickest way to copy a large array,
+    /// since on Linux it asks for huge pages.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Exhausted`] if memory runs out, and the error of ndarray's `from_shape_vec` for another number of elements.
+    pub fn from_slice<T: Element>(shape: &[usize], elements: &[T]) -> Result<Self> {
+        let mut copy = Vec::new();
+        copy.try_reserve_exact(elements.len())
+            .map_err(|_| Error::out_of_memory("a copy of an array"))?;
+        crate::sync::ask_for_huge_pages(&mut copy);
+        copy.extend_from_slice(elements);
+        Ok(ArrayD::from_shape_vec(shape, copy)?.into())
+    }
+
     /// The tensor's identity.
     pub fn id(&self) -> TensorId {
         self.0.id

@@ -4,7 +4,11 @@ mod bags;
 #[path = "../common/mod.rs"]
 mod common;
 mod eviction;
+mod freezing;
+mod frequency;
 mod many;
+mod optimizers;
+mod reconfiguring;
 mod refusals;
 mod rows;
 mod savable;

@@ -119,11 +119,10 @@ fn it_goes_on_serving_through_damage_and_recovers() -> Result<()> {
         .for_each(|name| fs::remove_file(path.join(name)).unwrap());
     assert!(message(follower.poll()).contains("its saves have gone"));
     let other = EmbeddingStore::new(1);
-    other.add_table("users", TableConfig::new(3))?;
+    other.add_table("users", TableConfig::new(4))?;
     StoreFolder::open(path.path())?.save(&other.snapshot())?;
     assert!(
-        message(follower.poll())
-            .contains("table `users` had rows of 3 in f16, and now has rows of 3 in f32")
+        message(follower.poll()).contains("table `users` had rows of 3, and now has rows of 4")
     );
     assert_eq!(digest(&follower.snapshot()), digest(&store.snapshot()));
 
@@ -139,9 +138,7 @@ fn it_follows_a_trainer_that_begins_again_once_that_has_all_its_tables() -> Resu
     let (_, _, first) = Run(16).save_steps(path.path(), [9])?;
     let follower = StoreFollower::open(path.path())?;
     let (store, mut folder, _) = Run(20).save_steps(path.path(), [2, 3])?;
-    assert!(
-        message(follower.poll()).contains("table `late` had rows of 8 in f32, and is now missing")
-    );
+    assert!(message(follower.poll()).contains("table `late` had rows of 8, and is now missing"));
     assert_eq!(digest(&follower.snapshot()), first[0]);
 
     Run(20).go_to(7, &store)?;

@@ -283,8 +283,8 @@ fn a_file_with_a_right_checksum_is_still_checked() {
         ),
         (
             "waiting.counts",
-            |counts| Some(Array1::from_elem(counts.shape()[0], 3_u32).into()),
-            "the count 3",
+            |counts| Some(Array1::from_elem(counts.shape()[0], 0_u32).into()),
+            "the count 0",
         ),
         (
             "steps",

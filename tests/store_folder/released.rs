@@ -11,8 +11,9 @@ use crate::forging;
 use crate::run::{Run, digest};
 use crate::support::{Folder, assert_same};
 
-/// The fixtures of both versions hold the same run.
-const DIGESTS: [u64; 3] = [0x7812af82715772dc, 0xdb6b8de1fecbb94c, 0x0e8b21875be518b4];
+/// Those of steps 3, 6 and 9. The run is the same in both versions, but release 0.2 evicted other rows.
+const DIGESTS_2: [u64; 3] = [0x645b18dd1162dc49, 0x4bfcafae9c064995, 0x7113aed3f496c866];
+const DIGESTS_1: [u64; 3] = [0x7812af82715772dc, 0xdb6b8de1fecbb94c, 0x0e8b21875be518b4];
 
 fn fixture(version: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -28,8 +29,8 @@ fn copy_of(version: &str) -> Folder {
     copy
 }
 
-fn assert_opens(folder: &Path) -> Result<()> {
-    for (step, expected) in [3, 6, 9].into_iter().zip(DIGESTS) {
+fn assert_opens(folder: &Path, digests: [u64; 3]) -> Result<()> {
+    for (step, expected) in [3, 6, 9].into_iter().zip(digests) {
         let restored = EmbeddingStore::restore_step(folder, step)?.snapshot();
         assert_eq!(digest(&restored), expected);
         assert_eq!(restored.metadata()["saved at"], step.to_string());
@@ -39,13 +40,21 @@ fn assert_opens(folder: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Whether `ours` has every member that `theirs` has, with the same value.
+fn has_all_of(ours: &serde_json::Value, theirs: &serde_json::Value) -> bool {
+    match theirs.as_object() {
+        Some(members) => (members.iter()).all(|(name, member)| has_all_of(&ours[name], member)),
+        None => ours == theirs,
+    }
+}
+
 #[test]
 fn a_folder_of_version_1_opens_whole() -> Result<()> {
     let fixture = fixture("1");
-    assert_opens(&fixture)?;
+    assert_opens(&fixture, DIGESTS_1)?;
     assert_eq!(
         digest(&StoreFollower::open(&fixture)?.snapshot()),
-        DIGESTS[2]
+        DIGESTS_1[2]
     );
 
     // Saving it again shows what no reader sees: settings, the optimisers' state, and the waiting ids.
@@ -66,7 +75,7 @@ fn a_folder_of_version_1_opens_whole() -> Result<()> {
     assert_eq!(new["seed"], old["seed"]);
     for table in 0..2 {
         let (saved, ours) = (&old["saves"][0]["tables"][table], &new["tables"][table]);
-        assert_eq!(ours["settings"], old["tables"][table]);
+        assert!(has_all_of(&ours["settings"], &old["tables"][table]));
         assert!(
             ["learning_rate", "updates"]
                 .iter()
@@ -101,7 +110,7 @@ fn a_folder_of_version_1_takes_further_saves_of_its_own_run() -> Result<()> {
         assert!(folder.save(&store.snapshot())?.is_full == is_full && follower.poll()?);
         assert_eq!(digest(&follower.snapshot()), digest(&store.snapshot()));
     }
-    assert_opens(path.path())?;
+    assert_opens(path.path(), DIGESTS_1)?;
     // This is what makes a release that reads only version 1 refuse the folder.
     assert_eq!(
         path.contents()["store.json"],
@@ -172,10 +181,10 @@ fn verify_finds_damage_in_a_folder_of_version_1() -> Result<()> {
 #[test]
 fn a_folder_of_version_2_opens_whole() -> Result<()> {
     let (fixture, again) = (fixture("2"), Folder::new());
-    assert_opens(&fixture)?;
+    assert_opens(&fixture, DIGESTS_2)?;
     assert_eq!(
         digest(&StoreFollower::open(&fixture)?.snapshot()),
-        DIGESTS[2]
+        DIGESTS_2[2]
     );
 
     // Saving it again shows what no reader sees.
@@ -192,5 +201,20 @@ fn a_folder_of_version_2_opens_whole() -> Result<()> {
     });
     assert_same(&new.0, &old.0);
     assert_eq!((new.1, new.2), (old.1, old.2));
+    Ok(())
+}
+
+/// Its saves have counts, pauses, every optimiser that version 1 lacks, and settings that no step has taken up.
+#[test]
+fn a_folder_of_version_2_whose_tables_changed_goes_on_as_its_run_did() -> Result<()> {
+    for step in StoreFolder::open(fixture("2-changing"))?.steps()? {
+        let store = EmbeddingStore::restore_step(fixture("2-changing"), step)?;
+        Run(16).go_changing_to(60, &store)?;
+        assert_eq!(
+            digest(&store.snapshot()),
+            0xddb71dc0805fb2a1,
+            "from step {step}"
+        );
+    }
     Ok(())
 }

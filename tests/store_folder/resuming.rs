@@ -1,13 +1,15 @@
 //! A restored store is the saved one, in all that later steps depend on.
 
 use proptest::prelude::*;
-use tensorhold::embedding::{EmbeddingStore, Optimizer, StoreFolder, StoreFollower, TableConfig};
+use tensorhold::embedding::{
+    EmbeddingStore, Optimizer, StoreFolder, StoreFollower, StoreSnapshot, TableConfig,
+};
 use tensorhold::ndarray::Array2;
 use tensorhold::{Result, checkpoint};
 
 use crate::common::{message, while_repeating};
-use crate::forging::{edit_contents, edit_tensors};
-use crate::run::{Run, digest};
+use crate::forging::edit_contents;
+use crate::run::{Run, digest, digest_of};
 use crate::support::Folder;
 
 #[derive(Clone, Copy, Debug)]
@@ -28,13 +30,21 @@ fn op() -> impl Strategy<Value = Op> {
     ]
 }
 
-fn counts(store: &EmbeddingStore) -> Vec<(usize, usize, f64)> {
+/// A follower may have its tables in another order than its trainer, once one has been dropped and added again.
+fn digest_by_name(snapshot: &StoreSnapshot) -> u64 {
+    let mut tables = Vec::from_iter(snapshot.tables());
+    tables.sort_by_key(|table| table.name());
+    digest_of(snapshot, tables)
+}
+
+fn counts(store: &EmbeddingStore) -> Vec<(usize, usize, f64, TableConfig)> {
     let snapshot = store.snapshot();
     let count = |table| {
         (
             snapshot.len(table),
             snapshot.stats(table).waiting,
             store.learning_rate(table).unwrap(),
+            store.config(table).unwrap(),
         )
     };
     snapshot.tables().map(count).collect()
@@ -45,14 +55,14 @@ fn check_crashes(run: Run, max_deltas: usize, ops: &[Op]) -> Result<()> {
     let open = || StoreFolder::open(path.path()).map(|folder| folder.max_deltas(max_deltas));
     let (mut store, mut folder, mut expected) = (run.start()?, open()?, Vec::new());
     let follower = StoreFollower::open(path.path())?;
-    run.go_to(5, &store)?; // A follower refuses a save that has lost a table.
+    run.go_changing_to(if max_deltas.is_multiple_of(2) { 2 } else { 14 }, &store)?;
     for &op in [Op::Save]
         .iter()
         .chain(ops)
         .chain(&[Op::Save, Op::Poll, Op::Crash(0), Op::Steps(8)])
     {
         match op {
-            Op::Steps(count) => run.go_to(store.snapshot().step() + count, &store)?,
+            Op::Steps(count) => run.go_changing_to(store.snapshot().step() + count, &store)?,
             Op::Save => drop(folder.save(&store.snapshot())?),
             Op::Crash(back) => {
                 let steps = folder.steps()?;
@@ -68,17 +78,17 @@ fn check_crashes(run: Run, max_deltas: usize, ops: &[Op]) -> Result<()> {
             }
         }
         while expected.len() as u64 <= store.snapshot().step() {
-            expected.push((digest(&unbroken.snapshot()), counts(&unbroken)));
-            run.step(&unbroken)?;
+            expected.push((digest_by_name(&unbroken.snapshot()), counts(&unbroken)));
+            run.go_changing_to(expected.len() as u64, &unbroken)?;
         }
         let (trained, served) = (store.snapshot(), follower.snapshot());
         assert_eq!(
-            (digest(&trained), counts(&store)),
+            (digest_by_name(&trained), counts(&store)),
             expected[trained.step() as usize],
             "{op:?}"
         );
         assert!(
-            served.step() == 0 || digest(&served) == expected[served.step() as usize].0,
+            served.step() == 0 || digest_by_name(&served) == expected[served.step() as usize].0,
             "{op:?}"
         );
     }
@@ -197,43 +207,67 @@ fn an_export_is_plain_safetensors_even_of_no_rows() -> Result<()> {
     Ok(())
 }
 
-/// No store makes such saves yet, but the format allows them.
 #[test]
 fn tables_and_their_settings_may_differ_between_the_saves_of_a_chain() -> Result<()> {
     let path = Folder::new();
-    let (store, _, _) = Run(16).save_steps(path.path(), [5, 6])?;
-    // The delta loses the first table, which moves the others up, and raises the second's `admit_after`.
-    edit_contents(path.path(), "/0/1", |contents| {
-        contents["tables"].as_array_mut().unwrap().remove(0);
-        contents["tables"][0]["settings"]["admit_after"] = 9.into();
-    });
-    edit_tensors(path.path(), "/0/1/rows/0", |name, tensor| {
-        let (table, rest) = name.split_once('.')?;
-        Some((
-            format!("{}.{rest}", table.parse::<usize>().ok()?.checked_sub(1)?),
-            tensor.clone(),
-        ))
-    });
+    let (store, mut folder, _) = Run(16).save_steps(path.path(), [5])?;
+    let (follower, with_users) = (StoreFollower::open(path.path())?, store.snapshot());
+    let (users, items) = (
+        follower.table("users")?,
+        with_users.tables().nth(1).unwrap(),
+    );
+    // The delta loses the first table, which moves the others up.
+    store.drop_table(&store.table("users")?)?;
+    store.reconfigure(items, store.config(items)?.admit_after(9))?;
+    Run(16).step(&store)?;
+    assert!(!folder.save(&store.snapshot())?.is_full && follower.poll()?);
+    assert!(message(follower.snapshot().lookup(&users, &[1])).contains("`users`"));
+
     let restored = EmbeddingStore::restore(path.path())?;
     for snapshot in [
         restored.snapshot(),
         StoreFollower::open(path.path())?.snapshot(),
+        follower.snapshot(),
     ] {
         assert_eq!(snapshot.tables().len(), 3);
         for table in snapshot.tables() {
+            assert_eq!(
+                snapshot.config(table)?,
+                store.config(&store.table(table.name())?)?
+            );
             assert_eq!(
                 snapshot.export(table)?,
                 store.snapshot().export(&store.table(table.name())?)?
             );
         }
     }
-    assert!(format!("{:?}", restored.snapshot().tables().next()).contains("admit_after: 9"));
 
     edit_contents(path.path(), "/0/1", |contents| {
         contents["tables"][0]["settings"]["dim"] = 17.into()
     });
     assert!(
         message(EmbeddingStore::restore(path.path())).contains("the save before has no such rows")
+    );
+
+    // After a rollback, the follower's handle on the dropped table reads it again.
+    assert!(folder.save(&with_users)?.is_full && follower.poll()?);
+    assert_eq!(
+        follower.snapshot().export(&users)?,
+        with_users.export(with_users.tables().next().unwrap())?
+    );
+    Ok(())
+}
+
+#[test]
+fn a_snapshot_from_before_a_drop_is_no_delta_on_one_from_after_it() -> Result<()> {
+    let path = Folder::new();
+    let (store, mut folder, digests) = Run(16).save_steps(path.path(), [5])?;
+    let before = store.snapshot();
+    store.drop_table(&store.table("users")?)?;
+    assert!(!folder.save(&store.snapshot())?.is_full && folder.save(&before)?.is_full);
+    assert_eq!(
+        digest(&EmbeddingStore::restore(path.path())?.snapshot()),
+        digests[0]
     );
     Ok(())
 }

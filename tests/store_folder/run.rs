@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use tensorhold::embedding::{
-    DType, EmbeddingStore, Init, Optimizer, StoreFolder, StoreSnapshot, TableConfig,
+    DType, EmbeddingStore, EvictBy, Init, Optimizer, StoreFolder, StoreSnapshot, Table, TableConfig,
 };
 use tensorhold::ndarray::{Array2, arr1};
 use tensorhold::{Result, Snapshot};
@@ -76,6 +76,52 @@ impl Run {
         Ok(())
     }
 
+    /// Like [`go_to`](Self::go_to), for a run in which some steps are loads, and whose tables change.
+    pub fn go_changing_to(self, last: u64, store: &EmbeddingStore) -> Result<()> {
+        (store.snapshot().step() + 1..=last).try_for_each(|step| {
+            match step % 4 {
+                2 => store.next_step().as_a_load().take().map(drop)?,
+                _ => self.step(store)?,
+            }
+            self.change_tables(step, store)
+        })
+    }
+
+    /// From step 6 on, it changes some table after most steps. A save then has settings that no step has taken up.
+    fn change_tables(self, step: u64, store: &EmbeddingStore) -> Result<()> {
+        let (snapshot, mut random) = (store.snapshot(), fastrand::Rng::with_seed(!step));
+        let table = snapshot
+            .tables()
+            .nth(random.usize(..3))
+            .filter(|_| step > 5);
+        let Some((table, config)) = table.map(|table| (table, store.config(table))) else {
+            return Ok(());
+        };
+        let (config, most) = (config?, random.usize(self.0 / 2..2 * self.0));
+        let optimizers = [
+            Optimizer::ftrl(0.1).l1(0.5).l2(0.1).beta(0.5),
+            Optimizer::adamw(0.01),
+            Optimizer::adam(0.02).dense_epsilon(true),
+            Optimizer::sgd(0.01).momentum(0.5).nesterov(true),
+        ];
+        let config = match step % 9 {
+            0 => config.max_rows(most).evict_by(EvictBy::Frequency),
+            1 => config.optimizer(optimizers[random.usize(..4)]),
+            2 | 6 => config.clone().frozen(!config.frozen),
+            3 => config
+                .admit_after(random.u32(1..4))
+                .evict_idle(random.u64(2..8)),
+            4 => config.dtype([DType::F32, DType::F16, DType::BF16][random.usize(..3)]),
+            5 => return store.restart_optimizer(table),
+            7 if table.name() != "late" => {
+                store.drop_table(table)?;
+                return store.add_table(table.name(), config).map(drop);
+            }
+            _ => config,
+        };
+        store.reconfigure(table, config)
+    }
+
     /// Trains a new store, and saves each of `steps` in place of any other run. Returns their digests too.
     pub fn save_steps(
         self,
@@ -102,8 +148,13 @@ impl Run {
 
 /// A hash of all that a reader can see.
 pub fn digest(snapshot: &StoreSnapshot) -> u64 {
+    digest_of(snapshot, snapshot.tables().collect())
+}
+
+/// The same, with its `tables` in this order.
+pub fn digest_of(snapshot: &StoreSnapshot, tables: Vec<&Table>) -> u64 {
     let mut words = vec![snapshot.step()];
-    for table in snapshot.tables() {
+    for table in tables {
         let (ids, rows) = snapshot.export(table).unwrap();
         assert_eq!(ids.len(), snapshot.len(table));
         words.extend(table.name().bytes().map(u64::from).chain(ids));

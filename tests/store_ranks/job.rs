@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use tensorhold::Result;
 use tensorhold::embedding::{
-    Bags, DType, EmbeddingStore, Init, Optimizer, StepReport, StoreSnapshot, TableConfig, Transport,
+    Bags, DType, EmbeddingStore, EvictBy, Init, NextStep, Optimizer, StepReport, StoreSnapshot,
+    TableConfig, Transport,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -76,7 +77,7 @@ impl Job {
         let store = self.add_tables(EmbeddingStore::new(self.seed))?;
         let step = |_| {
             (0..self.workers).try_for_each(|worker| self.work(&store, worker))?;
-            store.step()
+            self.next_step(&store)?.take()
         };
         Ok((
             (0..steps).map(step).collect::<Result<_>>()?,
@@ -106,9 +107,44 @@ impl Job {
     ) -> Result<Vec<StepReport>> {
         let take = |_| {
             self.commit(store, transport)?;
-            store.step_across(transport, None)
+            self.next_step(store)?.across(transport).take()
         };
         (store.snapshot().step()..step).map(take).collect()
+    }
+
+    /// Changes the tables, if this step does so. It comes after the step's commits.
+    fn next_step(self, store: &EmbeddingStore) -> Result<NextStep<'_>> {
+        let change = |name, change: &dyn Fn(TableConfig) -> TableConfig| {
+            let table = store.table(name)?;
+            store.reconfigure(&table, change(store.config(&table)?))
+        };
+        match store.snapshot().step() {
+            4 => {
+                change("wide", &|config| {
+                    config.max_rows(self.ids).evict_by(EvictBy::Frequency)
+                })?;
+                change("users", &|config| config.frozen(true))?;
+            }
+            5 => {
+                change("items", &|config| {
+                    config
+                        .dtype(DType::F32)
+                        .optimizer(Optimizer::ftrl(0.1).l1(0.1))
+                })?;
+                store.restart_optimizer(&store.table("wide")?)?;
+            }
+            6 => {
+                change("users", &|config| config.frozen(false).admit_after(2))?;
+                store.drop_table(&store.table("rare")?)?;
+                store.add_table("rare", TableConfig::new(5).optimizer(Optimizer::adamw(0.1)))?;
+            }
+            8 => {
+                change("items", &|config| config.max_rows(5).admit_after(1))?;
+                return Ok(store.next_step().as_a_load());
+            }
+            _ => {}
+        }
+        Ok(store.next_step())
     }
 
     fn ids(self, step: u64, worker: u64) -> [Vec<u64>; 4] {
@@ -145,6 +181,11 @@ impl Job {
             let weights = Vec::from_iter(ids.iter().map(|id| (id % 7) as f32 / 3.0 - 1.0));
             let bags = Bags::new(&ids, &offsets)?.weighted(&weights)?.mean();
             let gradients = second.pool(table, &bags)? - snapshot.pool(table, &bags)? * 0.7;
+            second.assign_keeping_state(
+                table,
+                &rest[..rest.len() / 8],
+                first.lookup(table, &rest[..rest.len() / 8])?.view(),
+            )?;
             second.remove(table, &edited[edited.len() / 2..])?;
             second.push_pooled(table, &bags, gradients.view())?;
         }

@@ -40,7 +40,8 @@ fn a_folder_goes_on_with_any_number_of_ranks_and_is_read_by_one_process() {
             let were_full = train(&store, transport, path, last).unwrap();
             assert_eq!(
                 were_full.iter().filter(|&&is_full| is_full).count(),
-                usize::from(last == 2)
+                // Step 5 gives a table counts, and step 6 another a new optimiser.
+                usize::from(last != 4)
             );
             rows(&store.snapshot())
         });
@@ -55,12 +56,12 @@ fn a_folder_goes_on_with_any_number_of_ranks_and_is_read_by_one_process() {
     }
     let restore = |transport: &mut Channels| {
         rows(
-            &EmbeddingStore::restore_across(transport, path, Some(3))
+            &EmbeddingStore::restore_across(transport, path, Some(5))
                 .unwrap()
                 .snapshot(),
         )
     };
-    assert!(together(on_ranks(4, restore)) == JOB.alone(3).unwrap().1);
+    assert!(together(on_ranks(4, restore)) == JOB.alone(5).unwrap().1);
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn any_number_of_ranks_gives_the_bits_and_the_reports_of_one_process() {
             .iter()
             .all(|&count| count > 0)
     );
-    (1..=4).for_each(|size| check_bits(JOB, 8, size));
+    (1..=4).for_each(|size| check_bits(JOB, 11, size));
     check_bits(JOB, 2, SHARDS);
 }
 

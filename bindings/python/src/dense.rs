@@ -1,9 +1,8 @@
 //! Dense weights, which cross as NumPy's name for their type, their shape and their bytes.
 
+use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::PyBytes;
 use tensorhold::half::f16;
 use tensorhold::ndarray::ArrayD;
 use tensorhold::{Element, Error, Snapshot, Tensor};
@@ -11,8 +10,10 @@ use tensorhold::{Element, Error, Snapshot, Tensor};
 use crate::error::OrRaise;
 use crate::memory;
 
-type Incoming = (String, String, Vec<usize>, PyBackedBytes);
-pub(crate) type Outgoing<'py> = (String, &'static str, Vec<usize>, Bound<'py, PyBytes>);
+type Incoming<'py> = (String, String, Vec<usize>, PyReadonlyArray1<'py, u8>);
+pub(crate) type Outgoing<'py> = (String, &'static str, Vec<usize>, Bound<'py, PyArray1<u8>>);
+
+const WHAT: &str = "dense weights";
 
 #[pyclass(frozen, module = "tensorhold._native")]
 pub(crate) struct Dense(pub(crate) Snapshot);
@@ -20,7 +21,7 @@ pub(crate) struct Dense(pub(crate) Snapshot);
 #[pymethods]
 impl Dense {
     #[new]
-    fn new(tensors: Vec<Incoming>) -> PyResult<Self> {
+    fn new(tensors: Vec<Incoming<'_>>) -> PyResult<Self> {
         tensors
             .into_iter()
             .map(to_rust)
@@ -29,20 +30,20 @@ impl Dense {
     }
 }
 
-fn tensor<T: Element>(
-    shape: Vec<usize>,
-    elements: impl ExactSizeIterator<Item = T>,
-) -> PyResult<Tensor> {
-    ArrayD::from_shape_vec(shape, memory::collect("dense weights", elements)?)
-        .map(Tensor::from)
-        .map_err(Error::from)
-        .or_raise()
+/// The package has aligned the `bytes`, unless there are none.
+fn tensor<T: Element + bytemuck::Pod>(shape: &[usize], bytes: &[u8]) -> PyResult<Tensor> {
+    let elements: &[T] = if bytes.is_empty() {
+        &[]
+    } else {
+        bytemuck::cast_slice(bytes)
+    };
+    Tensor::from_slice(shape, elements).or_raise()
 }
 
-fn numbers<T: bytemuck::Pod>(bytes: &[u8]) -> impl ExactSizeIterator<Item = T> {
-    bytes
-        .chunks_exact(size_of::<T>())
-        .map(bytemuck::pod_read_unaligned)
+fn flags(shape: Vec<usize>, bytes: &[u8]) -> PyResult<Tensor> {
+    let flags = memory::collect(WHAT, bytes.iter().map(|&byte| byte != 0))?;
+    let array = ArrayD::from_shape_vec(shape, flags).map_err(Error::from);
+    array.map(Tensor::from).or_raise()
 }
 
 /// Nothing if the elements are not of type `T`. A store's tensors are row-major, whether they came from
@@ -53,10 +54,11 @@ fn bytes<T: Element + bytemuck::NoUninit>(tensor: &Tensor) -> Option<&[u8]> {
 
 macro_rules! conversions {
     ($($name:literal: $number:ty),*) => {
-        fn to_rust((name, dtype, shape, bytes): Incoming) -> PyResult<(String, Tensor)> {
+        fn to_rust((name, dtype, shape, bytes): Incoming<'_>) -> PyResult<(String, Tensor)> {
+            let bytes = bytes.as_slice()?;
             let tensor = match &*dtype {
-                $($name => tensor(shape, numbers::<$number>(&bytes)),)*
-                "bool" => tensor(shape, bytes.iter().map(|&byte| byte != 0)),
+                $($name => tensor::<$number>(&shape, bytes),)*
+                "bool" => flags(shape, bytes),
                 _ => Err(unsupported(&name, &dtype)),
             };
             Ok((name, tensor?))
@@ -66,11 +68,7 @@ macro_rules! conversions {
             let found = bytes::<bool>(tensor).map(|bytes| ("bool", bytes))
                 $(.or_else(|| Some(($name, bytes::<$number>(tensor)?))))*;
             let (dtype, bytes) = found.ok_or_else(|| unsupported(name, &tensor.dtype().to_string()))?;
-            // `PyBytes::new` would panic where this raises a `MemoryError`.
-            let copy = PyBytes::new_with(py, bytes.len(), |copy| {
-                copy.copy_from_slice(bytes);
-                Ok(())
-            })?;
+            let copy = PyArray1::from_vec(py, memory::copy(WHAT, bytes)?);
             Ok((name.into(), dtype, tensor.shape().into(), copy))
         }
     };

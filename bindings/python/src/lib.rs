@@ -9,11 +9,13 @@
 mod batch;
 mod dense;
 mod error;
+mod hashing;
 mod lists;
 mod memory;
 mod ranks;
 mod read;
 mod saves;
+mod settings;
 mod store;
 mod table;
 mod threads;
@@ -23,15 +25,11 @@ use pyo3::prelude::*;
 
 #[pymodule(gil_used = true)]
 mod _native {
-    use numpy::PyArray1;
-    use pyo3::prelude::*;
-    use pyo3::types::PyList;
-    use twox_hash::XxHash3_64;
-
     #[pymodule_export]
     use crate::{
         batch::{Batch, Features},
         dense::Dense,
+        hashing::hash_texts,
         ranks::fail,
         read::Snapshot,
         saves::{Folder, Follower},
@@ -40,13 +38,4 @@ mod _native {
         threads::{get_num_threads, set_num_threads},
         writer::{Writer, commit_all},
     };
-
-    #[pyfunction]
-    fn hash_texts<'py>(texts: &Bound<'py, PyList>) -> PyResult<Bound<'py, PyArray1<u64>>> {
-        let mut hashes = crate::memory::with_capacity("the hashes", texts.len())?;
-        for text in texts {
-            hashes.push(XxHash3_64::oneshot(text.extract()?));
-        }
-        Ok(PyArray1::from_vec(texts.py(), hashes))
-    }
 }

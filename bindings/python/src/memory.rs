@@ -20,5 +20,7 @@ pub(crate) fn collect<T>(what: &str, items: impl ExactSizeIterator<Item = T>) ->
 }
 
 pub(crate) fn copy<T: Copy>(what: &str, items: &[T]) -> PyResult<Vec<T>> {
-    collect(what, items.iter().copied())
+    let mut vector = with_capacity(what, items.len())?;
+    vector.extend_from_slice(items);
+    Ok(vector)
 }

@@ -11,6 +11,7 @@ use tensorhold::ndarray::ArrayViewMut2;
 
 use crate::batch::{Batch, Ids, Reader};
 use crate::error::OrRaise;
+use crate::settings::Settings;
 use crate::table::Table;
 use crate::{dense, memory};
 
@@ -49,9 +50,8 @@ impl Snapshot {
         table: &Table,
         ids: Ids<'_>,
     ) -> PyResult<Bound<'py, PyArray1<bool>>> {
-        let ids = ids.as_slice()?;
-        let found = ids.iter().map(|&id| self.0.contains(&table.0, id));
-        let found = py.detach(|| memory::collect("the result of `contains`", found))?;
+        let ids = memory::copy("a copy of the ids", ids.as_slice()?)?;
+        let found = py.detach(|| self.0.found(&table.0, &ids)).or_raise()?;
         Ok(PyArray1::from_vec(py, found))
     }
 
@@ -66,6 +66,10 @@ impl Snapshot {
         let ranks = ids.as_slice()?.iter().map(|&id| self.0.rank_of(id) as i64);
         let ranks = memory::collect("the result of `rank_of`", ranks)?;
         Ok(PyArray1::from_vec(py, ranks))
+    }
+
+    fn config(&self, table: &Table) -> PyResult<Settings> {
+        self.0.config(&table.0).map(Settings::from).or_raise()
     }
 
     fn stats(&self, table: &Table) -> [usize; 4] {

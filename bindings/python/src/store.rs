@@ -2,103 +2,27 @@
 
 use std::path::PathBuf;
 
-use numpy::{PyReadonlyArray2, PyReadwriteArray2};
-use pyo3::exceptions::PyValueError;
+use numpy::{PyArray1, PyReadonlyArray2, PyReadwriteArray2};
 use pyo3::prelude::*;
-use tensorhold::embedding::{
-    DType, EmbeddingStore, Init, Optimizer, Plans, TableConfig, Transport,
-};
+use tensorhold::embedding::{EmbeddingStore, Plans, Transport};
 
 use crate::batch::{Batch, Features, Ids, Reader};
 use crate::dense::Dense;
 use crate::error::OrRaise;
+use crate::memory;
 use crate::ranks::Ranks;
 use crate::read::{Snapshot, view_mut};
+use crate::settings::Settings;
 use crate::table::Table;
 use crate::threads::{CallerAndPool, on_pool};
 use crate::writer::Writer;
 
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct Settings {
-    dim: usize,
-    dtype: String,
-    init: (String, f32, f32),
-    method: String,
-    lr: f64,
-    weight_decay: f64,
-    max_grad_norm: Option<f64>,
-    eps: Option<f64>,
-    betas: Option<[f64; 2]>,
-    initial_accumulator_value: Option<f64>,
-    admit_after: u32,
-    evict_idle: Option<u64>,
-    max_rows: Option<usize>,
-    max_waiting: Option<usize>,
-}
-
-/// Applies a builder's method if it has a value.
-fn with<B, V>(builder: B, value: Option<V>, set: impl FnOnce(B, V) -> B) -> B {
-    match value {
-        Some(value) => set(builder, value),
-        None => builder,
-    }
-}
-
-impl Settings {
-    fn config(&self) -> PyResult<TableConfig> {
-        let unknown = |what, name| Err(PyValueError::new_err(format!("{what}, not {name}")));
-        let dtype = match &*self.dtype {
-            "float32" => DType::F32,
-            "float16" => DType::F16,
-            "bfloat16" => DType::BF16,
-            other => return unknown("a table stores float32, float16 or bfloat16", other),
-        };
-        let init = match (&*self.init.0, self.init.1, self.init.2) {
-            ("uniform", low, high) => Init::Uniform(low, high),
-            ("normal", mean, deviation) => Init::Normal(mean, deviation),
-            ("zeros", ..) => Init::Zeros,
-            (other, ..) => return unknown("rows start as zeros, uniform or normal", other),
-        };
-        let optimizer = match &*self.method {
-            "sgd" => Optimizer::sgd(self.lr),
-            "adagrad" => Optimizer::adagrad(self.lr),
-            "rowwise_adagrad" => Optimizer::rowwise_adagrad(self.lr),
-            "adam" => Optimizer::adam(self.lr),
-            other => return unknown("the optimisers are SGD, two Adagrads and Adam", other),
-        };
-        let optimizer = with(
-            optimizer.weight_decay(self.weight_decay),
-            self.eps,
-            Optimizer::epsilon,
-        );
-        let optimizer = with(optimizer, self.max_grad_norm, Optimizer::max_gradient_norm);
-        let optimizer = with(
-            optimizer,
-            self.initial_accumulator_value,
-            Optimizer::initial_accumulator,
-        );
-        let optimizer = with(optimizer, self.betas, |optimizer, [first, second]| {
-            optimizer.betas(first, second)
-        });
-
-        let config = TableConfig::new(self.dim)
-            .dtype(dtype)
-            .init(init)
-            .optimizer(optimizer);
-        let config = with(
-            config.admit_after(self.admit_after),
-            self.evict_idle,
-            TableConfig::evict_idle,
-        );
-        let config = with(config, self.max_rows, TableConfig::max_rows);
-        Ok(with(config, self.max_waiting, TableConfig::max_waiting))
-    }
-}
-
 /// A store, and the key of its modules' writers, which is its rank.
 #[pyclass(frozen, module = "tensorhold._native")]
 pub(crate) struct Store(EmbeddingStore, u64);
+
+/// A step's number, its counts, and the ids that each table lost if they were asked for.
+type Stepped<'py> = (u64, [usize; 7], Vec<(String, Bound<'py, PyArray1<u64>>)>);
 
 fn key_of(ranks: Option<&Ranks>) -> u64 {
     ranks.map_or(0, |ranks| ranks.rank() as u64)
@@ -206,6 +130,22 @@ impl Store {
             .or_raise()
     }
 
+    fn config(&self, table: &Table) -> PyResult<Settings> {
+        self.0.config(&table.0).map(Settings::from).or_raise()
+    }
+
+    fn reconfigure(&self, table: &Table, settings: Settings) -> PyResult<()> {
+        self.0.reconfigure(&table.0, settings.config()?).or_raise()
+    }
+
+    fn restart_optimizer(&self, table: &Table) -> PyResult<()> {
+        self.0.restart_optimizer(&table.0).or_raise()
+    }
+
+    fn drop_table(&self, table: &Table) -> PyResult<()> {
+        self.0.drop_table(&table.0).or_raise()
+    }
+
     fn table(&self, name: &str) -> PyResult<Table> {
         self.0.table(name).map(Table).or_raise()
     }
@@ -236,31 +176,46 @@ impl Store {
         Snapshot(self.0.snapshot())
     }
 
-    fn step(
+    fn step<'py>(
         &self,
-        py: Python<'_>,
+        py: Python<'py>,
         dense: Option<PyRef<'_, Dense>>,
-        ranks: Option<Ranks>,
-    ) -> PyResult<(u64, [usize; 7])> {
+        is_load: bool,
+        lists_evicted: bool,
+        mut ranks: Option<Ranks>,
+    ) -> PyResult<Stepped<'py>> {
         let dense = dense.map(|dense| dense.0.clone());
-        let step = || match (ranks, dense) {
-            (Some(mut ranks), dense) => self.0.step_across(&mut ranks, dense),
-            (None, Some(dense)) => self.0.step_with(dense),
-            (None, None) => self.0.step(),
+        let take = || {
+            let mut step = self.0.next_step();
+            if let Some(dense) = dense {
+                step = step.with_dense(dense);
+            }
+            if let Some(ranks) = &mut ranks {
+                step = step.across(ranks);
+            }
+            if is_load {
+                step = step.as_a_load();
+            }
+            match lists_evicted {
+                true => step.take_listing_evicted(),
+                false => step.take().map(|report| (report, Default::default())),
+            }
         };
-        let report = py.detach(step).or_raise()?;
-        Ok((
-            report.step,
-            [
-                report.commits,
-                report.updated,
-                report.admitted,
-                report.assigned,
-                report.removed,
-                report.evicted,
-                report.dropped,
-            ],
-        ))
+        let (report, evicted) = py.detach(take).or_raise()?;
+        let counts = [
+            report.commits,
+            report.updated,
+            report.admitted,
+            report.assigned,
+            report.removed,
+            report.evicted,
+            report.dropped,
+        ];
+        let evicted = evicted.iter().map(|(table, ids)| {
+            let ids = memory::copy("the evicted ids", ids)?;
+            Ok((table.name().into(), PyArray1::from_vec(py, ids)))
+        });
+        Ok((report.step, counts, evicted.collect::<PyResult<_>>()?))
     }
 
     fn discard_pending(&self) {

@@ -11,7 +11,7 @@ use tensorhold::embedding::StoreWriter;
 use crate::batch::{Batch, Ids, Reader};
 use crate::error::OrRaise;
 use crate::memory;
-use crate::read::view_mut;
+use crate::read::{Snapshot, view_mut};
 use crate::table::Table;
 
 /// Empty once it has been committed or discarded. The lock is taken without the GIL.
@@ -57,6 +57,10 @@ impl Writer {
         py.detach(|| self.with(|writer| batch.read(Reader::Writer(writer), out, false)))
     }
 
+    fn snapshot(&self, py: Python<'_>) -> PyResult<Snapshot> {
+        py.detach(|| self.with(|writer| Ok(Snapshot(writer.snapshot().clone()))))
+    }
+
     fn push(
         &self,
         py: Python<'_>,
@@ -77,12 +81,18 @@ impl Writer {
         table: &Table,
         ids: Ids<'_>,
         rows: PyReadonlyArray2<'_, f32>,
+        keep_state: bool,
     ) -> PyResult<()> {
         let (ids, rows) = (
             memory::copy("a copy of the ids", ids.as_slice()?)?,
             rows.as_array(),
         );
-        py.detach(|| self.with(|writer| writer.assign(&table.0, &ids, rows)))
+        let assign = if keep_state {
+            StoreWriter::assign_keeping_state
+        } else {
+            StoreWriter::assign
+        };
+        py.detach(|| self.with(|writer| assign(writer, &table.0, &ids, rows)))
     }
 
     fn remove(&self, py: Python<'_>, table: &Table, ids: Ids<'_>) -> PyResult<()> {

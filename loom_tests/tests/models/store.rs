@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tensorhold::embedding;
 use tensorhold_loom_tests::{Model, Scene, Threads};
 use tensorhold_reference::store::Op::{self, *};
-use tensorhold_reference::store::{self, Call, Commit, Real, Setup, TableSetup, Value};
+use tensorhold_reference::store::{self, Call, Commit, Method, Real, Setup, TableSetup, Value};
 use tensorhold_reference::{Outcome, Pick, Reference, Subject, allowed_outcomes};
 
 // In a model, a new index has room for one id. The second id rebuilds it with room for three, and the fourth splits it.
@@ -270,6 +270,89 @@ fn shortcuts() -> Vec<Model> {
     ]
 }
 
+/// New settings, loads and dropped tables, against a reader and against the step that takes them up.
+fn settings() -> Vec<Model> {
+    let to = |method| {
+        Reconfigure(
+            Pick(0),
+            TableSetup {
+                method,
+                ..Default::default()
+            },
+        )
+    };
+    let (cut, freeze) = (Adjust(Pick(0), Some(Pick(0))), Adjust(Pick(0), None));
+    let adagrad = TableSetup {
+        method: Method::Adagrad,
+        ..Default::default()
+    };
+    let two_rows = scene(adagrad.clone()).after([first_rows(&[A, B]), Step]);
+    let updating = two_rows.after([push(0, &[A], 2)]);
+    let by_frequency = scene(TableSetup {
+        max_rows: Some(Pick(1)),
+        by_frequency: true,
+        ..Default::default()
+    })
+    .after([first_rows(&[A, B, B]), Step, push(0, &[C], 2)]);
+    let keeping = Op::call(0, Call::AssignKeepingState(vec![(Pick(A), Value(Pick(3)))]));
+    let in_second = Op::Commit(Commit {
+        key: Pick(0),
+        calls: vec![(Pick(1), Call::Push(vec![(Pick(A), Value(Pick(2)))]))],
+    });
+    let second = scene(TableSetup::default()).after([AddTable, in_second.clone(), Step]);
+    // The state that a step has started afresh, or has kept, shows in the next update.
+    let afterwards = [Step, push(0, &[A], 3), Step, Read(None)];
+    let copying = updating
+        .after([to(Method::Adam)])
+        .inspected_by(afterwards.clone());
+    vec![
+        copying.pair("new_method_against_read", &Step, &get(A)),
+        copying.after([hold(0)]).race(
+            "new_method_and_reuse_against_an_old_read",
+            [
+                &[Step, push(0, &[B], 3), Step],
+                &[get_held(A), Release(Pick(0))],
+            ],
+        ),
+        (copying.after([Train(overflow(B)), Discard])).pair(
+            "new_method_after_a_failure_against_read",
+            &Step,
+            &get(B),
+        ),
+        copying.pair(
+            "step_against_going_back_to_the_old_method",
+            &Step,
+            &Reconfigure(Pick(0), adagrad),
+        ),
+        (updating.inspected_by(afterwards.clone())).pair(
+            "step_against_restart",
+            &Step,
+            &RestartOptimizer(Pick(0)),
+        ),
+        updating
+            .after([RestartOptimizer(Pick(0))])
+            .pair("restart_against_read", &Step, &get(A)),
+        updating
+            .after([cut])
+            .pair("compaction_against_read", &Step, &get(B)),
+        updating.race("freezing_against_read", [&[freeze, Step], &[get(A)]]),
+        by_frequency.pair("eviction_by_frequency_against_read", &Step, &get(A)),
+        (two_rows.after([keeping]).inspected_by(afterwards)).pair(
+            "load_against_read",
+            &Load,
+            &get(A),
+        ),
+        second.race(
+            "drop_against_read",
+            [&[DropTable, Step], &[GetSecond(Pick(A))]],
+        ),
+        second.after([in_second]).race(
+            "step_against_drop_and_add",
+            [&[Step], &[DropTable, AddTable]],
+        ),
+    ]
+}
+
 /// A writer's lookup leaves a plan, which another thread's step may make stale before the writer's own step uses it.
 fn plans() -> Vec<Model> {
     let finish = Finish(Value(Pick(4)), None);
@@ -429,10 +512,17 @@ fn writes() -> Vec<Model> {
 
 pub fn models() -> Vec<Model> {
     let mut models = Vec::from_iter(
-        [reads(), shortcuts(), plans(), side_by_side(), writes()]
-            .into_iter()
-            .flatten()
-            .map(Model::always_unbounded),
+        [
+            reads(),
+            shortcuts(),
+            settings(),
+            plans(),
+            side_by_side(),
+            writes(),
+        ]
+        .into_iter()
+        .flatten()
+        .map(Model::always_unbounded),
     );
 
     // The next step frees a version, reuses its slot, and splits the index.
@@ -464,9 +554,27 @@ pub fn models() -> Vec<Model> {
         ("discard_gradients", DiscardGradients),
         ("add_table", AddTable),
         ("set_rate", SetRate(Pick(0), Pick(1))),
+        ("reconfigure", Adjust(Pick(0), None)),
+        ("restart_optimizer", RestartOptimizer(Pick(0))),
         ("read", get(A)),
         ("walk", get_held(A)),
     ]));
+    models.push(
+        busy.after([AddTable])
+            .freeze("drop_table", &DropTable, &[get(A), Step, AddTable]),
+    );
+    let copying = busy.after([Reconfigure(
+        Pick(0),
+        TableSetup {
+            method: Method::Adam,
+            ..Default::default()
+        },
+    )]);
+    models.push(copying.freeze(
+        "step_that_copies",
+        &Step,
+        &[get(A), get_held(A), Adjust(Pick(0), None)],
+    ));
     // The next step undoes a failed one, releases a version and a tombstone, and reuses their slots.
     let history = [
         first_rows(&[A, B, C]),

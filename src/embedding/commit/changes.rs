@@ -11,6 +11,8 @@ pub(crate) struct Edit {
     pub(crate) ids: Vec<u64>,
     /// A row for each id, or nothing for a removal.
     pub(crate) rows: Option<Vec<f32>>,
+    /// Whether an id that has a row keeps its optimiser's state.
+    pub(crate) keeps_state: bool,
 }
 
 #[derive(Default)]

@@ -27,7 +27,7 @@ use crate::sync::{Slot, with_enough_stack};
 ///
 /// It reads the step that it was opened on, and not its own calls. An id with no row reads as the row
 /// that it will start with. A call that is refused leaves the earlier ones as they were. A call takes
-/// fewer than 2³¹ ids for a table.
+/// fewer than 2³¹ ids for a table. A table that had been dropped when it was opened is an [`Error::NotFound`].
 ///
 /// It remembers where its last lookup in each table found the ids. So a push of the same ids, and the step after it,
 /// need not search for them again.
@@ -226,7 +226,22 @@ impl StoreWriter {
     ///
     /// As for [`push`](Self::push). A number that the table's element type cannot hold counts as infinite.
     pub fn assign(&mut self, table: &Table, ids: &[u64], rows: ArrayView2<'_, f32>) -> Result<()> {
-        self.edit(table, ids, Some(rows))
+        self.edit(table, ids, Some(rows), false)
+    }
+
+    /// Like [`assign`](Self::assign), but an id that has a row keeps its optimiser's state. It is for going back to
+    /// earlier weights, best in a step that is [a load](crate::embedding::NextStep::as_a_load).
+    ///
+    /// # Errors
+    ///
+    /// As for `assign`.
+    pub fn assign_keeping_state(
+        &mut self,
+        table: &Table,
+        ids: &[u64],
+        rows: ArrayView2<'_, f32>,
+    ) -> Result<()> {
+        self.edit(table, ids, Some(rows), true)
     }
 
     /// Makes the table forget `ids`: their rows, or their counts if they are waiting. An id that it does
@@ -236,7 +251,7 @@ impl StoreWriter {
     ///
     /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
     pub fn remove(&mut self, table: &Table, ids: &[u64]) -> Result<()> {
-        self.edit(table, ids, None)
+        self.edit(table, ids, None, false)
     }
 
     /// Ends the writer as dropping it does, and keeps what its lookups found for [another](Self::with_plans).
@@ -272,7 +287,7 @@ impl StoreWriter {
         work: impl FnOnce(Features<'_>) -> Result<R>,
     ) -> Result<R> {
         let outcome =
-            with_enough_stack(|| Features::new(features, &self.snapshot.0.lease).and_then(work));
+            with_enough_stack(|| Features::new(features, &self.snapshot.0).and_then(work));
         outcome.inspect_err(|error| self.tell_other_ranks(error))
     }
 
@@ -392,7 +407,7 @@ impl StoreWriter {
             gradients: gradients.view(),
             push,
         };
-        if table.0.blank.format.dispatch(Arch::new(), copying)? {
+        if table.0.blank.setup.format.dispatch(Arch::new(), copying)? {
             return Ok(());
         }
         let mut rows = bags.spans().zip(gradients.outer_iter());
@@ -407,6 +422,7 @@ impl StoreWriter {
         table: &Table,
         ids: &[u64],
         rows: Option<ArrayView2<'_, f32>>,
+        keeps_state: bool,
     ) -> Result<()> {
         let edit = self.with_features(&[(table, &Bags::singletons(ids))], |features| {
             let (what, mut edit) = (
@@ -415,13 +431,14 @@ impl StoreWriter {
                     table: table.0.number,
                     ids: Vec::new(),
                     rows: None,
+                    keeps_state,
                 },
             );
             if let Some(rows) = rows {
                 features.check_shape("rows", rows.dim())?;
                 let (copy, precision) = (
                     edit.rows.insert(Vec::new()),
-                    self.snapshot.0.storage(table).format.precision,
+                    self.snapshot.0.setup(table).format.precision,
                 );
                 match rows.as_slice() {
                     Some(values) => room::extend(copy, values.iter().copied(), what)?,

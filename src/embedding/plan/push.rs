@@ -25,12 +25,15 @@ pub(crate) struct Push {
     pub(crate) weights: Vec<f32>,
     /// The rows of gradients.
     pub(crate) values: Floats,
-    /// If the gradients are summed: how often each id occurred. Another rank sends this only if admission needs it.
+    /// If the gradients are summed: how often each id occurred. Another rank sends this only if the table counts them.
     pub(crate) counts: Vec<u32>,
+    /// How many ids were given. For one that came from another rank, that includes the ids of all other ranks.
+    pub(crate) given: usize,
 }
 
 impl Push {
     pub(crate) fn number(&mut self, ids: &[u64], numbering: &mut Numbering) -> Result<()> {
+        self.given = ids.len();
         let numbered = numbering.number(ids, self.heads.ids_mut(), &mut self.numbers);
         numbered.inspect_err(|_| self.numbers.clear())
     }

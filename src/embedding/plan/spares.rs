@@ -25,6 +25,10 @@ impl<T: Default + Send> Spares<T> {
             .unwrap_or_default()
     }
 
+    pub(crate) fn clear(&self) {
+        self.0.iter().for_each(|slot| drop(slot.take()));
+    }
+
     /// Drops `spare` if there are enough, or another if a rival is quicker.
     pub(crate) fn give(&self, spare: Box<T>) {
         if let Some(slot) = self.0.iter().find(|slot| slot.seems_empty()) {

@@ -93,7 +93,7 @@ fn ask(
 ) -> Result<Vec<Request>> {
     let (placement, mut by_table) = (state.placement, BTreeMap::<usize, Vec<u64>>::new());
     for &(table, ids) in wanted {
-        table.check(&state.lease)?;
+        state.check(table)?;
         if state.of(table).is_none() {
             return Err(Error::invalid(
                 "table",
@@ -119,7 +119,7 @@ fn ask(
         // The answers come with the last exchange, after which the others could not be told of a failure.
         let fetched = Fetched::new(
             distinct.len() - ids[placement.rank].len(),
-            state.tables[table].storage.format.weights,
+            state.tables[table].storage.setup.format.weights,
         )?;
         Ok(Request {
             table,
@@ -153,7 +153,7 @@ fn answer(state: &State, mut from: Received, to: &mut Message) -> Result<()> {
     for _ in 0..from.number()? {
         let storage = &well_formed(state.tables.get(from.number()? as usize))?.storage;
         *heads.ids_mut() = from.list()?;
-        let (len, words) = (heads.len(), storage.format.weights);
+        let (len, words) = (heads.len(), storage.setup.format.weights);
         let found = storage
             .rows
             .at(&state.lease)

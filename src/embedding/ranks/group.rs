@@ -190,10 +190,11 @@ impl Description {
             .iter()
             .flat_map(|(tables, rates)| tables.iter().map(move |state| (state, rates)))
         {
-            let (name, config) = (state.table.name(), &state.storage.config);
+            let (name, config) = (state.table.name(), &state.setup().config);
             let rate = with_rates.then(|| format!("the learning rate {}", state.learning_rate));
             lines.push(format!("{name:?} as table {}", state.table.0.number));
-            let facts = rate.into_iter().chain(config.describe());
+            let restarts = format!("{} restarts of the optimiser", state.setup().restarts);
+            let facts = rate.into_iter().chain(config.describe()).chain([restarts]);
             lines.extend(facts.map(|fact| format!("{fact} for table {name:?}")));
         }
         lines.join("\n")

@@ -16,11 +16,10 @@ use crate::embedding::commit::Commit;
 use crate::embedding::placement::Placement;
 use crate::embedding::savable;
 use crate::embedding::state::{State, Tables};
-use crate::embedding::step::{Peers, StepReport};
+use crate::embedding::step::{Choices, Evicted, Peers, StepReport};
 use crate::embedding::store::{EmbeddingStore, Running};
 use crate::embedding::versions::Timeline;
 use crate::error::{Error, Result};
-use crate::holder::Snapshot;
 use crate::sync::with_enough_stack;
 
 impl EmbeddingStore {
@@ -45,42 +44,28 @@ impl EmbeddingStore {
         ))
     }
 
-    /// A [`step`](Self::step) of a [`sharded`](Self::sharded) store, with the commits of all ranks. It
-    /// takes effect on all or on none, and the report counts all. Any `dense` weights are attached on this
-    /// rank, as by [`step_with`](Self::step_with).
-    ///
-    /// **Not lock-free:** it is collective, and waits for all ranks, and a large step for the store's threads.
-    ///
-    /// # Errors
-    ///
-    /// All ranks get the same error, and each keeps its commits until its
-    /// [`discard_gradients`](Self::discard_gradients) or [`discard_pending`](Self::discard_pending).
-    ///
-    /// - [`Error::Rank`], with the lowest rank that has an error of `step_with`, or a writer that has had a call
-    ///   refused since the last discard. A store of one rank gives its errors as `step` does.
-    /// - [`Error::Invalid`] if the ranks differ in their call, seed, step, tables or learning rates, or if two
-    ///   have a commit with one key.
-    ///
-    /// An error of the transport's own may reach only some ranks.
-    pub fn step_across(
+    /// This rank's part in a step of all.
+    pub(in crate::embedding) fn step_with_ranks(
         &self,
         transport: &mut dyn Transport,
-        dense: Option<Snapshot>,
-    ) -> Result<StepReport> {
-        with_enough_stack(|| self.step_in(Group::new(transport)?, dense))
+        choices: Choices,
+    ) -> Result<(StepReport, Evicted)> {
+        with_enough_stack(|| self.step_in(Group::new(transport)?, choices))
     }
 
-    fn step_in(&self, mut group: Group<'_>, dense: Option<Snapshot>) -> Result<StepReport> {
+    fn step_in(&self, mut group: Group<'_>, choices: Choices) -> Result<(StepReport, Evicted)> {
         let placement = group.placement;
         let ((mut running, state), mut received) = group.begin(|messages| {
-            dense.iter().try_for_each(savable::check_dense)?;
+            choices.dense.iter().try_for_each(savable::check_dense)?;
             let (running, state) = (Running::begin(self)?, self.snapshot().0);
             state.placement.check(placement)?;
             send(running.commits(), &state.tables, placement, messages)?;
-            Ok((
-                Description::new("step_across", &state, true),
-                (running, state),
-            ))
+            let call = if choices.is_load {
+                "as_a_load"
+            } else {
+                "step_across"
+            };
+            Ok((Description::new(call, &state, true), (running, state)))
         })?;
 
         let keys: Vec<_> = received
@@ -101,7 +86,7 @@ impl EmbeddingStore {
                 theirs.push(commit.into());
             }
         }
-        running.finish(state, theirs, dense, Some(&mut group))
+        running.finish(state, theirs, choices, Some(&mut group))
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A step sums each commit's gradients from zero before it adds the commits. A sum from zero is never
 //! negative zero, so summing it from zero again changes no bit. The receiver can therefore treat it as
-//! a commit that pushed each id once, and only admission needs to know better.
+//! a commit that pushed each id once, and only admission and eviction by frequency need to know better.
 //!
 //! Every rank hears of every table that the commit names, so all agree on which tables a step has touched.
 
@@ -30,13 +30,14 @@ pub(super) fn write(
     messages: &mut [Message],
 ) -> Result<()> {
     let inputs = Inputs::new(iter::once(commit));
-    let numbers = inputs.tables();
+    let mut numbers = inputs.tables();
+    numbers.retain(|&number| tables.get(number).is_some());
     placement
         .others(messages)
         .for_each(|(_, to)| to.number(numbers.len() as u64));
     for number in numbers {
         let (state, input) = (&tables[number], inputs.of(number));
-        let header = [number, input.edits.len(), input.sources.len()].map(|count| count as u64);
+        let header = [number, input.edits.len(), input.given()].map(|count| count as u64);
         placement
             .others(messages)
             .for_each(|(_, to)| to.append(&header));
@@ -45,7 +46,7 @@ pub(super) fn write(
         }
         if !input.sources.is_empty() {
             let summing = |memory: &mut _| {
-                state.storage.format.dispatch(
+                state.setup().format.dispatch(
                     Arch::new(),
                     Summing {
                         state,
@@ -71,13 +72,15 @@ fn write_edits(
     let LastEdits { assigned, removed } =
         LastEdits::of(input.edits, state.table.dim(), |id| !placement.holds(id))?;
     for (rank, to) in placement.others(messages) {
-        let theirs = || {
-            assigned
-                .iter()
-                .filter(|&&(id, _)| placement.rank_of(id) == rank)
-        };
-        to.list_with(|list| theirs().for_each(|&(id, _)| list.append(&[id])));
-        to.list_with(|list| theirs().for_each(|(_, row)| list.append(row)));
+        for keeps_state in [false, true] {
+            let theirs = || {
+                assigned.iter().filter(|edit| {
+                    edit.keeps_state == keeps_state && placement.rank_of(edit.id) == rank
+                })
+            };
+            to.list_with(|list| theirs().for_each(|edit| list.append(&[edit.id])));
+            to.list_with(|list| theirs().for_each(|edit| list.append(edit.row)));
+        }
         to.list_with(|list| {
             removed
                 .iter()
@@ -139,7 +142,9 @@ impl Kernel for Summing<'_> {
                     .clone()
                     .for_each(|position| list.append(&[ids[position]]))
             });
-            let counted = theirs.clone().filter(|_| state.storage.waiting.is_some());
+            let counted = theirs
+                .clone()
+                .filter(|_| state.setup().config.counts_occurrences());
             to.list_with(|list| {
                 counted.for_each(|position| list.append(&[lists.occurrences(sources, position)]))
             });
@@ -160,20 +165,31 @@ impl Kernel for Summing<'_> {
 pub(super) fn read(key: u64, tables: &Tables, from: &mut Received) -> Result<Commit> {
     let mut commit = Commit::new(key);
     for _ in 0..from.number()? {
-        let (table, edits, pushes) = (from.number()? as usize, from.number()?, from.number()?);
+        let (table, edits, given) = (from.number()? as usize, from.number()?, from.number()?);
         let handle = &well_formed(tables.get(table))?.table;
         if edits > 0 {
-            let (assigned, rows, removed) = (from.list()?, from.list()?, from.list()?);
-            well_formed((rows.len() == assigned.len() * handle.dim()).then_some(()))?;
-            let edits = [(assigned, Some(rows)), (removed, None)]
-                .map(|(ids, rows)| Edit { table, ids, rows }.into());
-            commit.edits.extend(edits);
+            let edit = |ids, rows, keeps_state| {
+                Edit {
+                    table,
+                    ids,
+                    rows,
+                    keeps_state,
+                }
+                .into()
+            };
+            for keeps_state in [false, true] {
+                let (ids, rows): (Vec<_>, Vec<_>) = (from.list()?, from.list()?);
+                well_formed((rows.len() == ids.len() * handle.dim()).then_some(()))?;
+                commit.edits.push(edit(ids, Some(rows), keeps_state));
+            }
+            commit.edits.push(edit(from.list()?, None, false));
         }
-        if pushes > 0 {
+        if given > 0 {
             let mut push = handle.0.spares.take();
             (*push.heads.ids_mut(), push.counts) = (from.list()?, from.list()?);
             from.list_into(push.values.resize(push.heads.len() * handle.dim(), WHAT)?)?;
             push.numbers.clear();
+            push.given = given as usize;
             push.group_as_sums();
             commit.pushes.push((table, push));
         }

@@ -108,6 +108,23 @@ impl Reading {
         Ok(())
     }
 
+    /// Whether each of `ids` has a row.
+    pub(super) fn found(state: &State, table: &Table, ids: &[u64]) -> Result<Vec<bool>> {
+        let (view, mut found) = (state.storage(table).rows.at(&state.lease), Vec::new());
+        room::extend(&mut found, ids.iter().map(|_| true), WHAT)?;
+        for (ids, found) in ids.chunks(BLOCK).zip(found.chunks_mut(BLOCK)) {
+            with_scratch(ids.len(), |Self { heads, rows, .. }| {
+                heads.set(ids.iter().copied())?;
+                for &position in view.find(heads, 0, &mut rows.addresses)?.missing() {
+                    found[position as usize] =
+                        state.fetched_row(table, ids[position as usize])?.is_some();
+                }
+                Ok::<_, Error>(())
+            })?;
+        }
+        Ok(found)
+    }
+
     /// Does a job for a writer, and leaves its plan in `push`.
     pub(in crate::embedding) fn for_a_writer(
         state: &State,
@@ -156,7 +173,7 @@ impl Lookup<'_> {
                 floats,
             },
         ) = (*self, rows);
-        let format = &storage.format;
+        let format = &storage.setup.format;
         let mut found = storage
             .rows
             .at(&state.lease)
@@ -174,26 +191,17 @@ impl Lookup<'_> {
                 WHAT,
             )?;
             room::resize(floats, format.dim, WHAT)?;
-            let (fetched, mut initial) = (
-                state.fetched(table),
-                initial.chunks_exact_mut(format.weights),
-            );
+            let mut initial = initial.chunks_exact_mut(format.weights);
             dispatch(
                 Arch::new(),
                 #[inline(always)]
                 || {
                     for position in missing.iter().map(|&position| position as usize) {
                         let id = heads.ids()[position];
-                        let theirs = match state.placement.holds(id) {
-                            true => None,
-                            false => fetched
-                                .and_then(|fetched| fetched.get(id))
-                                .ok_or_else(|| state.not_fetched(table, id))?,
-                        };
-                        if let Some(row) = theirs {
+                        if let Some(row) = state.fetched_row(table, id)? {
                             found.set(position, row);
                         } else if let Some(row) = initial.next() {
-                            storage.initial_row(table, id, floats);
+                            table.initial_row(&storage.setup, id, floats);
                             format.precision.store(floats, table.0.noise, row);
                             found.set(position, row);
                         }

@@ -6,6 +6,7 @@ use ndarray::{Array2, ArrayViewMut2};
 
 use super::lookup::{Reading, into_array, into_new_array};
 use crate::embedding::bags::Bags;
+use crate::embedding::config::TableConfig;
 use crate::embedding::features::Features;
 use crate::embedding::state::{State, TableStats};
 use crate::embedding::table::Table;
@@ -17,7 +18,8 @@ use crate::sync::Arc;
 /// All of a [store](crate::embedding::EmbeddingStore)'s tables at one step. It never changes, and it
 /// may outlive the store.
 ///
-/// An id with no row reads as zeros, and a table that was added later is empty.
+/// An id with no row reads as zeros, and [`found`](Self::found) tells which have one. A table that was added later is
+/// empty, and reading one that had been dropped is an [`Error::NotFound`].
 ///
 /// That of a [sharded](crate::embedding::EmbeddingStore::sharded) store counts, lists and exports only its
 /// rank's rows. Unless another rank's id was fetched first, reading it is an [`Error::Invalid`], and
@@ -86,7 +88,7 @@ impl StoreSnapshot {
     ///
     /// [`Error::Invalid`] for no feature, unequal numbers of bags or a table of another store, or [`Error::Exhausted`].
     pub fn pool_many(&self, features: &[(&Table, &Bags<'_>)]) -> Result<Array2<f32>> {
-        let features = Features::new(features, &self.0.lease)?;
+        let features = Features::new(features, &self.0)?;
         into_new_array(features, |out| self.read(features, out))
     }
 
@@ -100,7 +102,7 @@ impl StoreSnapshot {
         features: &[(&Table, &Bags<'_>)],
         out: ArrayViewMut2<'_, f32>,
     ) -> Result<()> {
-        let features = Features::new(features, &self.0.lease)?;
+        let features = Features::new(features, &self.0)?;
         into_array(features, out, |out| self.read(features, out))
     }
 
@@ -124,6 +126,26 @@ impl StoreSnapshot {
             })
     }
 
+    /// Whether each of `ids` has a row, and so which ones a read gives zeros for.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`lookup`](Self::lookup).
+    pub fn found(&self, table: &Table, ids: &[u64]) -> Result<Vec<bool>> {
+        self.0.check(table)?;
+        Reading::found(&self.0, table, ids)
+    }
+
+    /// The settings that the table had been given. A follower's are those of its trainer.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for a table of another store.
+    pub fn config(&self, table: &Table) -> Result<TableConfig> {
+        self.0.check(table)?;
+        Ok(self.0.setup(table).config.clone())
+    }
+
     /// The rank that holds `id`, in every table. It is 0 unless the store is sharded.
     pub fn rank_of(&self, id: u64) -> usize {
         self.0.placement.rank_of(id)
@@ -143,7 +165,7 @@ impl StoreSnapshot {
     ///
     /// [`Error::Invalid`] for a table of another store, or [`Error::Exhausted`].
     pub fn ids(&self, table: &Table) -> Result<Vec<u64>> {
-        table.check(&self.0.lease)?;
+        self.0.check(table)?;
         let mut ids = Vec::new();
         let refused = |_| Error::out_of_memory(&format!("the ids of table `{}`", table.name()));
         ids.try_reserve_exact(self.len(table)).map_err(refused)?;
@@ -170,7 +192,7 @@ impl StoreSnapshot {
         Ok((ids, rows))
     }
 
-    /// The tables, in the order that they were added.
+    /// The tables, in the order that they were added. A follower has them in the order that it first met their names.
     pub fn tables(&self) -> impl ExactSizeIterator<Item = &Table> {
         self.0.tables.iter().map(|state| &state.table)
     }

@@ -7,7 +7,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::precision::Precision;
 use crate::embedding::versions::{Row, RowMut};
 
-/// The weights come first. A state of one float is the row's extra word, and any other follows the weights.
+/// The weights come first. A state of one float is the row's extra word, and any other follows the weights. If rows
+/// are evicted by frequency, the last word is the row's count.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Format {
     pub(crate) dim: usize,
@@ -16,20 +17,32 @@ pub(crate) struct Format {
     pub(crate) weights: usize,
     pub(crate) state: usize,
     pub(crate) words: usize,
+    pub(crate) has_count: bool,
 }
 
 impl Format {
     #[inline(always)]
-    pub(crate) fn new(dim: usize, precision: Precision, state: usize) -> Self {
+    pub(crate) fn new(dim: usize, precision: Precision, state: usize, has_count: bool) -> Self {
         let weights = precision.words(dim);
-        let words = weights + if state == 1 { 0 } else { state };
+        let words = weights + if state == 1 { 0 } else { state } + usize::from(has_count);
         Self {
             dim,
             precision,
             weights,
             state,
             words,
+            has_count,
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn count(&self, words: &[u32]) -> Option<u32> {
+        words.last().copied().filter(|_| self.has_count)
+    }
+
+    #[inline(always)]
+    pub(crate) fn count_mut<'a>(&self, words: &'a mut [u32]) -> Option<&'a mut u32> {
+        words.last_mut().filter(|_| self.has_count)
     }
 
     /// The bytes of the weights, without the half word that may pad them.

@@ -1,6 +1,7 @@
 //! The arithmetic of one row, and how it is laid out in a slot. Nothing here is shared between threads.
 
 mod format;
+mod ftrl;
 mod init;
 mod noise;
 mod optimizer;
@@ -11,10 +12,8 @@ mod width;
 pub(super) use format::Format;
 pub use init::Init;
 pub(super) use noise::Noise;
-#[cfg(feature = "checkpoint")]
-pub(super) use optimizer::Method;
-pub use optimizer::Optimizer;
 pub(super) use optimizer::check_rate;
+pub use optimizer::{Method, Optimizer};
 pub(super) use precision::Precision;
 pub(super) use update::Update;
 pub(super) use width::{ANY, Kernel};

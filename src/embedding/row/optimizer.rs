@@ -2,18 +2,28 @@
 
 use crate::error::{Error, Result};
 
+/// Which rule an [`Optimizer`] follows. Each is described at the constructor of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Method {
+#[non_exhaustive]
+pub enum Method {
+    /// [`Optimizer::sgd`].
     Sgd,
+    /// [`Optimizer::adagrad`].
     Adagrad,
+    /// [`Optimizer::rowwise_adagrad`].
     RowwiseAdagrad,
+    /// [`Optimizer::adam`].
     Adam,
+    /// [`Optimizer::adamw`].
+    AdamW,
+    /// [`Optimizer::ftrl`].
+    Ftrl,
 }
 
 /// How a step turns a row's summed gradient `g` into new weights `w`.
 ///
 /// It runs only for the rows that have a gradient in that step. First `g` is scaled down to
-/// [`max_gradient_norm`](Self::max_gradient_norm), and then [`weight_decay`](Self::weight_decay) is
+/// [`max_gradient_norm`](Self::max_gradient_norm()), and then [`weight_decay`](Self::weight_decay()) is
 /// added. [`add_table`](crate::embedding::EmbeddingStore::add_table) refuses a setting that is out of
 /// range, or that the optimiser does not have.
 ///
@@ -24,14 +34,34 @@ pub(crate) enum Method {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
+#[non_exhaustive]
 pub struct Optimizer {
-    pub(crate) method: Method,
-    pub(crate) rate: f64,
-    pub(crate) weight_decay: f64,
-    pub(crate) max_gradient_norm: Option<f64>,
-    pub(crate) epsilon: Option<f64>,
-    pub(crate) betas: Option<[f64; 2]>,
-    pub(crate) initial_accumulator: Option<f64>,
+    /// The rule.
+    pub method: Method,
+    /// The first learning rate.
+    pub rate: f64,
+    /// See [`weight_decay()`](Self::weight_decay()).
+    pub weight_decay: f64,
+    /// See [`max_gradient_norm()`](Self::max_gradient_norm()).
+    pub max_gradient_norm: Option<f64>,
+    /// See [`epsilon()`](Self::epsilon()). Like each of the following, it is `None` if it has its default.
+    pub epsilon: Option<f64>,
+    /// See [`betas()`](Self::betas()).
+    pub betas: Option<[f64; 2]>,
+    /// See [`initial_accumulator()`](Self::initial_accumulator()).
+    pub initial_accumulator: Option<f64>,
+    /// See [`momentum()`](Self::momentum()).
+    pub momentum: Option<f64>,
+    /// See [`beta()`](Self::beta()).
+    pub beta: Option<f64>,
+    /// See [`l1()`](Self::l1()).
+    pub l1: Option<f64>,
+    /// See [`l2()`](Self::l2()).
+    pub l2: Option<f64>,
+    /// See [`nesterov()`](Self::nesterov()).
+    pub nesterov: bool,
+    /// See [`dense_epsilon()`](Self::dense_epsilon()).
+    pub dense_epsilon: bool,
 }
 
 impl Optimizer {
@@ -44,10 +74,16 @@ impl Optimizer {
             epsilon: None,
             betas: None,
             initial_accumulator: None,
+            momentum: None,
+            beta: None,
+            l1: None,
+            l2: None,
+            nesterov: false,
+            dense_epsilon: false,
         }
     }
 
-    /// `w -= rate·g`. It keeps no state.
+    /// `w -= rate·g`. It keeps no state, unless it has [`momentum`](Self::momentum()).
     pub fn sgd(rate: impl Into<f64>) -> Self {
         Self::new(Method::Sgd, rate.into())
     }
@@ -70,7 +106,21 @@ impl Optimizer {
         Self::new(Method::Adam, rate.into())
     }
 
-    /// Adds `decay·w` to the gradient. The default is 0.
+    /// As PyTorch's `AdamW`: `w *= 1 - rate·decay`, and then Adam's update with a [dense `ε`](Self::dense_epsilon()). The
+    /// decay is 0.01 unless you [set](Self::weight_decay()) it. It keeps two floats for each weight.
+    pub fn adamw(rate: impl Into<f64>) -> Self {
+        Self::new(Method::AdamW, rate.into()).weight_decay(0.01)
+    }
+
+    /// FTRL-Proximal, as in McMahan and others, "Ad Click Prediction: a View from the Trenches" (2013), with `rate` as
+    /// their `α`. Its [`l1`](Self::l1()) makes weights exactly zero. It keeps two floats for each weight.
+    ///
+    /// The paper's weights start at zero. A row that starts elsewhere, or is assigned, goes on from where it is.
+    pub fn ftrl(rate: impl Into<f64>) -> Self {
+        Self::new(Method::Ftrl, rate.into())
+    }
+
+    /// Adds `decay·w` to the gradient, except in [AdamW](Self::adamw). The default is 0.
     pub fn weight_decay(mut self, decay: impl Into<f64>) -> Self {
         self.weight_decay = decay.into();
         self
@@ -82,13 +132,13 @@ impl Optimizer {
         self
     }
 
-    /// Sets `ε`, which is above 0. SGD has none.
+    /// Sets `ε`, which is above 0. SGD and FTRL have none.
     pub fn epsilon(mut self, epsilon: impl Into<f64>) -> Self {
         self.epsilon = Some(epsilon.into());
         self
     }
 
-    /// Sets Adam's `β₁` and `β₂`, at least 0 and below 1. The defaults are 0.9 and 0.999.
+    /// Sets either Adam's `β₁` and `β₂`, at least 0 and below 1. The defaults are 0.9 and 0.999.
     pub fn betas(mut self, first: impl Into<f64>, second: impl Into<f64>) -> Self {
         self.betas = Some([first.into(), second.into()]);
         self
@@ -100,16 +150,89 @@ impl Optimizer {
         self
     }
 
+    /// Gives SGD momentum, as in PyTorch: `b = momentum·b + g; w -= rate·b`. It then keeps a float for each weight.
+    pub fn momentum(mut self, momentum: impl Into<f64>) -> Self {
+        self.momentum = Some(momentum.into());
+        self
+    }
+
+    /// Makes that momentum Nesterov's: `w -= rate·(g + momentum·b)`.
+    pub fn nesterov(mut self, nesterov: bool) -> Self {
+        self.nesterov = nesterov;
+        self
+    }
+
+    /// Makes [Adam](Self::adam) add `ε` after it has corrected the bias of `√v`, as `torch.optim.Adam` does.
+    pub fn dense_epsilon(mut self, dense: bool) -> Self {
+        self.dense_epsilon = dense;
+        self
+    }
+
+    /// Sets FTRL's `β`, which keeps a weight's first rates from being too high. The default is 1.
+    pub fn beta(mut self, beta: impl Into<f64>) -> Self {
+        self.beta = Some(beta.into());
+        self
+    }
+
+    /// Sets the strength of FTRL's L1 penalty. The default is 0.
+    pub fn l1(mut self, strength: impl Into<f64>) -> Self {
+        self.l1 = Some(strength.into());
+        self
+    }
+
+    /// Sets the strength of FTRL's L2 penalty. The default is 0.
+    pub fn l2(mut self, strength: impl Into<f64>) -> Self {
+        self.l2 = Some(strength.into());
+        self
+    }
+
+    /// The same optimiser, with each default that it has written out.
+    pub(crate) fn in_full(mut self) -> Self {
+        match self.method {
+            Method::Sgd => self.momentum = self.momentum.or(Some(0.0)),
+            Method::Adagrad | Method::RowwiseAdagrad => {
+                let epsilon = if self.method == Method::Adagrad {
+                    1e-10
+                } else {
+                    1e-8
+                };
+                self.epsilon = self.epsilon.or(Some(epsilon));
+                self.initial_accumulator = self.initial_accumulator.or(Some(0.0));
+            }
+            Method::Adam | Method::AdamW => {
+                self.epsilon = self.epsilon.or(Some(1e-8));
+                self.betas = self.betas.or(Some([0.9, 0.999]));
+            }
+            Method::Ftrl => {
+                self.beta = self.beta.or(Some(1.0));
+                (self.l1, self.l2) = (self.l1.or(Some(0.0)), self.l2.or(Some(0.0)));
+            }
+        }
+        self
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let method = self.method;
-        let adagrad = matches!(method, Method::Adagrad | Method::RowwiseAdagrad);
+        let has = Self::new(method, 0.0).in_full();
         let misplaced = [
-            ("epsilon", self.epsilon.is_some() && method == Method::Sgd),
-            ("betas", self.betas.is_some() && method != Method::Adam),
+            ("epsilon", self.epsilon.is_some() && has.epsilon.is_none()),
+            ("betas", self.betas.is_some() && has.betas.is_none()),
             (
                 "initial_accumulator",
-                self.initial_accumulator.is_some() && !adagrad,
+                self.initial_accumulator.is_some() && has.initial_accumulator.is_none(),
             ),
+            (
+                "momentum",
+                self.momentum.is_some() && has.momentum.is_none(),
+            ),
+            ("nesterov", self.nesterov && has.momentum.is_none()),
+            (
+                "dense_epsilon",
+                self.dense_epsilon && method != Method::Adam,
+            ),
+            ("beta", self.beta.is_some() && has.beta.is_none()),
+            ("l1", self.l1.is_some() && has.l1.is_none()),
+            ("l2", self.l2.is_some() && has.l2.is_none()),
         ];
         if let Some((setting, _)) = misplaced.iter().find(|(_, misplaced)| *misplaced) {
             return Err(Error::invalid(
@@ -118,7 +241,18 @@ impl Optimizer {
             ));
         }
 
+        if self.nesterov && !self.has_momentum() {
+            return Err(Error::invalid(
+                "optimiser",
+                "`nesterov` needs a `momentum` above 0",
+            ));
+        }
+
         check_rate(self.rate)?;
+        check_at_least("momentum", self.momentum, 0.0)?;
+        check_at_least("beta", self.beta, 0.0)?;
+        check_at_least("L1 penalty", self.l1, 0.0)?;
+        check_at_least("L2 penalty", self.l2, 0.0)?;
         check_at_least("weight decay", Some(self.weight_decay), 0.0)?;
         check_at_least(
             "limit on the gradient's norm",
@@ -141,13 +275,17 @@ impl Optimizer {
         }
     }
 
+    pub(super) fn has_momentum(&self) -> bool {
+        self.momentum.is_some_and(|momentum| momentum > 0.0)
+    }
+
     /// The floats of state for a row of `dim` weights.
     pub(crate) fn state_len(&self, dim: usize) -> usize {
         match self.method {
-            Method::Sgd => 0,
+            Method::Sgd => dim * usize::from(self.has_momentum()),
             Method::RowwiseAdagrad => 1,
             Method::Adagrad => dim,
-            Method::Adam => 2 * dim,
+            Method::Adam | Method::AdamW | Method::Ftrl => 2 * dim,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use pulp::Simd;
 
+use super::ftrl::Ftrl;
 use super::optimizer::{Method, Optimizer};
 use crate::rows::kernel::{norm, zip};
 use crate::rows::vector::{FiniteCheck, for_each_vector};
@@ -16,28 +17,53 @@ pub(crate) struct Update {
     epsilon: f32,
     /// One minus each of Adam's betas.
     forgetting: [f32; 2],
+    /// The share of a weight that AdamW's decay leaves.
+    retention: f32,
+    /// SGD's, if it has any, and whether it is Nesterov's.
+    momentum: Option<(f32, bool)>,
+    ftrl: Ftrl,
 }
 
 impl Update {
     /// For the `count`th step that has a gradient for the table.
     pub(crate) fn new(optimizer: &Optimizer, mut rate: f64, count: u64) -> Self {
-        let (method, betas) = (optimizer.method, optimizer.betas.unwrap_or([0.9, 0.999]));
-        if method == Method::Adam {
+        let optimizer = optimizer.in_full();
+        let (method, betas) = (optimizer.method, optimizer.betas.unwrap_or_default());
+        let [mut epsilon, momentum, beta, l1, l2] = [
+            optimizer.epsilon,
+            optimizer.momentum,
+            optimizer.beta,
+            optimizer.l1,
+            optimizer.l2,
+        ]
+        .map(Option::unwrap_or_default);
+        let (weight_decay, retention) = match method {
+            Method::AdamW => (0.0, 1.0 - rate * optimizer.weight_decay),
+            _ => (optimizer.weight_decay, 1.0),
+        };
+        if optimizer.betas.is_some() {
             let [first, second] = betas.map(|beta| 1.0 - libm::pow(beta, count as f64));
             rate = rate * second.sqrt() / first;
+            if method == Method::AdamW || optimizer.dense_epsilon {
+                epsilon = (epsilon * second.sqrt()).max(f32::MIN_POSITIVE.into());
+            }
         }
-        let epsilon = if method == Method::Adagrad {
-            1e-10
-        } else {
-            1e-8
-        };
         Self {
             method,
             rate: rate as f32,
-            weight_decay: optimizer.weight_decay as f32,
+            weight_decay: weight_decay as f32,
             max_gradient_norm: optimizer.max_gradient_norm,
-            epsilon: optimizer.epsilon.unwrap_or(epsilon) as f32,
+            epsilon: epsilon as f32,
             forgetting: betas.map(|beta| (1.0 - beta) as f32),
+            retention: retention as f32,
+            momentum: optimizer
+                .has_momentum()
+                .then_some((momentum as f32, optimizer.nesterov)),
+            ftrl: Ftrl {
+                alpha: rate as f32,
+                damping: (beta + rate * l2) as f32,
+                l1: l1 as f32,
+            },
         }
     }
 
@@ -121,31 +147,63 @@ impl Update {
         let (rate, epsilon) = (simd.splat_f32s(rate), simd.splat_f32s(self.epsilon));
         macro_rules! descend {
             (|$at:ident, $g:ident| $direction:expr) => {
+                descend!(|$at, $g| $direction, from $at.load(weights))
+            };
+            (|$at:ident, $g:ident| $direction:expr, from $start:expr) => {
                 for_each_vector(
                     simd,
                     dim,
                     #[inline(always)]
                     |$at| {
                         let $g = $at.load(gradient);
-                        let direction = $direction;
-                        $at.store(
-                            new_weights,
-                            check.see(
-                                simd.sub_f32s($at.load(weights), simd.mul_f32s(rate, direction)),
-                            ),
-                        );
+                        let step = simd.mul_f32s(rate, $direction);
+                        $at.store(new_weights, check.see(simd.sub_f32s($start, step)));
                     },
                 )
             };
         }
-        match self.method {
-            Method::Sgd | Method::RowwiseAdagrad => descend!(|at, g| g),
-            Method::Adagrad => descend!(|at, g| {
+        match (self.method, self.momentum) {
+            (Method::Sgd | Method::RowwiseAdagrad, None) => descend!(|at, g| g),
+            (_, Some((momentum, is_nesterov))) => {
+                let momentum = simd.splat_f32s(momentum);
+                descend!(|at, g| {
+                    let b = simd.add_f32s(simd.mul_f32s(momentum, at.load(state)), g);
+                    at.store(new_state, check.see(b));
+                    if is_nesterov {
+                        simd.add_f32s(g, simd.mul_f32s(momentum, b))
+                    } else {
+                        b
+                    }
+                })
+            }
+            (Method::Adagrad, _) => descend!(|at, g| {
                 let s = simd.add_f32s(at.load(state), simd.mul_f32s(g, g));
                 at.store(new_state, check.see(s));
                 simd.div_f32s(g, simd.add_f32s(simd.sqrt_f32s(s), epsilon))
             }),
-            Method::Adam => {
+            (Method::Ftrl, _) => {
+                let ((pulls, squares), (new_pulls, new_squares)) =
+                    (state.split_at(dim), new_state.split_at_mut(dim));
+                let (squares, new_squares) = (&squares[..dim], &mut new_squares[..dim]);
+                for i in 0..dim {
+                    [new_weights[i], new_pulls[i], new_squares[i]] = self
+                        .ftrl
+                        .apply(gradient[i], [weights[i], pulls[i], squares[i]]);
+                }
+                for_each_vector(
+                    simd,
+                    dim,
+                    #[inline(always)]
+                    |at| {
+                        _ = (
+                            check.see(at.load(new_weights)),
+                            check.see(at.load(new_squares)),
+                        )
+                    },
+                );
+            }
+            (Method::Adam | Method::AdamW, _) => {
+                let retention = simd.splat_f32s(self.retention);
                 let [first, second] = [
                     simd.splat_f32s(self.forgetting[0]),
                     simd.splat_f32s(self.forgetting[1]),
@@ -162,7 +220,7 @@ impl Update {
                     at.store(new_means, check.see(m));
                     at.store(new_squares, check.see(v));
                     simd.div_f32s(m, simd.add_f32s(simd.sqrt_f32s(v), epsilon))
-                })
+                }, from simd.mul_f32s(at.load(weights), retention))
             }
         }
     }

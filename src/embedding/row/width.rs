@@ -62,7 +62,7 @@ impl Format {
     pub(crate) fn known<const DIM: usize>(&self) -> Self {
         match DIM {
             ANY => *self,
-            _ => Self::new(DIM, Precision::F32, self.state),
+            _ => Self::new(DIM, Precision::F32, self.state, self.has_count),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Each save is one step, by the protocol of [`versions`](crate::embedding::versions). So a file that turns out
 //! to be damaged is a step that failed: no reader has seen it, and the next attempt undoes it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,10 +13,10 @@ use foldhash::HashMap;
 use super::format::{Save, SavedTable};
 use super::read::{self, PartReader, Stage};
 use crate::checkpoint::fault::{Fallible, refuse};
-use crate::embedding::config::TableConfig;
-use crate::embedding::state::{State, TableState};
+use crate::embedding::config::{Setup, TableConfig};
+use crate::embedding::state::{Progress, State, TableState, Tables};
 use crate::embedding::table::{Maps, Storage, Table};
-use crate::embedding::versions::{Editor, Heads, Timeline, View, shard_of};
+use crate::embedding::versions::{Editor, Heads, Retired, Timeline, View, shard_of};
 use crate::error::Result;
 use crate::rows::room;
 
@@ -25,7 +26,10 @@ const WHAT: &str = "a save's rows";
 pub(super) struct Applier {
     timeline: Timeline,
     /// By the table's number.
-    maps: Vec<Maps>,
+    maps: BTreeMap<usize, Maps>,
+    /// The tables that saves have dropped, and that someone still has a handle on. A table may return, after a rollback.
+    dropped: Vec<Table>,
+    pub(super) retired: Retired,
     /// After the last save that was applied, without its dense weights.
     pub(super) state: State,
 }
@@ -39,7 +43,9 @@ impl Applier {
         };
         Self {
             timeline,
-            maps: Vec::new(),
+            maps: BTreeMap::new(),
+            dropped: Vec::new(),
+            retired: Retired::default(),
             state,
         }
     }
@@ -53,24 +59,27 @@ impl Applier {
             return Ok(());
         }
         let stages = Stage::read_all(folder, new, applied.is_some())?;
-        let newest = &stages[stages.len() - 1].contents.tables;
-        self.check_tables(newest)
-            .map_err(|fault| fault.loading(folder))?;
+        let last = &stages[stages.len() - 1];
+        let newest = &last.contents.tables;
+        if last.save.run() != self.state.identity.run {
+            self.check_tables(newest)
+                .map_err(|fault| fault.loading(folder))?;
+        }
         stages
             .iter()
             .try_for_each(|stage| self.apply(folder, stage, newest))
     }
 
-    /// Refuses a save that the handles on our tables could not read.
+    /// Refuses the save of another run, if it lacks any of the tables that are being served.
     fn check_tables(&self, saved: &[SavedTable]) -> Fallible<()> {
-        let describe = |config: &TableConfig| format!("rows of {} in {}", config.dim, config.dtype);
+        let describe = |config: &TableConfig| format!("rows of {}", config.dim);
         let saved = HashMap::from_iter(
             saved
                 .iter()
                 .map(|table| (&*table.settings.name, &table.settings)),
         );
         for TableState { table, storage, .. } in self.state.tables.iter() {
-            let (name, ours) = (table.name(), describe(&storage.config));
+            let (name, ours) = (table.name(), describe(&storage.setup.config));
             let theirs = saved.get(name).map(|settings| describe(&settings.config()));
             if theirs.as_ref() != Some(&ours) {
                 let theirs = theirs.map_or("is now missing".into(), |theirs| {
@@ -84,42 +93,60 @@ impl Applier {
         Ok(())
     }
 
-    /// Applies what `stage` has of the `newest` save's tables, which include all of ours.
-    fn apply(&mut self, folder: &Path, stage: &Stage<'_>, newest: &[SavedTable]) -> Result<()> {
-        let (old, seed) = (&self.state.lease, stage.contents.seed);
-        let mut tables = self.state.tables.clone();
-        self.maps.truncate(tables.len()); // Any others are a failed attempt's.
-        let known = HashMap::from_iter(
-            self.state
-                .tables
-                .iter()
-                .map(|state| state.table.name())
-                .zip(0..),
-        );
-        // For each table of the newest save, our own number for it.
-        let mut numbers = Vec::new();
-        for SavedTable { settings, .. } in newest {
-            numbers.push(known.get(&*settings.name).copied().unwrap_or(tables.len()));
-            if numbers.last() == Some(&tables.len()) {
-                let (number, config) = (tables.len(), settings.config_for_serving());
-                let (table, storage) = (
-                    Table::new(old, seed, number, &settings.name, &config)?,
-                    Storage::empty(old, config)?,
-                );
-                self.maps
-                    .push(storage.maps.take().expect("the table is new"));
-                tables.push(TableState::new(table, storage));
-            }
+    /// Our tables once they are those of the `newest` save, and the number of each of those. A table keeps its handle while it keeps
+    /// its width. The maps of any that are new, or have another element type, are put in `new_maps`.
+    fn arrange(
+        &self,
+        seed: u64,
+        newest: &[SavedTable],
+        new_maps: &mut BTreeMap<usize, Maps>,
+    ) -> Result<(Tables, Vec<usize>)> {
+        let (lease, ours) = (&self.state.lease, &self.state.tables);
+        let handles = self
+            .dropped
+            .iter()
+            .chain(ours.iter().map(|state| &state.table));
+        let handles = HashMap::from_iter(handles.map(|table| ((table.name(), table.dim()), table)));
+        let (mut tables, mut numbers) = (ours.emptied(), Vec::new());
+        for saved in newest {
+            let (name, config) = (&*saved.settings.name, saved.settings.config_for_serving());
+            let table = match handles.get(&(name, config.dim)) {
+                Some(&table) => table.clone(),
+                None => Table::new(lease, seed, tables.end(), name, &config)?,
+            };
+            let number = table.0.number;
+            let mut state = match ours
+                .get(number)
+                .filter(|state| state.storage.setup.config == config)
+            {
+                Some(state) => state.clone(),
+                None => {
+                    let storage = Storage::empty(lease, config)?;
+                    new_maps.insert(number, storage.maps.take().expect("it is new"));
+                    TableState::new(table, storage)
+                }
+            };
+            state.want(Setup::new(saved.next_config())?);
+            tables.insert(state);
+            numbers.push(number);
         }
+        Ok((tables, numbers))
+    }
 
-        let attempt = self.timeline.attempt();
-        let begin = |maps| Editor::begin(maps, &attempt).map(TableApplier::new);
-        let mut appliers = self
-            .maps
-            .iter_mut()
-            .map(|maps| &mut maps.rows)
-            .map(begin)
-            .collect::<Result<Vec<_>>>()?;
+    /// Applies what `stage` has of the `newest` save's tables.
+    fn apply(&mut self, folder: &Path, stage: &Stage<'_>, newest: &[SavedTable]) -> Result<()> {
+        let (seed, mut new_maps) = (stage.contents.seed, BTreeMap::new());
+        let (mut tables, numbers) = self.arrange(seed, newest, &mut new_maps)?;
+        let (attempt, old) = (self.timeline.attempt(), &self.state.lease);
+
+        // Every map begins the attempt, so that none keeps the rows of one that failed.
+        let mut appliers = BTreeMap::new();
+        for (&number, maps) in self.maps.iter_mut().chain(&mut new_maps) {
+            appliers.insert(
+                number,
+                TableApplier::new(Editor::begin(&mut maps.rows, &attempt)?),
+            );
+        }
         for (file, pieces) in stage.files() {
             file.read(folder, |listed| {
                 let tensors = listed.tensors()?;
@@ -128,30 +155,69 @@ impl Applier {
                         PartReader::new(file, &tensors, piece),
                         numbers[piece.number],
                     );
-                    appliers[number].apply(&part, &tables[number].storage, piece.table.is_full)
+                    let applier = appliers.get_mut(&number).expect("the table has a map");
+                    applier.apply(&part, &tables[number].storage, piece.table.is_full)
                 })
             })?;
         }
         for (position, &number) in numbers.iter().enumerate() {
-            if stage.table(position).is_some_and(|saved| saved.is_full) {
-                appliers[number].remove_the_rest(tables[number].storage.rows.at(old))?;
-            }
-        }
-        for (position, &number) in numbers.iter().enumerate() {
-            tables.progress_mut(number).count(&self.maps[number]);
-            if let Some(saved) = stage.table(position) {
+            if let Some((saved, applier)) = stage.table(position).zip(appliers.get_mut(&number)) {
+                if saved.is_full {
+                    applier.remove_the_rest(tables[number].storage.rows.at(old))?;
+                }
                 stage.check_count(
                     folder,
                     &saved.settings.name,
                     saved.rows,
-                    self.maps[number].rows.rows(),
+                    applier.editor.len(),
                 )?;
             }
         }
+        for &number in &numbers {
+            let maps = new_maps.get(&number).or(self.maps.get(&number));
+            let (rows, state) = (&maps.expect("the table has a map").rows, &tables[number]);
+            // A table that has lost a third of its rows at once gives their memory back.
+            let has_shrunk = 3 * rows.rows() < 2 * state.progress.stats.rows;
+            let copy = has_shrunk
+                .then(|| rows.duplicate())
+                .transpose()?
+                .map(|rows| Maps {
+                    rows,
+                    waiting: None,
+                });
+            let mut progress = Progress::default();
+            progress.count(copy.as_ref().map_or(rows, |copy| &copy.rows), None);
+            let storage = copy
+                .as_ref()
+                .map(|copy| Storage::of(state.storage.setup.clone(), copy).into());
+            tables.advance(number, &progress, storage.as_ref());
+            new_maps.extend(copy.map(|copy| (number, copy)));
+        }
+
+        let lease = attempt.publish();
+        self.replace_tables(tables, new_maps);
         let state = &mut self.state;
-        (state.lease, state.tables, state.seed) = (attempt.publish(), tables, seed);
-        state.origin = Some(Arc::new(stage.origin(None)));
+        (state.lease, state.seed, state.identity.run) = (lease, seed, stage.save.run());
+        state.origin = Some(Arc::new(stage.origin(state)));
         Ok(())
+    }
+
+    fn replace_tables(&mut self, tables: Tables, new_maps: BTreeMap<usize, Maps>) {
+        let is_dropped = |table: &Table| tables.get(table.0.number).is_none();
+        self.dropped
+            .retain(|table| is_dropped(table) && Arc::strong_count(&table.0) > 1);
+        let ours = self.state.tables.iter().map(|state| &state.table);
+        self.dropped
+            .extend(ours.filter(|table| is_dropped(table)).cloned());
+        self.maps.retain(|number, maps| {
+            let is_kept = tables.get(*number).is_some() && !new_maps.contains_key(number);
+            if !is_kept {
+                self.retired.add(maps.rows.versions());
+            }
+            is_kept
+        });
+        self.maps.extend(new_maps);
+        self.state.tables = tables;
     }
 }
 
@@ -177,8 +243,8 @@ impl<'a> TableApplier<'a> {
     fn apply(&mut self, part: &PartReader<'_>, storage: &Storage, is_full: bool) -> Fallible<()> {
         let (ids, removed) = (part.ids("ids")?, part.ids("removed")?);
         let (mut weights, size) = (
-            part.weights(&ids, &storage.config)?,
-            storage.format.weight_bytes(),
+            part.weights(&ids, &storage.setup.config)?,
+            storage.setup.format.weight_bytes(),
         );
         let (mut heads, mut block, mut changed) = (Heads::default(), Vec::<u8>::new(), Vec::new());
         for ids in ids.0.chunks(read::block_len(size)) {

@@ -113,25 +113,30 @@ impl StoreFollower {
     /// Applies the saves that are new, each as one step, and then serves the last. It says whether it moved on.
     ///
     /// It starts from the newest full save unless it has that already, and takes memory only for the rows that
-    /// differ. Its [`Table`]s stay valid. If the trainer goes back to an earlier step, so does the follower.
+    /// differ. If the trainer goes back to an earlier step, so does the follower. A [`Table`] reads whichever table has its name and
+    /// its width, and gives [`Error::NotFound`] while the trainer has dropped that.
     ///
     /// **Not lock-free:** it waits for the disk, and for any other `poll`. It holds up no reader.
     ///
     /// # Errors
     ///
     /// [`Error::Io`] for a file that is missing or cannot be read, and [`Error::Checkpoint`] for one that is
-    /// damaged or foreign, and both name it. `Checkpoint` too if the newest save lacks a table that is being served. Also
+    /// damaged or foreign, and both name it. `Checkpoint` too if the newest save is of another run, and lacks a table that is being served. Also
     /// [`Error::Exhausted`]. After an error the follower serves what it did before the call, and the next
     /// `poll` tries again.
     pub fn poll(&self) -> Result<bool> {
         self.point.reach(); // Not under the lock, which a user's model cannot see.
         // A panic leaves what an error does.
         let poller = &mut *self.poller.lock().unwrap_or_else(PoisonError::into_inner);
-        if poller.served.as_mut().is_some_and(Served::is_newest) {
-            return Ok(false);
+        let mut outcome = Ok(false);
+        if !poller.served.as_mut().is_some_and(Served::is_newest) {
+            poller.served = None;
+            outcome = with_enough_stack(|| {
+                Newest::load_with(&self.path, |newest| self.serve(poller, newest))
+            });
         }
-        poller.served = None;
-        with_enough_stack(|| Newest::load_with(&self.path, |newest| self.serve(poller, newest)))
+        poller.applier.retired.free();
+        outcome
     }
 
     /// Applies and publishes the last save of the `newest` manifest, and says whether that is new.

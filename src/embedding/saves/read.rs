@@ -11,7 +11,7 @@ use crate::checkpoint::Options;
 use crate::checkpoint::fault::{Fallible, Fault, refuse};
 use crate::checkpoint::format::listed::{Elements, Tensors};
 use crate::embedding::config::TableConfig;
-use crate::embedding::state::{Base, Origin};
+use crate::embedding::state::{Base, Origin, State};
 use crate::embedding::versions::shard_of;
 use crate::error::Result;
 use crate::holder::Snapshot;
@@ -130,9 +130,10 @@ impl<'a> Stage<'a> {
             .filter(|(_, pieces)| !pieces.is_empty())
     }
 
-    pub(super) fn origin(&self, dense: Option<&Snapshot>) -> Origin {
+    /// This save as the origin of `state`, which has been read from it.
+    pub(super) fn origin(&self, state: &State) -> Origin {
         Origin {
-            base: Base::new(self.save.id.0, self.contents.tables.len(), dense),
+            base: Base::new(self.save.id.0, state),
             step: self.save.step,
             metadata: self.contents.metadata.clone(),
         }

@@ -11,7 +11,9 @@ use super::format::{File, Manifest, Newest, Save, SavedTable};
 use super::read::{self, PartReader, Piece, Stage};
 use crate::checkpoint::fault::{Fallible, refuse};
 use crate::checkpoint::format::listed::Tensors;
-use crate::embedding::admission;
+use crate::embedding::config::Setup;
+use crate::embedding::policy::frequency::{self, Traffic};
+use crate::embedding::policy::{Clock, admission};
 use crate::embedding::ranks::{Alone, Description, Group, Transport};
 use crate::embedding::state::{Progress, State, TableState};
 use crate::embedding::store::EmbeddingStore;
@@ -84,7 +86,7 @@ fn restore(group: &mut Group<'_>, folder: &Path, step: Option<u64>) -> Result<Em
         state.identity.run = last.save.run();
         load_tables(folder, &stages, &mut state)?;
         state.dense = read::dense(folder, last.save.dense.as_ref())?;
-        state.origin = Some(Arc::new(last.origin(state.dense.as_ref())));
+        state.origin = Some(Arc::new(last.origin(&state)));
         let listed = Vec::from_iter(
             last.contents
                 .tables
@@ -147,8 +149,8 @@ fn load_tables(folder: &Path, stages: &[Stage<'_>], state: &mut State) -> Result
         &state.placement.shards(),
     );
     let loading = |table: &SavedTable| {
-        make_maps(&table.settings.config(), |words, classes| {
-            Loading::new(&state.lease, words, classes)
+        make_maps(&table.settings.config(), |words| {
+            Loading::new(&state.lease, words)
         })
     };
     let tables = saved
@@ -175,17 +177,19 @@ fn load_tables(folder: &Path, stages: &[Stage<'_>], state: &mut State) -> Result
         })?;
     }
 
-    let finish = |loadings: Loadings| {
+    let finish = |(loadings, saved): (Loadings, &SavedTable)| {
         let (rows, waiting) = loadings
             .into_inner()
             .unwrap_or_else(PoisonError::into_inner);
-        Ok(Maps {
-            rows: rows.finish()?,
-            waiting: waiting.map(Loading::finish).transpose()?,
-        })
+        let mut maps = Maps {
+            rows: rows.finish(),
+            waiting: waiting.map(Loading::finish),
+        };
+        maps.order_for(&saved.settings.config()).map(|()| maps)
     };
     for (maps, saved) in tables
         .into_par_iter()
+        .zip(saved)
         .map(finish)
         .collect::<Result<Vec<_>>>()?
         .into_iter()
@@ -199,18 +203,28 @@ fn load_tables(folder: &Path, stages: &[Stage<'_>], state: &mut State) -> Result
             &saved.settings.name,
             &config,
         )?;
+        let [since, ids] = saved.traffic;
         let mut progress = Progress {
             updates: saved.updates,
+            clock: Clock::with_pauses(&saved.pauses, state.step()).expect("they were checked"),
+            traffic: Traffic { since, ids },
             ..Default::default()
         };
-        progress.count(&maps);
-        let (storage, learning_rate) = (Storage::new(config, maps)?.into(), saved.learning_rate);
-        state.tables.push(TableState {
-            table,
-            storage,
-            learning_rate,
+        progress.count(&maps.rows, maps.waiting.as_ref());
+        state.tables.insert(TableState {
+            learning_rate: saved.learning_rate,
             progress,
+            ..TableState::new(table, Storage::owning(Setup::new(config)?, maps))
         });
+        if saved.next_settings.is_some() {
+            let (restarts, setup) = (
+                saved.restarts_optimizer.into(),
+                Setup::new(saved.next_config())?,
+            );
+            state
+                .tables
+                .reconfigure(number, Setup { restarts, ..setup });
+        }
     }
     Ok(())
 }
@@ -244,14 +258,16 @@ fn load_part(
     } else {
         part.words("waiting.classes", &waiting_ids)?
     };
-    if let Some(count) = counts
-        .iter()
-        .find(|count| !(1..config.admit_after).contains(count))
-    {
-        refuse!(
-            "an id waits with the count {count}, and its table admits at {}",
-            config.admit_after
-        );
+    if counts.contains(&0) || (config.admit_after == 1 && !counts.is_empty()) {
+        refuse!("an id waits with the count 0, or in a table that admits at once");
+    }
+    let frequencies = format
+        .has_count
+        .then(|| part.words("counts", &ids))
+        .transpose()?
+        .unwrap_or_default();
+    if frequencies.iter().any(|&word| word >= frequency::INFINITE) {
+        refuse!("a row has a count that is not finite");
     }
 
     let lock = || table.lock().unwrap_or_else(PoisonError::into_inner);
@@ -288,6 +304,9 @@ fn load_part(
                     &blocks[part][(put.start - block.start + position) * sizes[part]..]
                         [..sizes[part]]
                 };
+                if let Some(count) = format.count_mut(row.words) {
+                    *count = frequencies[put.start + position];
+                }
                 let (weights, state) = format.split_mut(row);
                 cast_slice_mut(weights)[..sizes[0]].copy_from_slice(of(0));
                 cast_slice_mut(state).copy_from_slice(of(1));
@@ -306,7 +325,7 @@ fn load_part(
             |position, row| {
                 (*row.extra, row.words[0]) = (
                     counts[ours.start + position],
-                    classes[ours.start + position],
+                    admission::word_of(classes[ours.start + position]),
                 );
             },
         )?;

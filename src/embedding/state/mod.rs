@@ -9,5 +9,6 @@ pub(super) use fetched::Fetched;
 pub(super) use published::State;
 #[cfg(feature = "checkpoint")]
 pub(super) use published::{Base, Identity, Origin};
+pub(super) use removals::Removals;
 pub use tables::TableStats;
 pub(super) use tables::{MAX_TABLES, Progress, TableState, Tables};

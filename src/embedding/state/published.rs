@@ -7,10 +7,11 @@ use super::fetched::Fetched;
 use super::tables::{TableState, Tables};
 #[cfg(feature = "checkpoint")]
 use crate::checkpoint::fs::draft::random_id;
+use crate::embedding::config::Setup;
 use crate::embedding::placement::Placement;
 use crate::embedding::table::{Storage, Table};
 use crate::embedding::versions::Lease;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::holder::Snapshot;
 use crate::tensor::TensorId;
 
@@ -19,15 +20,16 @@ use crate::tensor::TensorId;
 #[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
 pub(in crate::embedding) struct Base {
     pub(in crate::embedding) id: u64,
-    /// How many tables the store had.
+    /// The save has the tables below this number that the store had after so many `changes` to its tables.
     pub(in crate::embedding) tables: usize,
+    pub(in crate::embedding) changes: u64,
     /// Tells whether the dense weights have changed, and does not keep them alive.
     pub(in crate::embedding) dense: Option<Vec<(String, TensorId)>>,
 }
 
 #[cfg(feature = "checkpoint")]
 impl Base {
-    pub(in crate::embedding) fn new(id: u64, tables: usize, dense: Option<&Snapshot>) -> Self {
+    pub(in crate::embedding) fn new(id: u64, state: &State) -> Self {
         let ids = |dense: &Snapshot| {
             dense
                 .iter()
@@ -36,8 +38,9 @@ impl Base {
         };
         Self {
             id,
-            tables,
-            dense: dense.map(ids),
+            tables: state.tables.end(),
+            changes: state.tables.changes,
+            dense: state.dense.as_ref().map(ids),
         }
     }
 }
@@ -100,7 +103,24 @@ impl State {
         followed.map_or(self.lease.step(), |origin| origin.step)
     }
 
-    /// Nothing for a table of another store, or one that was added later.
+    /// Refuses a table of another store, or one that has been dropped.
+    #[inline]
+    pub(in crate::embedding) fn check(&self, table: &Table) -> Result<()> {
+        table.check(&self.lease)?;
+        match self.tables.get(table.0.number) {
+            None if table.0.number < self.tables.end() => Err(Error::no_such_table(table.name())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses those, and also a table that was added later.
+    pub(in crate::embedding) fn find(&self, table: &Table) -> Result<&TableState> {
+        table.check(&self.lease)?;
+        let found = self.tables.get(table.0.number);
+        found.ok_or_else(|| Error::no_such_table(table.name()))
+    }
+
+    /// Nothing for a table that [`find`](Self::find) refuses.
     pub(in crate::embedding) fn of(&self, table: &Table) -> Option<&TableState> {
         table
             .check(&self.lease)
@@ -116,12 +136,32 @@ impl State {
             .map_or(&table.0.blank, |state| &state.storage)
     }
 
+    /// The settings for the next step of such a table.
+    pub(in crate::embedding) fn setup<'a>(&'a self, table: &'a Table) -> &'a Setup {
+        let state = self.tables.get(table.0.number);
+        state.map_or(&table.0.blank.setup, TableState::setup)
+    }
+
     pub(in crate::embedding) fn fetched(&self, table: &Table) -> Option<&Fetched> {
         self.fetched.as_ref()?.get(&table.0.number)
     }
 
+    /// The weights of an `id` that has no row on this rank, if another rank has given one.
+    #[inline(always)]
+    pub(in crate::embedding) fn fetched_row(
+        &self,
+        table: &Table,
+        id: u64,
+    ) -> Result<Option<&[u32]>> {
+        if self.placement.holds(id) {
+            return Ok(None);
+        }
+        let row = self.fetched(table).and_then(|fetched| fetched.get(id));
+        row.ok_or_else(|| self.not_fetched(table, id))
+    }
+
     /// The error for reading another rank's `id` that was not fetched.
-    pub(in crate::embedding) fn not_fetched(&self, table: &Table, id: u64) -> Error {
+    fn not_fetched(&self, table: &Table, id: u64) -> Error {
         let (owner, rank) = (self.placement.rank_of(id), self.placement.rank);
         let reason = format!(
             "id {id} is on rank {owner}, and was not in the one fetch that rank {rank} last made before it opened this reader"

@@ -60,6 +60,14 @@ impl Removals {
         Ok(())
     }
 
+    /// A log that reaches back only to `step`, so that no delta can rest on an earlier save.
+    pub(in crate::embedding) fn starting_at(step: u64) -> Self {
+        Self {
+            forgotten: step,
+            ..Self::default()
+        }
+    }
+
     /// The ids that the steps after `step` removed, some perhaps twice, unless the log has lost any.
     #[cfg(feature = "checkpoint")]
     pub(in crate::embedding) fn since(&self, step: u64) -> Option<impl Iterator<Item = u64>> {

@@ -7,7 +7,11 @@ use std::sync::Arc;
 use foldhash::quality::FixedState;
 
 use super::removals::Removals;
-use crate::embedding::table::{Maps, Storage, Table};
+use crate::embedding::config::Setup;
+use crate::embedding::policy::Clock;
+use crate::embedding::policy::frequency::Traffic;
+use crate::embedding::table::{Storage, Table};
+use crate::embedding::versions::Versioned;
 
 /// The most tables that a store has, since a save can list no more.
 pub(crate) const MAX_TABLES: usize = 4096;
@@ -34,19 +38,23 @@ pub struct TableStats {
 #[derive(Clone, Default)]
 pub(crate) struct Progress {
     pub(crate) stats: TableStats,
-    /// The steps that have had a gradient for it.
+    /// The steps that have had a gradient for it, since its optimiser's state was last started afresh.
     pub(crate) updates: u64,
+    pub(crate) clock: Clock,
+    /// It is counted only while rows are evicted by frequency.
+    pub(crate) traffic: Traffic,
     pub(crate) removals: Removals,
 }
 
 impl Progress {
-    /// Brings `stats` up to date with the table's `maps`.
-    pub(in crate::embedding) fn count(&mut self, maps: &Maps) {
+    /// Brings `stats` up to date with the table's maps.
+    pub(in crate::embedding) fn count(&mut self, rows: &Versioned, waiting: Option<&Versioned>) {
+        let maps = || waiting.into_iter().chain([rows]);
         self.stats = TableStats {
-            rows: maps.rows.rows(),
-            waiting: maps.waiting.as_ref().map_or(0, |waiting| waiting.rows()),
-            retained: maps.all().map(|map| map.retained()).sum(),
-            bytes: maps.all().map(|map| map.bytes()).sum::<usize>() + self.removals.bytes(),
+            rows: rows.rows(),
+            waiting: waiting.map_or(0, Versioned::rows),
+            retained: maps().map(Versioned::retained).sum(),
+            bytes: maps().map(Versioned::bytes).sum::<usize>() + self.removals.bytes(),
         };
     }
 }
@@ -55,30 +63,55 @@ impl Progress {
 pub(crate) struct TableState {
     pub(crate) table: Table,
     pub(in crate::embedding) storage: Arc<Storage>,
+    /// The settings for the next step, if they are not those of `storage`.
+    pub(in crate::embedding) wanted: Option<Arc<Setup>>,
     pub(crate) learning_rate: f64,
     pub(crate) progress: Progress,
 }
 
 impl TableState {
     pub(in crate::embedding) fn new(table: Table, storage: Storage) -> Self {
-        let (learning_rate, progress) = (storage.config.optimizer.rate, Progress::default());
         Self {
             table,
+            learning_rate: storage.setup.config.optimizer.rate,
             storage: storage.into(),
-            learning_rate,
-            progress,
+            wanted: None,
+            progress: Progress::default(),
         }
+    }
+
+    /// The settings for the next step.
+    #[inline]
+    pub(in crate::embedding) fn setup(&self) -> &Setup {
+        self.wanted.as_deref().unwrap_or(&self.storage.setup)
+    }
+
+    pub(in crate::embedding) fn want(&mut self, setup: Setup) {
+        self.wanted = (setup != self.storage.setup).then(|| setup.into());
     }
 
     fn hash(&self, value: impl Hash) -> u64 {
         FixedState::default().hash_one((self.table.0.number, value))
     }
+
+    fn settings_hash(&self) -> u64 {
+        let setup = self.setup();
+        self.hash((self.table.name(), setup.config.describe(), setup.restarts))
+    }
 }
 
-/// By their numbers, which are in the order that they were added.
+type Group = Vec<Option<TableState>>;
+
+/// By their numbers, which are in the order that they were added. A dropped table's number is not given to another, so
+/// no old handle or commit can reach the wrong table.
 #[derive(Clone, Default)]
 pub(crate) struct Tables {
-    groups: Vec<Arc<Vec<TableState>>>,
+    /// A group whose tables have all been dropped takes no memory.
+    groups: Vec<Option<Arc<Group>>>,
+    len: usize,
+    end: usize,
+    /// How often a table has been dropped or reconfigured. A step looks for such tables only if this has grown.
+    pub(crate) changes: u64,
     /// Hashes of all names and settings, and of all learning rates, by which ranks compare theirs.
     pub(crate) settings_hash: u64,
     pub(crate) rates_hash: u64,
@@ -86,35 +119,100 @@ pub(crate) struct Tables {
 
 impl Tables {
     pub(crate) fn len(&self) -> usize {
-        self.groups
-            .last()
-            .map_or(0, |last| (self.groups.len() - 1) * GROUP + last.len())
+        self.len
+    }
+
+    /// The number that the next table gets.
+    #[inline]
+    pub(crate) fn end(&self) -> usize {
+        self.end
     }
 
     #[inline]
     pub(crate) fn get(&self, number: usize) -> Option<&TableState> {
-        self.groups.get(number / GROUP)?.get(number % GROUP)
+        self.groups
+            .get(number / GROUP)?
+            .as_ref()?
+            .get(number % GROUP)?
+            .as_ref()
     }
 
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &TableState> + Clone {
-        (0..self.len()).map(|number| &self[number])
+        let mut all = self
+            .groups
+            .iter()
+            .flatten()
+            .flat_map(|group| group.iter().flatten());
+        (0..self.len).map(move |_| all.next().expect("they have been counted"))
     }
 
-    pub(crate) fn push(&mut self, state: TableState) {
-        self.settings_hash ^= state.hash((state.table.name(), state.storage.config.describe()));
-        self.rates_hash ^= state.hash(state.learning_rate.to_bits());
-        match self.groups.last_mut().filter(|last| last.len() < GROUP) {
-            Some(last) => Arc::make_mut(last).push(state),
-            None => self.groups.push(vec![state].into()),
-        }
+    fn place(&mut self, number: usize) -> &mut Option<TableState> {
+        let group = Arc::make_mut(self.groups[number / GROUP].get_or_insert_default());
+        group.resize_with(group.len().max(number % GROUP + 1), || None);
+        &mut group[number % GROUP]
     }
 
     fn get_mut(&mut self, number: usize) -> &mut TableState {
-        &mut Arc::make_mut(&mut self.groups[number / GROUP])[number % GROUP]
+        self.place(number)
+            .as_mut()
+            .expect("the store has the table")
     }
 
-    pub(crate) fn progress_mut(&mut self, number: usize) -> &mut Progress {
-        &mut self.get_mut(number).progress
+    /// No table, with the numbers of these still taken.
+    #[cfg(feature = "checkpoint")]
+    pub(crate) fn emptied(&self) -> Self {
+        Self {
+            end: self.end,
+            ..Self::default()
+        }
+    }
+
+    /// Adds a table, whose number no other has.
+    pub(crate) fn insert(&mut self, state: TableState) {
+        let number = state.table.0.number;
+        self.toggle_hashes(&state);
+        (self.len, self.end) = (self.len + 1, self.end.max(number + 1));
+        self.groups.resize(self.end.div_ceil(GROUP), None);
+        *self.place(number) = Some(state);
+    }
+
+    pub(crate) fn remove(&mut self, number: usize) {
+        let state = self.place(number).take().expect("the store has the table");
+        self.groups[number / GROUP].take_if(|group| group.iter().all(Option::is_none));
+        self.toggle_hashes(&state);
+        (self.len, self.changes) = (self.len - 1, self.changes + 1);
+    }
+
+    fn toggle_hashes(&mut self, state: &TableState) {
+        self.settings_hash ^= state.settings_hash();
+        self.rates_hash ^= state.hash(state.learning_rate.to_bits());
+    }
+
+    pub(in crate::embedding) fn reconfigure(&mut self, number: usize, setup: Setup) {
+        let state = self.get_mut(number);
+        let before = state.settings_hash();
+        state.want(setup);
+        self.settings_hash ^= before ^ state.settings_hash();
+        self.changes += 1;
+    }
+
+    /// Records what a step has done to a table, unless that has been dropped meanwhile. If it has been reconfigured
+    /// meanwhile, those settings are left for the next step.
+    pub(in crate::embedding) fn advance(
+        &mut self,
+        number: usize,
+        progress: &Progress,
+        storage: Option<&Arc<Storage>>,
+    ) {
+        if self.get(number).is_some() {
+            let state = self.get_mut(number);
+            state.progress.clone_from(progress);
+            if let Some(storage) = storage {
+                let wanted = state.setup().clone();
+                state.storage = storage.clone();
+                state.want(wanted);
+            }
+        }
     }
 
     pub(crate) fn set_learning_rate(&mut self, number: usize, rate: f64) {
@@ -130,6 +228,6 @@ impl Index<usize> for Tables {
 
     #[inline]
     fn index(&self, number: usize) -> &TableState {
-        &self.groups[number / GROUP][number % GROUP]
+        self.get(number).expect("the store has the table")
     }
 }

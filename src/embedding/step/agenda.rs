@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem;
 
+use crate::embedding::policy::Clock;
 use crate::embedding::table::Maps;
 use crate::embedding::versions::Attempt;
 
@@ -19,7 +20,7 @@ pub(super) struct Agenda {
 }
 
 impl Agenda {
-    /// The tables that `attempt` visits, in order, if the store has `count` and commits name `tables`. They stay on the agenda
+    /// The tables that `attempt` visits, in order, if the store has ever had `count`, and these `tables` have changes. They stay on the agenda
     /// until [`finish`](Self::finish), so the attempt after a failed one visits them all again.
     pub(super) fn begin(
         &mut self,
@@ -52,8 +53,14 @@ impl Agenda {
         self.next.clear();
     }
 
-    /// Notes when a table that was visited needs its next visit.
-    pub(super) fn note(&mut self, table: usize, maps: &Maps, evict_idle: Option<u64>) {
+    /// Notes when a table that was visited needs its next visit. `evict_idle` is its limit, if its `clock` is running.
+    pub(super) fn note(
+        &mut self,
+        table: usize,
+        maps: &Maps,
+        clock: &Clock,
+        evict_idle: Option<u64>,
+    ) {
         self.leases.extend(
             maps.all()
                 .flat_map(|map| map.new_leases())
@@ -64,8 +71,17 @@ impl Agenda {
         let oldest = || maps.all().filter_map(|map| map.oldest_step()).min();
         let due = evict_idle
             .filter(|_| !is_unsettled)
-            .and_then(|steps| oldest()?.checked_add(steps));
-        if let Some(step) = mem::replace(&mut self.idle_steps[table], due) {
+            .and_then(|steps| clock.due(oldest()?, steps));
+        self.set_due(table, due);
+    }
+
+    /// Sets the step at which a table may have idle rows.
+    pub(super) fn set_due(&mut self, table: usize, due: Option<u64>) {
+        if let Some(step) = self
+            .idle_steps
+            .get_mut(table)
+            .and_then(|step| mem::replace(step, due))
+        {
             self.idle.remove(&(step, table));
         }
         self.idle.extend(due.map(|step| (step, table)));

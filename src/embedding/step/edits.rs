@@ -5,6 +5,8 @@ use pulp::Arch;
 use super::report::StepReport;
 use crate::embedding::commit::Edit;
 use crate::embedding::plan::{Numbering, with_scratch};
+use crate::embedding::policy::frequency;
+use crate::embedding::row::Precision;
 use crate::embedding::state::TableState;
 use crate::embedding::versions::{Editor, Heads};
 use crate::error::Result;
@@ -13,10 +15,17 @@ use crate::rows::room;
 
 const WHAT: &str = "a step's assignments and removals";
 
+pub(crate) struct Assigned<'a> {
+    pub(crate) id: u64,
+    pub(crate) row: &'a [f32],
+    /// Whether every edit of the id has kept its optimiser's state.
+    pub(crate) keeps_state: bool,
+}
+
 /// The last edit of each id, which is the one that counts.
 #[derive(Default)]
 pub(crate) struct LastEdits<'a> {
-    pub(crate) assigned: Vec<(u64, &'a [f32])>,
+    pub(crate) assigned: Vec<Assigned<'a>>,
     pub(crate) removed: Vec<u64>,
 }
 
@@ -39,6 +48,11 @@ impl<'a> LastEdits<'a> {
                 .rev()
                 .map(move |position| (edit, position))
         });
+        let mut is_reset = Vec::<bool>::new();
+        room::resize(&mut is_reset, distinct.len(), WHAT)?;
+        for ((edit, _), &number) in all.clone().zip(&numbers) {
+            is_reset[number as usize] |= !edit.keeps_state;
+        }
         let mut next = 0;
         for ((edit, position), number) in all.zip(numbers) {
             let (id, is_last) = (edit.ids[position], number == next);
@@ -47,7 +61,11 @@ impl<'a> LastEdits<'a> {
                 _ if !is_last || !keeps(id) => {}
                 Some(rows) => room::push(
                     &mut last.assigned,
-                    (id, &rows[position * dim..][..dim]),
+                    Assigned {
+                        id,
+                        row: &rows[position * dim..][..dim],
+                        keeps_state: !is_reset[number as usize],
+                    },
                     WHAT,
                 )?,
                 None => room::push(&mut last.removed, id, WHAT)?,
@@ -65,7 +83,17 @@ impl<'a> LastEdits<'a> {
         mut waiting: Option<&mut Editor<'_>>,
         report: &mut StepReport,
     ) -> Result<()> {
-        let (format, heads) = (&state.storage.format, &mut Heads::default());
+        let (format, heads) = (&state.setup().format, &mut Heads::default());
+        if format.precision != Precision::F32 {
+            // The table may have had a wider element type when a writer checked these rows.
+            let too_large = self
+                .assigned
+                .iter()
+                .filter(|assigned| !format.precision.holds(assigned.row));
+            if let Some(id) = too_large.map(|assigned| assigned.id).min() {
+                return Err(state.table.not_finite("assigned row", Some(id), None));
+            }
+        }
         heads.set(self.removed.iter().copied())?;
         waiting
             .as_mut()
@@ -73,7 +101,7 @@ impl<'a> LastEdits<'a> {
             .transpose()?;
         report.removed += rows.remove(heads)?;
 
-        heads.set(self.assigned.iter().map(|&(id, _)| id))?;
+        heads.set(self.assigned.iter().map(|assigned| assigned.id))?;
         waiting.map(|waiting| waiting.remove(heads)).transpose()?;
         report.assigned += self.assigned.len();
         let mut rounded = Vec::new();
@@ -83,14 +111,24 @@ impl<'a> LastEdits<'a> {
                 Arch::new(),
                 #[inline(always)]
                 || {
-                    for (_, values) in &self.assigned {
-                        let (weights, optimizers) = format.split_mut(rows.next());
-                        rounded.copy_from_slice(values);
+                    for (position, assigned) in self.assigned.iter().enumerate() {
+                        let kept = rows.old(position).filter(|_| assigned.keeps_state);
+                        let (kept, new) = (kept.map(|(row, _)| row), rows.next());
+                        if let Some(count) = format.count_mut(new.words) {
+                            *count = kept
+                                .and_then(|kept| format.count(kept.words))
+                                .unwrap_or(frequency::FRESH);
+                        }
+                        let (weights, optimizers) = format.split_mut(new);
+                        rounded.copy_from_slice(assigned.row);
                         format.precision.round(&mut rounded);
                         format
                             .precision
                             .store(&rounded, state.table.0.noise, weights);
-                        optimizers.fill(state.storage.config.optimizer.initial_state());
+                        match kept {
+                            Some(kept) => optimizers.copy_from_slice(format.split(kept).1),
+                            None => optimizers.fill(state.setup().config.optimizer.initial_state()),
+                        }
                     }
                 },
             );

@@ -98,6 +98,11 @@ impl Input<'_> {
             .sum()
     }
 
+    /// How many ids were pushed, on all ranks together.
+    pub(crate) fn given(&self) -> usize {
+        self.sources.iter().map(|source| source.push.given).sum()
+    }
+
     pub(crate) fn edited(&self) -> usize {
         self.edits.iter().map(|edit| edit.ids.len()).sum()
     }

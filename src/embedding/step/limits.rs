@@ -3,12 +3,14 @@
 //! 1. Each rank says how many rows it has in each class, so all know how many each class has too many.
 //! 2. For a class with `n` too many, each rank lists its `n` oldest rows. The `n` oldest of all those go.
 //!
+//! Rows that are evicted by frequency count as one class here, and each is listed with the step at which its count has decayed to one.
+//!
 //! The second is left out if no table is past its limit. A store in one process is its own only peer.
 
 use super::report::StepReport;
-use super::task::{Editors, Task};
-use crate::embedding::admission;
+use super::task::{Context, Editors, Task};
 use crate::embedding::plan::with_scratch;
+use crate::embedding::policy::admission;
 use crate::embedding::versions::{Candidate, Editor, Heads};
 use crate::error::Result;
 use crate::rows::room;
@@ -28,33 +30,42 @@ pub(crate) trait Peers {
 struct Limited<'a, 'step> {
     editor: &'a mut Editor<'step>,
     limit: usize,
+    /// The half-life of its counts, if it evicts by frequency.
+    half_life: Option<u64>,
     lost: &'a mut usize,
 }
 
 impl<'step> Task<'step> {
     /// Whether it may have gone past a limit. All ranks agree on that.
     pub(super) fn is_limited(&self) -> bool {
-        let config = &self.state.storage.config;
-        !self.input.is_empty() && (config.max_rows.is_some() || config.admit_after > 1)
+        let config = &self.state.setup().config;
+        (!self.input.is_empty() || self.state.wanted.is_some())
+            && (config.max_rows.is_some() || config.admit_after > 1)
     }
 
     /// Its maps, once it has been written.
     fn maps(&mut self) -> impl Iterator<Item = Limited<'_, 'step>> {
+        let step = self.editors.as_ref().map(|editors| editors.rows.step());
+        let half_life = step
+            .and_then(|step| self.decay(step))
+            .map(|decay| decay.half_life);
         let (
             config,
             StepReport {
                 evicted, dropped, ..
             },
-        ) = (&self.state.storage.config, &mut self.report);
+        ) = (&self.state.setup().config, &mut self.report);
         let maps = self.editors.as_mut().map(|Editors { rows, waiting }| {
             let rows = Limited {
                 editor: rows,
                 limit: config.max_rows.unwrap_or(usize::MAX),
+                half_life,
                 lost: evicted,
             };
             let waiting = waiting.as_mut().map(|editor| Limited {
                 editor,
                 limit: config.waiting_limit(),
+                half_life: None,
                 lost: dropped,
             });
             [Some(rows), waiting]
@@ -62,13 +73,12 @@ impl<'step> Task<'step> {
         maps.into_iter().flatten().flatten()
     }
 
-    pub(super) fn evict_idle(&mut self, step: u64) -> Result<()> {
-        let Some(last) = self
-            .state
-            .storage
-            .config
+    pub(super) fn evict_idle(&mut self, context: Context<'_>) -> Result<()> {
+        let (config, clock) = (&self.state.setup().config, &self.progress.clock);
+        let idle = config
             .evict_idle
-            .and_then(|steps| step.checked_sub(steps))
+            .filter(|_| !config.frozen && !context.is_load);
+        let Some(last) = idle.and_then(|idle| clock.last_idle_step(context.attempt.step(), idle))
         else {
             return Ok(());
         };
@@ -84,6 +94,46 @@ impl<'step> Task<'step> {
 }
 
 impl Limited<'_, '_> {
+    /// The number of classes that lose rows apart from one another.
+    fn classes(&self) -> usize {
+        self.half_life.map_or(self.editor.classes(), |_| 1)
+    }
+
+    /// How many rows each of those has.
+    fn census(&self) -> Vec<usize> {
+        match self.half_life {
+            Some(_) => vec![self.editor.len()],
+            None => self.editor.census(),
+        }
+    }
+
+    /// The first `count` rows of one of those, in the order of eviction.
+    fn first(&mut self, class: usize, count: usize, heads: &mut Heads) -> Result<Vec<Candidate>> {
+        let Some(half_life) = self.half_life else {
+            return self.editor.oldest(class, count, u64::MAX, heads);
+        };
+        let mut first = Vec::<Candidate>::new();
+        for class in 0..self.editor.classes() {
+            // Once there are enough, a higher class matters only if it has rows that are that much older.
+            let (lead, cut) = (class as u64 * half_life, first.get(count - 1));
+            let Some(last) = cut.map_or(Some(u64::MAX), |cut| cut.step.checked_sub(lead)) else {
+                break;
+            };
+            let rows = self.editor.oldest(class, count, last, heads)?.into_iter();
+            room::extend(
+                &mut first,
+                rows.map(|row| Candidate {
+                    step: row.step + lead,
+                    ..row
+                }),
+                WHAT,
+            )?;
+            first.sort_unstable();
+            first.truncate(count);
+        }
+        Ok(first)
+    }
+
     fn evict(&mut self, rows: &[Candidate], heads: &mut Heads) -> Result<()> {
         if !rows.is_empty() {
             heads.set(rows.iter().map(|row| row.id))?;
@@ -116,15 +166,18 @@ pub(super) fn enforce<'a, 'step: 'a>(
     );
     let census = written.map(|()| {
         maps.iter()
-            .flat_map(|map| map.editor.census())
+            .flat_map(Limited::census)
             .map(|rows| rows as u64)
             .collect()
     });
     let mut ranks = Vec::from_iter(share(census)?.into_iter().map(Vec::into_iter));
     let mut excesses = Vec::new();
-    for (map, Limited { editor, limit, .. }) in maps.iter().enumerate() {
+    for (map, limited) in maps.iter().enumerate() {
         let total = |_| ranks.iter_mut().filter_map(Iterator::next).sum::<u64>() as usize;
-        let counts = admission::excess(&Vec::from_iter((0..editor.classes()).map(total)), *limit);
+        let counts = admission::excess(
+            &Vec::from_iter((0..limited.classes()).map(total)),
+            limited.limit,
+        );
         let past = counts
             .into_iter()
             .enumerate()
@@ -149,7 +202,7 @@ pub(super) fn enforce<'a, 'step: 'a>(
                  count,
                  oldest,
              }| {
-                *oldest = maps[*map].editor.oldest(*class, *count, u64::MAX, heads)?;
+                *oldest = maps[*map].first(*class, *count, heads)?;
                 room::reserve(&mut numbers, 1 + 2 * oldest.len(), WHAT)?;
                 numbers.push(oldest.len() as u64);
                 numbers.extend(oldest.iter().flat_map(|row| [row.step, row.id]));

@@ -1,5 +1,9 @@
 //! What a step did.
 
+use std::sync::Arc;
+
+use crate::embedding::table::Table;
+
 /// What a [step](crate::embedding::EmbeddingStore::step) did, over all tables.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -38,5 +42,23 @@ impl StepReport {
         for (total, count) in self.row_counts().into_iter().zip(other.row_counts()) {
             *total += *count;
         }
+    }
+}
+
+/// The ids whose rows one step [evicted](crate::embedding::NextStep::take_listing_evicted). In a sharded store they
+/// are those of one rank's shards.
+#[derive(Clone, Debug, Default)]
+pub struct Evicted(pub(super) Vec<(Table, Vec<u64>)>);
+
+impl Evicted {
+    /// The ids that `table` lost, in ascending order.
+    pub fn of(&self, table: &Table) -> &[u64] {
+        let found = self.iter().find(|(ours, _)| Arc::ptr_eq(&ours.0, &table.0));
+        found.map_or(&[], |(_, ids)| ids)
+    }
+
+    /// Each table that lost any rows, with their ids.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Table, &[u64])> {
+        self.0.iter().map(|(table, ids)| (table, &ids[..]))
     }
 }

@@ -7,44 +7,103 @@ use pulp::Arch;
 use super::agenda::Agenda;
 use super::inputs::Inputs;
 use super::limits::{self, Peers};
-use super::report::StepReport;
+use super::remake::Owned;
+use super::report::{Evicted, StepReport};
 use super::task::{Context, Task};
 use crate::embedding::commit::Commit;
-use crate::embedding::state::{Progress, State};
-use crate::embedding::table::Maps;
+use crate::embedding::state::{Progress, Removals, State, TableState, Tables};
+use crate::embedding::table::{Storage, Table};
 use crate::embedding::threads::{SharedThreads, Team};
-use crate::embedding::versions::{Lease, Timeline, work};
+use crate::embedding::versions::{Lease, Retired, Timeline, work};
 use crate::error::Result;
+use crate::holder::Snapshot;
+use crate::rows::room;
 
 pub(crate) struct Stepper {
     timeline: Timeline,
-    /// By the table's number.
-    maps: Vec<Maps>,
+    /// By the table's number. A dropped table has nothing.
+    tables: Vec<Option<(Table, Box<Owned>)>>,
+    /// The store's count of changes to its tables, as of the last step that succeeded.
+    changes: u64,
+    pub(crate) retired: Retired,
     agenda: Agenda,
     arch: Arch,
+}
+
+/// What the caller has chosen for one step.
+#[derive(Default)]
+pub(crate) struct Choices {
+    pub(crate) dense: Option<Snapshot>,
+    pub(crate) is_load: bool,
+    pub(crate) lists_evicted: bool,
 }
 
 /// A step that is ready to be published.
 pub(crate) struct Stepped {
     pub(crate) lease: Lease,
-    /// The tables that it visited, by their numbers.
-    pub(crate) tables: Vec<(usize, Progress)>,
+    pub(crate) tables: Vec<Visit>,
     pub(crate) report: StepReport,
+    pub(crate) evicted: Evicted,
+}
+
+/// What a step has done to one table.
+pub(crate) struct Visit {
+    pub(crate) number: usize,
+    pub(crate) progress: Progress,
+    /// The table's new settings and maps, if it has any.
+    pub(in crate::embedding) storage: Option<Arc<Storage>>,
+    evicted: usize,
 }
 
 impl Stepper {
-    pub(crate) fn new(timeline: Timeline) -> Self {
-        Self {
+    /// It takes the maps of a restored store's `tables` at once, so that no reader can be left to free them.
+    pub(crate) fn new(timeline: Timeline, tables: &Tables) -> Self {
+        let mut stepper = Self {
             timeline,
-            maps: Vec::new(),
+            tables: Vec::new(),
+            changes: 0,
+            retired: Retired::default(),
             agenda: Agenda::default(),
             arch: Arch::new(),
-        }
+        };
+        stepper.catch_up(tables);
+        stepper
     }
 
     #[cfg(all(test, not(tensorhold_model)))]
     pub(crate) fn with_arch(self, arch: Arch) -> Self {
         Self { arch, ..self }
+    }
+
+    /// Takes the maps of new `tables`, and retires those of dropped ones. Returns the numbers of those with new settings.
+    fn catch_up(&mut self, tables: &Tables) -> Vec<usize> {
+        let take = |state: &TableState| {
+            let published = state.storage.maps.take().expect("only this takes them");
+            (
+                state.table.clone(),
+                Box::new(Owned {
+                    published,
+                    copy: None,
+                }),
+            )
+        };
+        (self.tables)
+            .extend((self.tables.len()..tables.end()).map(|number| tables.get(number).map(take)));
+        if self.changes == tables.changes {
+            return Vec::new();
+        }
+        for (number, place) in self.tables.iter_mut().enumerate() {
+            if let Some((table, owned)) = place.take_if(|_| tables.get(number).is_none()) {
+                owned
+                    .published
+                    .all()
+                    .for_each(|map| self.retired.add(map.versions()));
+                table.0.spares.clear();
+                self.agenda.set_due(number, None);
+            }
+        }
+        let reconfigured = tables.iter().filter(|state| state.wanted.is_some());
+        reconfigured.map(|state| state.table.0.number).collect()
     }
 
     /// Applies `commits` to the rows that this rank holds of the newest `state`. Any `peers` have the last word. After an
@@ -53,49 +112,43 @@ impl Stepper {
         &mut self,
         state: &State,
         commits: &[Arc<Commit>],
+        choices: &Choices,
         threads: &SharedThreads,
         mut peers: Option<&mut dyn Peers>,
     ) -> Result<Stepped> {
+        let inputs = Inputs::new(commits.iter().map(|commit| &**commit));
+        let mut changed = inputs.tables();
+        changed.extend(self.catch_up(&state.tables));
+        changed.extend(if choices.is_load {
+            0..state.tables.end()
+        } else {
+            0..0
+        });
         let Self {
             timeline,
-            maps,
+            tables,
+            retired,
             agenda,
-            arch,
+            ..
         } = self;
-        for number in maps.len()..state.tables.len() {
-            maps.push(
-                state.tables[number]
-                    .storage
-                    .maps
-                    .take()
-                    .expect("only this takes them"),
-            );
-        }
-        let (attempt, inputs) = (
-            timeline.attempt(),
-            Inputs::new(commits.iter().map(|commit| &**commit)),
-        );
-        let (step, visited) = (
-            attempt.step(),
-            agenda.begin(&attempt, maps.len(), inputs.tables()),
-        );
+        let attempt = timeline.attempt();
+        let mut visited = agenda.begin(&attempt, tables.len(), changed);
+        visited.retain(|&number| tables[number].is_some());
 
-        let (mut rest, mut passed) = (maps.iter_mut(), 0);
-        let mut tasks = Vec::from_iter(visited.iter().map(|&number| {
-            work::count();
-            let maps = rest.nth(number - std::mem::replace(&mut passed, number + 1));
-            Task::new(
-                &state.tables[number],
-                inputs.of(number),
-                maps.expect("the table has maps"),
-            )
-        }));
-        let team = threads.team(tasks.iter().map(Task::work).sum());
         let context = Context {
             attempt: &attempt,
             placement: state.placement,
-            arch: *arch,
+            arch: self.arch,
+            is_load: choices.is_load,
         };
+        let (mut rest, mut passed) = (tables.iter_mut(), 0);
+        let mut tasks = Vec::from_iter(visited.iter().map(|&number| {
+            work::count();
+            let place = rest.nth(number - std::mem::replace(&mut passed, number + 1));
+            let (_, owned) = place.and_then(Option::as_mut).expect("the table has maps");
+            Task::new(&state.tables[number], inputs.of(number), owned, context)
+        }));
+        let team = threads.team(tasks.iter().map(Task::work).sum());
         let written = team.writing(|| {
             let written = write_all(&mut tasks, context, team, peers.is_none());
             match peers
@@ -112,28 +165,28 @@ impl Stepper {
         })?;
 
         let mut report = StepReport {
-            step,
+            step: attempt.step(),
             commits: commits.len(),
             ..Default::default()
         };
-        tasks.iter().for_each(|task| report.add_rows(task.report));
-        let updates = Vec::from_iter(tasks.into_iter().map(|task| task.updates()));
-        let mut tables = Vec::with_capacity(visited.len());
+        let mut visits = Vec::with_capacity(tasks.len());
+        for task in tasks {
+            report.add_rows(task.report);
+            visits.push(Visit {
+                number: task.state.table.0.number,
+                progress: task.progress,
+                storage: None,
+                evicted: task.report.evicted,
+            });
+        }
+        let mut evicted = Evicted::default();
         let outcome = written.and_then(|()| {
-            for (&number, updates) in visited.iter().zip(updates) {
-                let (maps, mut progress) = (&maps[number], state.tables[number].progress.clone());
-                let removed = [
-                    maps.rows.removed(),
-                    maps.waiting.as_ref().map_or(&[], |map| map.removed()),
-                ];
-                progress.removals.record(
-                    step,
-                    removed,
-                    progress.stats.rows + progress.stats.waiting,
-                )?;
-                progress.updates = updates;
-                progress.count(maps);
-                tables.push((number, progress));
+            for visit in &mut visits {
+                let (table, owned) = tables[visit.number].as_mut().expect("it was visited");
+                if choices.lists_evicted && visit.evicted > 0 {
+                    evicted.0.push((table.clone(), visit.evicted_ids(owned)?));
+                }
+                visit.conclude(&state.tables[visit.number], owned, attempt.step())?;
             }
             Ok(report)
         });
@@ -143,18 +196,70 @@ impl Stepper {
         };
 
         agenda.finish();
-        for number in visited {
-            agenda.note(
-                number,
-                &maps[number],
-                state.tables[number].storage.config.evict_idle,
+        for Visit {
+            number, progress, ..
+        } in &visits
+        {
+            let ((_, owned), config) = (
+                tables[*number].as_mut().expect("it was visited"),
+                &state.tables[*number].setup().config,
             );
+            owned.keep_the_newest(config, retired);
+            let evict_idle = config.evict_idle.filter(|_| !config.frozen);
+            agenda.note(*number, &owned.published, &progress.clock, evict_idle);
         }
+        self.changes = state.tables.changes;
         Ok(Stepped {
             lease: attempt.publish(),
-            tables,
+            tables: visits,
             report,
+            evicted,
         })
+    }
+}
+
+impl Visit {
+    /// Eviction comes last, so these are the last ids that the step removed.
+    fn evicted_ids(&self, owned: &mut Owned) -> Result<Vec<u64>> {
+        let (removed, mut ids) = (owned.newest().rows.removed(), Vec::new());
+        let evicted = &removed[removed.len() - self.evicted..];
+        room::extend(&mut ids, evicted.iter().copied(), "a list of evicted ids")?;
+        ids.sort_unstable();
+        Ok(ids)
+    }
+
+    /// Completes the visit, once `step` has written the table and evicted from it.
+    fn conclude(&mut self, state: &TableState, owned: &mut Owned, step: u64) -> Result<()> {
+        let (old, new, progress) = (&state.storage.setup, state.setup(), &mut self.progress);
+        if state.wanted.is_some() && new.config.is_tighter_than(&old.config) {
+            owned.compact(new)?;
+            state.table.0.spares.clear();
+        }
+        // No delta could say that all rows have another form, or that the waiting ids have gone. After a compaction, the log
+        // would take as much memory as the rows that are left.
+        let is_remade =
+            owned.copy.is_some() || (old.config.admit_after > 1 && new.config.admit_after == 1);
+        let maps = owned.newest();
+        let waiting = maps.waiting.as_ref().filter(|_| new.config.admit_after > 1);
+        if is_remade {
+            progress.removals = Removals::starting_at(step);
+        } else {
+            let removed = [
+                maps.rows.removed(),
+                waiting.map_or(&[], |map| map.removed()),
+            ];
+            (progress.removals).record(
+                step,
+                removed,
+                progress.stats.rows + progress.stats.waiting,
+            )?;
+        }
+        progress.count(&maps.rows, waiting);
+        self.storage = state
+            .wanted
+            .is_some()
+            .then(|| Storage::of(new.clone(), maps).into());
+        Ok(())
     }
 }
 
@@ -170,7 +275,7 @@ fn write_all<'a>(
         let number = task.state.table.0.number;
         let mut written = task
             .write(context, team, parts)
-            .and_then(|()| task.evict_idle(context.attempt.step()));
+            .and_then(|()| task.evict_idle(context));
         if is_alone && task.is_limited() {
             written =
                 limits::enforce([task].into_iter(), written, |ours| Ok(vec![ours?])).flatten();

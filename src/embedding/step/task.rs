@@ -5,13 +5,15 @@ use pulp::Arch;
 use super::edits::LastEdits;
 use super::gather::Gathered;
 use super::inputs::{Input, Source};
+use super::remake::Owned;
 use super::report::StepReport;
 use super::update::{Updates, Updating};
 use super::waiting::Admission;
 use crate::embedding::placement::Placement;
 use crate::embedding::plan::with_scratch;
+use crate::embedding::policy::frequency::Decay;
 use crate::embedding::row::Update;
-use crate::embedding::state::TableState;
+use crate::embedding::state::{Progress, TableState};
 use crate::embedding::table::Maps;
 use crate::embedding::threads::{self, Team};
 use crate::embedding::versions::{Attempt, Editor};
@@ -24,6 +26,7 @@ pub(super) struct Context<'a> {
     pub(super) attempt: &'a Attempt<'a>,
     pub(super) placement: Placement,
     pub(super) arch: Arch,
+    pub(super) is_load: bool,
 }
 
 /// A table's maps during an attempt.
@@ -36,7 +39,9 @@ pub(super) struct Task<'a> {
     pub(super) state: &'a TableState,
     pub(super) input: Input<'a>,
     /// The table's maps, until the attempt begins on them.
-    maps: Option<&'a mut Maps>,
+    maps: Option<&'a mut Owned>,
+    /// The table's progress with this step, apart from its counts and its log.
+    pub(super) progress: Progress,
     pub(super) editors: Option<Editors<'a>>,
     pub(super) report: StepReport,
 }
@@ -58,11 +63,20 @@ struct Part {
 }
 
 impl<'a> Task<'a> {
-    pub(super) fn new(state: &'a TableState, input: Input<'a>, maps: &'a mut Maps) -> Self {
+    pub(super) fn new(
+        state: &'a TableState,
+        mut input: Input<'a>,
+        maps: &'a mut Owned,
+        context: Context<'_>,
+    ) -> Self {
+        if state.setup().config.frozen {
+            input.sources = &[];
+        }
         Self {
             state,
             input,
             maps: Some(maps),
+            progress: advanced(state, input, context),
             editors: None,
             report: StepReport::default(),
         }
@@ -75,9 +89,11 @@ impl<'a> Task<'a> {
         )
     }
 
-    /// The number of steps that have had a gradient for the table, with this one.
-    pub(super) fn updates(&self) -> u64 {
-        self.state.progress.updates + u64::from(!self.input.sources.is_empty())
+    /// How counts decay in `step`, if the table evicts by frequency.
+    pub(super) fn decay(&self, step: u64) -> Option<Decay> {
+        let setup = self.state.setup();
+        let max_rows = setup.config.max_rows.filter(|_| setup.format.has_count);
+        max_rows.map(|rows| self.progress.traffic.decay(step, rows))
     }
 
     /// Does all but the eviction. The updates are shared among `team`, in so many `parts`.
@@ -87,11 +103,18 @@ impl<'a> Task<'a> {
         team: Team<'_>,
         parts: usize,
     ) -> Result<()> {
-        let Maps { rows, waiting } = self.maps.take().expect("a task runs once");
-        let rows = Editor::begin(rows, context.attempt);
+        let (owned, config) = (
+            self.maps.take().expect("a task runs once"),
+            &self.state.setup().config,
+        );
+        let Maps { rows, waiting } = owned.prepare(self.state, context.attempt)?;
+        let begin = |map, classes| Editor::begin(map, context.attempt)?.ordered_by(classes);
+        let [row_classes, waiting_classes] = config.classes();
+        let rows = begin(rows, row_classes);
         let waiting = waiting
             .as_mut()
-            .map(|map| Editor::begin(map, context.attempt));
+            .filter(|_| config.admit_after > 1)
+            .map(|map| begin(map, waiting_classes));
         let mut editors = Editors {
             rows: rows?,
             waiting: waiting.transpose()?,
@@ -127,12 +150,12 @@ impl<'a> Task<'a> {
         let (
             TableState {
                 table,
-                storage,
                 learning_rate,
                 ..
             },
+            setup,
             sources,
-        ) = (self.state, self.input.sources);
+        ) = (self.state, self.state.setup(), self.input.sources);
         let (
             Context {
                 placement, arch, ..
@@ -156,15 +179,20 @@ impl<'a> Task<'a> {
             let admit = |Part { gathered, .. }: &mut Part| {
                 scratch
                     .admission
-                    .admit(gathered, sources, waiting, storage.config.admit_after)
+                    .admit(gathered, sources, waiting, setup.config.admit_after)
             };
             parts.iter_mut().try_for_each(admit)?;
         }
 
-        let update = &Update::new(&storage.config.optimizer, *learning_rate, self.updates());
+        let update = &Update::new(
+            &setup.config.optimizer,
+            *learning_rate,
+            self.progress.updates,
+        );
         let updates = Updates {
             table,
-            storage,
+            setup,
+            decay: self.decay(rows.step()),
             update,
             noise: table.0.noise.of(rows.step()),
             sources,
@@ -195,7 +223,7 @@ impl<'a> Task<'a> {
                         rows,
                         memory,
                     };
-                    storage
+                    setup
                         .format
                         .dispatch(arch, updating)
                         .map(|id| **lowest = id)
@@ -209,4 +237,28 @@ impl<'a> Task<'a> {
         self.report.admitted += rows.len() - before;
         Ok(())
     }
+}
+
+/// The progress of a table that gets `input` in this step.
+fn advanced(state: &TableState, input: Input<'_>, context: Context<'_>) -> Progress {
+    let (old, new) = (&state.storage.setup, state.setup());
+    let (step, mut progress) = (context.attempt.step(), state.progress.clone());
+    if !new.has_the_state_of(old) {
+        progress.updates = 0;
+    }
+    progress.updates += u64::from(!input.sources.is_empty());
+    progress.traffic = match new.format.has_count {
+        true => progress.traffic.and(step, input.given()),
+        false => Default::default(),
+    };
+
+    // A frozen table's pause is left open, so that the table needs no visits.
+    let (was_frozen, is_frozen) = (old.config.frozen, new.config.frozen);
+    if was_frozen && !is_frozen {
+        progress.clock.prolong_pause(step - 1);
+    }
+    if (is_frozen && !was_frozen) || (!is_frozen && context.is_load) {
+        progress.clock.pause(step, new.config.evict_idle);
+    }
+    progress
 }

@@ -5,8 +5,10 @@ use pulp::Simd;
 
 use super::gather::Lists;
 use super::inputs::Source;
+use crate::embedding::config::Setup;
+use crate::embedding::policy::frequency::Decay;
 use crate::embedding::row::{Format, Kernel, Noise, Precision, Update};
-use crate::embedding::table::{Storage, Table};
+use crate::embedding::table::Table;
 use crate::embedding::versions::{Replacing, Row, Window};
 use crate::error::Result;
 use crate::rows::kernel::all_finite;
@@ -20,7 +22,9 @@ const BLOCK: usize = 16;
 #[derive(Clone, Copy)]
 pub(super) struct Updates<'a> {
     pub(super) table: &'a Table,
-    pub(super) storage: &'a Storage,
+    pub(super) setup: &'a Setup,
+    /// How counts decay, if rows are evicted by frequency.
+    pub(super) decay: Option<Decay>,
     pub(super) update: &'a Update,
     pub(super) noise: Noise,
     pub(super) sources: &'a [Source<'a>],
@@ -47,7 +51,7 @@ impl Updates<'_> {
         match row.map(|row| &row.words[..format.weights]) {
             Some(weights) if format.precision == Precision::F32 => return cast_slice(weights),
             Some(weights) => format.precision.load(weights, buffer),
-            None => self.storage.initial_row(self.table, id, buffer),
+            None => self.table.initial_row(self.setup, id, buffer),
         }
         buffer
     }
@@ -67,7 +71,8 @@ impl Kernel for Updating<'_, '_> {
         } = self;
         let (
             Updates {
-                storage,
+                setup,
+                decay,
                 update,
                 noise,
                 sources,
@@ -75,7 +80,7 @@ impl Kernel for Updating<'_, '_> {
             },
             ids,
         ) = (updates, rows.ids());
-        let format = &storage.format.known::<DIM>();
+        let format = &setup.format.known::<DIM>();
         let Format { dim, precision, .. } = *format;
 
         let stride = dim.next_multiple_of(16);
@@ -92,7 +97,7 @@ impl Kernel for Updating<'_, '_> {
             &mut old_buffer[..dim],
             &mut new_buffer[..dim],
         );
-        let initial = storage.config.optimizer.initial_state();
+        let initial = setup.config.optimizer.initial_state();
         initial_state.fill(initial);
 
         let mut not_finite = None;
@@ -129,7 +134,13 @@ impl Kernel for Updating<'_, '_> {
                 let old = rows.old(first + row);
                 let old_weights = updates.weights(format, id, old, old_buffer);
                 let old_state = old.map_or(&*initial_state, |old| format.split(old).1);
-                let (weights, state) = format.split_mut(rows.next());
+                let count =
+                    decay.map(|decay| count(decay, rows.rows(), lists, sources, first + row));
+                let slot = rows.next();
+                if let Some(count) = count {
+                    slot.words[format.words - 1] = count;
+                }
+                let (weights, state) = format.split_mut(slot);
                 let new = if precision == Precision::F32 {
                     cast_slice_mut(weights)
                 } else {
@@ -159,6 +170,21 @@ impl Kernel for Updating<'_, '_> {
         }
         Ok(not_finite)
     }
+}
+
+/// The new count of the id at `position`. It is kept out of the loop, which most tables run without it.
+#[inline(never)]
+fn count(
+    decay: Decay,
+    rows: &Replacing<'_>,
+    lists: &Lists,
+    sources: &[Source<'_>],
+    position: usize,
+) -> u32 {
+    let old = rows
+        .old(position)
+        .and_then(|(row, step)| Some((*row.words.last()?, step)));
+    decay.count(old, lists.occurrences(sources, position))
 }
 
 fn lower(lowest: Option<u64>, id: u64) -> Option<u64> {

@@ -2,7 +2,7 @@
 
 use super::gather::Gathered;
 use super::inputs::Source;
-use crate::embedding::admission::draw_class;
+use crate::embedding::policy::admission::{draw_class, word_of};
 use crate::embedding::versions::{Editor, Heads};
 use crate::error::Result;
 use crate::rows::room;
@@ -16,7 +16,7 @@ pub(super) struct Admission {
     unknown: Vec<u32>,
     counted: Heads,
     admitted: Heads,
-    /// For each of those ids, its occurrences so far and its class.
+    /// For each of those ids, its occurrences so far and the word with its class.
     counts: Vec<[u32; 2]>,
 }
 
@@ -55,7 +55,7 @@ impl Admission {
                 Some(row) => [row.extra.saturating_add(occurrences), row.words[0]],
                 None => [
                     occurrences,
-                    draw_class(waiting.step(), counted.ids()[number]),
+                    word_of(draw_class(waiting.step(), counted.ids()[number])),
                 ],
             }
         };

@@ -38,9 +38,9 @@ pub(crate) struct Versions {
 }
 
 impl Versions {
-    pub(super) fn new(lease: &Lease, words: usize, index: Arc<Index>) -> Self {
+    pub(super) fn new(timeline: u64, words: usize, index: Arc<Index>) -> Self {
         Self {
-            timeline: lease.timeline,
+            timeline,
             id: sync::unique_id(),
             slots: Slots::new(words),
             written: AtomicU64::new(0),
@@ -48,6 +48,11 @@ impl Versions {
             shortcuts: ArcCell::new(Vec::new()),
             zeros: vec![0; words].into(),
         }
+    }
+
+    /// The number of words in a row.
+    pub(super) fn words(&self) -> usize {
+        self.zeros.len()
     }
 
     /// The map at the step that `lease` is on.
@@ -60,6 +65,26 @@ impl Versions {
         View {
             versions: self,
             step: lease.step,
+        }
+    }
+}
+
+/// Maps that a table no longer has. They are kept until no reader has them, so that no reader has to free one.
+#[derive(Default)]
+pub(crate) struct Retired(Vec<Arc<Versions>>);
+
+impl Retired {
+    pub(crate) fn add(&mut self, versions: Arc<Versions>) {
+        self.0.push(versions);
+    }
+
+    /// Frees those that no reader has.
+    pub(crate) fn free(&mut self) {
+        let unread = self
+            .0
+            .extract_if(.., |versions| Arc::strong_count(versions) == 1);
+        if unread.fold(false, |any, versions| any | versions.slots.is_large()) {
+            sync::return_free_memory();
         }
     }
 }

@@ -13,7 +13,18 @@ from importlib.metadata import version as _version
 from tensorhold._arrays import hash_ids
 from tensorhold._reading import Snapshot, Table, TableStats
 from tensorhold._saves import SaveReport, StoreFolder, StoreFollower, VerifyReport
-from tensorhold._settings import SGD, Adagrad, Adam, Normal, RowwiseAdagrad, Uniform, Zeros
+from tensorhold._settings import (
+    SGD,
+    Adagrad,
+    Adam,
+    AdamW,
+    Ftrl,
+    Normal,
+    RowwiseAdagrad,
+    TableConfig,
+    Uniform,
+    Zeros,
+)
 from tensorhold._store import EmbeddingStore, StepReport, get_num_threads, set_num_threads
 from tensorhold._writer import Writer
 
@@ -22,7 +33,9 @@ __all__ = [
     "SGD",
     "Adagrad",
     "Adam",
+    "AdamW",
     "EmbeddingStore",
+    "Ftrl",
     "Normal",
     "RowwiseAdagrad",
     "SaveReport",
@@ -31,6 +44,7 @@ __all__ = [
     "StoreFolder",
     "StoreFollower",
     "Table",
+    "TableConfig",
     "TableStats",
     "Uniform",
     "VerifyReport",

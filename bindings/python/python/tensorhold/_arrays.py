@@ -90,25 +90,39 @@ def as_bags(
 
 
 def as_dense(weights: Mapping[str, ArrayLike]) -> _native.Dense:
-    arrays = {name: _array(f"`{name}`", values) for name, values in weights.items()}
-    tensors = [
-        (name, a.dtype.name, [*a.shape], a.astype(a.dtype.newbyteorder("="), copy=False).tobytes())
-        for name, a in arrays.items()
-    ]
+    """The native module makes the one copy, unless an array has to be rearranged first."""
+    tensors = []
+    for name, values in weights.items():
+        array = _array(f"`{name}`", values)
+        if array.dtype.kind not in "biuf":
+            reason = "which cannot pass between NumPy and a store"
+            raise TypeError(f"dense weights `{name}` are of {array.dtype.name}, {reason}")
+        flat = np.require(array, array.dtype.newbyteorder("="), ["C", "A"]).reshape(-1)
+        tensors.append((name, array.dtype.name, [*array.shape], flat.view(np.uint8)))
     return _native.Dense(tensors)
 
 
-def hash_ids(texts: ArrayLike) -> NDArray[np.int64]:
+def hash_ids(texts: ArrayLike, *, missing: int | None = None) -> NDArray[np.int64]:
     """An id for each ``str`` or ``bytes`` in ``texts``, in the same shape.
 
     It is XXH3-64, with seed 0, of the UTF-8 bytes, and it will never change. Text is not
-    normalised, and a missing value is a ``TypeError``. Among a billion texts, the chance that
-    any two share an id is 3%.
+    normalised. Among a billion texts, the chance that any two share an id is 3%.
+
+    ``None``, NaN, pandas's ``NA`` and ``NaT`` and masked values get the id ``missing``, such as a
+    module's ``padding_idx``. Without that they are a ``TypeError``, as is any other value.
     """
+    word = None if missing is None else _word("`missing` and ids", missing)
+
+    def of_another_value(value: Any) -> int:
+        is_nan = isinstance(value, float | np.floating) and np.isnan(value)
+        is_missing = value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
+        if word is None or not is_missing:
+            hint = "; give `missing` an id for it" if is_missing else ""
+            raise TypeError(f"only str and bytes are hashed, and one value is {value!r}{hint}")
+        return word
+
     objects = np.asarray(texts, dtype=object)
-    encoded = []
-    for text in objects.flat:
-        if not isinstance(text, str | bytes):
-            raise TypeError(f"only str and bytes are hashed, and one value is {text!r}")
-        encoded.append(text.encode() if isinstance(text, str) else text)
-    return _native.hash_texts(encoded).view(np.int64).reshape(objects.shape)
+    if np.ma.is_masked(texts):
+        objects = np.where(np.ma.getmaskarray(texts), np.array(None), objects)
+    hashes = _native.hash_texts(objects.ravel(), of_another_value)
+    return hashes.view(np.int64).reshape(objects.shape)

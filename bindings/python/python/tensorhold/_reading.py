@@ -4,16 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from os import PathLike
-from typing import Any, NamedTuple, NoReturn, TypeVar, cast
+from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tensorhold import _native
-from tensorhold._arrays import Floats, Mode, as_bags, as_ids, is_mean
+from tensorhold._arrays import Floats, Ids, Mode, as_bags, as_ids, is_mean
 from tensorhold._native import Batch as _NativeBatch
 from tensorhold._native import Snapshot as _NativeSnapshot
 from tensorhold._ranks import Ranks
+from tensorhold._settings import TableConfig, from_native
 
 
 class Unpicklable:
@@ -34,7 +35,10 @@ class Origin(NamedTuple):
 class Table(Unpicklable):
     """Names one table to the writers and snapshots of its store, or of its follower."""
 
-    def __init__(self, _table: _native.Table, _store: Any = None) -> None:
+    def __init__(
+        self, _table: _native.Table, _store: Any = None, _follower: _native.Follower | None = None
+    ) -> None:
+        self._follower = _follower
         self._native = _table
         self._store = _store
         # What was behind the store when `_native` was got from it.
@@ -49,6 +53,12 @@ class Table(Unpicklable):
     def dim(self) -> int:
         """The number of weights in a row."""
         return self._native.dim
+
+    @property
+    def config(self) -> TableConfig:
+        """The settings of its next step. A follower's table has those that its trainer saved."""
+        source = self._follower or self._store._native
+        return from_native(source.snapshot().config(native(self)))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Table) or self._store is None:
@@ -95,6 +105,8 @@ class TableStats:
     bytes: int
 
 
+WithFound: TypeAlias = tuple[Floats, NDArray[np.bool_]]
+
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -117,13 +129,47 @@ class Reader(Unpicklable):
     # The store's, if this is a writer and there are other ranks.
     _refusals: list[str] | None = None
 
+    @overload
+    def lookup(
+        self, table: Table, ids: ArrayLike, *, return_found: Literal[False] = False
+    ) -> Floats: ...
+    @overload
+    def lookup(self, table: Table, ids: ArrayLike, *, return_found: Literal[True]) -> WithFound: ...
     @noting_refusal
-    def lookup(self, table: Table, ids: ArrayLike) -> Floats:
-        """A row for each id, in a new array of the shape ``(*ids.shape, table.dim)``."""
+    def lookup(
+        self, table: Table, ids: ArrayLike, *, return_found: bool = False
+    ) -> Floats | WithFound:
+        """A row for each id, in a new array of the shape ``(*ids.shape, table.dim)``.
+
+        With ``return_found``, every read also returns whether each id has a row, in the shape of ``ids``.
+        """
         words = as_ids(ids)
         rows = self._read(features([table], self._origin).of_ids(words))
-        return rows.reshape(*words.shape, table.dim)
+        rows = rows.reshape(*words.shape, table.dim)
+        return (rows, self._found(table, words)) if return_found else rows
 
+    @overload
+    def pool(
+        self,
+        table: Table,
+        ids: ArrayLike,
+        offsets: ArrayLike | None = None,
+        *,
+        mode: Mode = "sum",
+        per_sample_weights: ArrayLike | None = None,
+        return_found: Literal[False] = False,
+    ) -> Floats: ...
+    @overload
+    def pool(
+        self,
+        table: Table,
+        ids: ArrayLike,
+        offsets: ArrayLike | None = None,
+        *,
+        mode: Mode = "sum",
+        per_sample_weights: ArrayLike | None = None,
+        return_found: Literal[True],
+    ) -> WithFound: ...
     @noting_refusal
     def pool(
         self,
@@ -133,15 +179,39 @@ class Reader(Unpicklable):
         *,
         mode: Mode = "sum",
         per_sample_weights: ArrayLike | None = None,
-    ) -> Floats:
+        return_found: bool = False,
+    ) -> Floats | WithFound:
         """A row for each bag: the sum or the mean of its ids' rows, each times its weight.
 
         Bags are the rows of a matrix of ``ids``, or else start at ``offsets`` in a vector of them.
         An empty bag gives zeros. ``EmbeddingBag``'s default mode is PyTorch's, "mean".
         """
         bags = as_bags(ids, offsets, per_sample_weights)
-        return self._read(features([table], self._origin, mode).of_bags(*bags, False))
+        rows = self._read(features([table], self._origin, mode).of_bags(*bags, False))
+        return (rows, self._found(table, bags[0])) if return_found else rows
 
+    @overload
+    def pool_many(
+        self,
+        tables: Sequence[Table],
+        ids: ArrayLike,
+        offsets: ArrayLike | None = None,
+        *,
+        mode: Mode = "sum",
+        per_sample_weights: ArrayLike | None = None,
+        return_found: Literal[False] = False,
+    ) -> Floats: ...
+    @overload
+    def pool_many(
+        self,
+        tables: Sequence[Table],
+        ids: ArrayLike,
+        offsets: ArrayLike | None = None,
+        *,
+        mode: Mode = "sum",
+        per_sample_weights: ArrayLike | None = None,
+        return_found: Literal[True],
+    ) -> WithFound: ...
     @noting_refusal
     def pool_many(
         self,
@@ -151,15 +221,31 @@ class Reader(Unpicklable):
         *,
         mode: Mode = "sum",
         per_sample_weights: ArrayLike | None = None,
-    ) -> Floats:
+        return_found: bool = False,
+    ) -> Floats | WithFound:
         """Pools a feature for each of ``tables``, which may recur and may differ in width.
 
         The result has a row for each example, with the features' columns side by side. ``ids`` is a
         matrix with one id for each example and feature. Or it is a vector with all bags of one
         feature after another, and there are ``features * examples + 1`` ``offsets``.
         """
-        bags = as_bags(ids, offsets, per_sample_weights)
-        return self._read(features(tables, self._origin, mode).of_many(*bags, None))
+        words, starts, weights = as_bags(ids, offsets, per_sample_weights)
+        rows = self._read(
+            features(tables, self._origin, mode).of_many(words, starts, weights, None)
+        )
+        if not return_found:
+            return rows
+        if starts is None:
+            return rows, np.stack([*map(self._found, tables, words.T)], axis=1)
+        ends = starts[len(rows) * np.arange(1, len(tables))].astype(np.intp)
+        return rows, np.concatenate([*map(self._found, tables, np.split(words, ends))])
+
+    def _snapshot(self) -> _NativeSnapshot:
+        raise NotImplementedError
+
+    def _found(self, table: Table, ids: Ids) -> NDArray[np.bool_]:
+        found = self._snapshot().contains(native(table, self._origin), ids.ravel())
+        return found.reshape(ids.shape)
 
     def _read(self, batch: _NativeBatch) -> Floats:
         out = np.empty(batch.shape, np.float32)
@@ -182,6 +268,9 @@ class Snapshot(Reader):
         self._origin = _origin
         self._ranks: Ranks | None = None if _origin is None else _origin.store._ranks
 
+    def _snapshot(self) -> _NativeSnapshot:
+        return self._native
+
     @property
     def step(self) -> int:
         """The number of steps that had been taken."""
@@ -194,7 +283,7 @@ class Snapshot(Reader):
         if tensors is None:
             return None
         return {
-            name: np.frombuffer(data, dtype).reshape(shape).copy()
+            name: np.frombuffer(data.data, dtype).reshape(shape)
             for name, dtype, shape, data in tensors
         }
 
@@ -217,10 +306,7 @@ class Snapshot(Reader):
 
     def contains(self, table: Table, ids: ArrayLike) -> NDArray[np.bool_]:
         """Whether each id has a row, in the shape of ``ids``."""
-        words = as_ids(ids)
-        return self._native.contains(native(table, self._origin), words.ravel()).reshape(
-            words.shape
-        )
+        return self._found(table, as_ids(ids))
 
     def rank_of(self, ids: ArrayLike) -> NDArray[np.int64]:
         """The rank that holds each id, in every table, in the shape of ``ids``."""

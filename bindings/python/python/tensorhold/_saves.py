@@ -121,5 +121,8 @@ class StoreFollower(Unpicklable):
         return Snapshot(self._native.snapshot())
 
     def table(self, name: str) -> Table:
-        """The table named ``name``, which stays valid, or else a ``KeyError``."""
-        return Table(self._native.table(name))
+        """The table named ``name``, or else a ``KeyError``.
+
+        It stays valid through later saves. While the trainer has dropped it, reads are a ``KeyError``.
+        """
+        return Table(self._native.table(name), _follower=self._native)

@@ -1,7 +1,12 @@
-"""Initial rows and optimisers. ``add_table`` checks their values."""
+"""A table's settings. The store checks their values."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, TypeAlias
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, ClassVar, Literal, TypeAlias
+
+import numpy as np
+
+from tensorhold._arrays import count
 
 
 @dataclass(frozen=True)
@@ -44,13 +49,15 @@ class Optimizer:
 
 @dataclass(frozen=True, kw_only=True)
 class SGD(Optimizer):
-    """As ``torch.optim.SGD``, with no momentum.
+    """As ``torch.optim.SGD``. With ``momentum`` it keeps a float for each weight.
 
     In every optimiser, ``max_grad_norm`` limits each row's summed gradient, and ``weight_decay``
-    then applies to the rows of that step only.
+    then applies. Like momentum, it touches only the rows that have a gradient in that step.
     """
 
     _method = "sgd"
+    momentum: float = 0.0
+    nesterov: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,14 +80,73 @@ class RowwiseAdagrad(Optimizer):
 
 @dataclass(frozen=True, kw_only=True)
 class Adam(Optimizer):
-    """As ``torch.optim.SparseAdam``. It keeps two floats for each weight."""
+    """As ``torch.optim.SparseAdam``. It keeps two floats for each weight.
+
+    With ``dense_eps``, it adds ``eps`` after the correction of bias, as ``torch.optim.Adam`` does.
+    """
 
     _method = "adam"
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
+    dense_eps: bool = False
 
 
-def native_init(init: Init) -> tuple[str, float, float]:
+@dataclass(frozen=True, kw_only=True)
+class AdamW(Optimizer):
+    """As ``torch.optim.AdamW``, whose decay is decoupled. It keeps two floats for each weight."""
+
+    _method = "adamw"
+    weight_decay: float = 0.01
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ftrl(Optimizer):
+    """FTRL-Proximal (McMahan and others, 2013). It keeps two floats for each weight.
+
+    ``lr`` is the paper's alpha, and ``l1`` makes weights exactly zero. The paper's weights start at
+    zero. A row that starts elsewhere, or is assigned, goes on from where it is.
+    """
+
+    _method = "ftrl"
+    beta: float = 1.0
+    l1: float = 0.0
+    l2: float = 0.0
+
+
+_OPTIMIZERS = {kind._method: kind for kind in (SGD, Adagrad, RowwiseAdagrad, Adam, AdamW, Ftrl)}
+
+EvictBy: TypeAlias = Literal["recency", "frequency"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableConfig:
+    """A table's settings, as ``add_table`` describes them.
+
+    ``borrows_optimizer`` says that it was given no optimiser, so that PyTorch's chooses one.
+    """
+
+    dim: int
+    init: Init
+    optimizer: Optimizer
+    borrows_optimizer: bool
+    dtype: str
+    admit_after: int
+    evict_idle: int | None
+    max_rows: int | None
+    evict_by: EvictBy
+    max_waiting: int | None
+    frozen: bool
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"`{name}` must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _native_init(init: Init) -> tuple[str, float, float]:
     match init:
         case Zeros():
             return "zeros", 0.0, 0.0
@@ -91,9 +157,54 @@ def native_init(init: Init) -> tuple[str, float, float]:
     raise TypeError(f"`init` must be tensorhold's Zeros(), Uniform or Normal, not {init!r}")
 
 
-def native_optimizer(optimizer: Optimizer) -> dict[str, object]:
+def _native_optimizer(optimizer: Optimizer) -> dict[str, object]:
     if not isinstance(optimizer, Optimizer):
-        names = "SGD, Adagrad, RowwiseAdagrad or Adam"
-        raise TypeError(f"`optimizer` must be tensorhold's {names}, not {optimizer!r}")
-    unset = dict.fromkeys(["eps", "betas", "initial_accumulator_value"])
-    return {"method": optimizer._method, **unset, **vars(optimizer)}
+        names = ", ".join(kind.__name__ for kind in _OPTIMIZERS.values())
+        raise TypeError(f"`optimizer` must be one of tensorhold's {names}, not {optimizer!r}")
+    betas = getattr(optimizer, "betas", None)
+    return {
+        "method": optimizer._method,
+        **vars(optimizer),
+        "betas": betas if betas is None else (*betas,),
+    }
+
+
+def to_native(settings: Mapping[str, Any]) -> dict[str, object]:
+    """Checks the types of some settings, and gives them the form that the native module takes."""
+    converted: dict[str, object] = {}
+    for name, value in settings.items():
+        match name:
+            case "dim":
+                converted[name] = count(name, value)
+            case "admit_after":
+                converted[name] = count(name, value, 32)
+            case "evict_idle" | "max_rows" | "max_waiting":
+                converted[name] = None if value is None else count(name, value)
+            case "dtype":
+                converted[name] = str(getattr(value, "__name__", value)).removeprefix("torch.")
+            case "evict_by":
+                converted[name] = str(value)
+            case "frozen":
+                converted[name] = flag(name, value)
+            case "init":
+                converted[name] = _native_init(value)
+            case "optimizer":
+                converted["borrows_optimizer"] = value is None
+                if value is not None:
+                    converted[name] = _native_optimizer(value)
+            case _:
+                raise TypeError(f"a table has no setting `{name}`")
+    return converted
+
+
+def from_native(settings: Mapping[str, Any]) -> TableConfig:
+    kind, *numbers = settings["init"]
+    # The store keeps these as float32, whose shortest spelling is what the user wrote.
+    numbers = [float(str(np.float32(number))) for number in numbers]
+    init = Zeros() if kind == "zeros" else (Uniform if kind == "uniform" else Normal)(*numbers)
+    rule = settings["optimizer"]
+    method = _OPTIMIZERS[rule["method"]]
+    given = {
+        field.name: rule[field.name] for field in fields(method) if rule[field.name] is not None
+    }
+    return TableConfig(**{**settings, "init": init, "optimizer": method(**given)})

@@ -4,20 +4,24 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
+from typing import Any, Literal, TypeAlias, overload
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from tensorhold import _native
 from tensorhold._arrays import as_dense, as_ids, count
 from tensorhold._ranks import Ranks, before_a_collective_call, check_ranks
 from tensorhold._reading import Origin, Snapshot, Table, Unpicklable, native
 from tensorhold._saves import SaveReport, StoreFolder
-from tensorhold._settings import SGD, Init, Optimizer, Uniform, native_init, native_optimizer
+from tensorhold._settings import SGD, EvictBy, Init, Optimizer, Uniform, flag, to_native
 from tensorhold._writer import Writer
 
 _DEFAULT_INIT = Uniform(-0.05, 0.05)
-_DEFAULT_OPTIMIZER = SGD(0.01)
+_DEFAULT_OPTIMIZER = to_native({"optimizer": SGD(0.01)})
 _MOST_THREADS = 1024
+
+Evicted: TypeAlias = dict[str, NDArray[np.int64]]
 
 
 def get_num_threads() -> int:
@@ -65,7 +69,12 @@ class EmbeddingStore(Unpicklable):
     ``fetch``, ``step``, ``save`` and ``restore`` are then collective: all ranks call them in the
     same order, on the thread that made ``ranks``. One rank's failure is a ``RuntimeError`` on all,
     and a difference between them a ``ValueError``.
+
+    Set ``on_evict`` to a function, and each step that evicts rows calls it with what
+    ``step(return_evicted=True)`` would return. That reaches the steps that an optimiser takes.
     """
+
+    on_evict: Callable[[Evicted], object] | None = None
 
     def __init__(self, seed: int = 0, *, ranks: Ranks | None = None) -> None:
         self._ranks = check_ranks(ranks)
@@ -97,12 +106,15 @@ class EmbeddingStore(Unpicklable):
         dim: int,
         *,
         init: Init = _DEFAULT_INIT,
-        optimizer: Optimizer = _DEFAULT_OPTIMIZER,
+        optimizer: Optimizer | None = None,
         dtype: object = "float32",
         admit_after: int = 1,
         evict_idle: int | None = None,
         max_rows: int | None = None,
+        evict_by: EvictBy = "recency",
         max_waiting: int | None = None,
+        frozen: bool = False,
+        exist_ok: bool = False,
     ) -> Table:
         """Adds an empty table with rows of ``dim`` weights.
 
@@ -111,19 +123,60 @@ class EmbeddingStore(Unpicklable):
         ``dtype`` is float32, float16 or bfloat16, by name or as NumPy's or PyTorch's type. Arrays
         that are read are always float32. An id gets its row in the step that brings its pushed
         occurrences to ``admit_after``, and waits until then. A row goes after ``evict_idle`` steps
-        with no update. Beyond ``max_rows`` rows, or ``max_waiting`` waiting ids, some go: for rows,
-        those that were updated longest ago.
+        with no update. Beyond ``max_waiting`` waiting ids, some go. Beyond ``max_rows`` rows, those go
+        that were updated longest ago, or with ``evict_by="frequency"`` those that have been pushed
+        least often of late. A ``frozen`` table takes no gradient, and its rows do not grow idle.
+
+        A table with no ``optimizer`` learns by ``SGD(0.01)``, or by the rule of the PyTorch optimiser
+        that holds its module's parameter.
+
+        With ``exist_ok``, a table that has this name, as after ``restore``, is returned with the
+        settings that this call gives, defaults included. It must have the same ``dim``.
         """
-        limits = {"evict_idle": evict_idle, "max_rows": max_rows, "max_waiting": max_waiting}
-        settings = {
-            "dim": count("dim", dim),
-            "dtype": str(getattr(dtype, "__name__", dtype)).removeprefix("torch."),
-            "init": native_init(init),
-            "admit_after": count("admit_after", admit_after, 32),
-            **native_optimizer(optimizer),
-            **{key: None if most is None else count(key, most) for key, most in limits.items()},
+        given = {
+            "dim": dim,
+            "init": init,
+            "optimizer": optimizer,
+            "dtype": dtype,
+            "admit_after": admit_after,
+            "evict_idle": evict_idle,
+            "max_rows": max_rows,
+            "evict_by": evict_by,
+            "max_waiting": max_waiting,
+            "frozen": frozen,
         }
-        return Table(self._native.add_table(name, settings), self)
+        if flag("exist_ok", exist_ok) and name in self.snapshot().table_names():
+            table = self.table(name)
+            self._reconfigure(table, to_native(given))
+            return table
+        return Table(self._native.add_table(name, _DEFAULT_OPTIMIZER | to_native(given)), self)
+
+    def reconfigure(self, table: Table, **settings: Any) -> None:
+        """Changes any of ``add_table``'s settings but ``dim``, from the next step on.
+
+        ``None`` lifts a limit. A new kind of ``optimizer`` keeps the weights and starts its state
+        afresh, and new settings for the same kind keep the state. Either sets the learning rate.
+        Another ``dtype`` rounds the weights. A lower limit evicts in that step, and gives the
+        memory back. Older snapshots read as before. Across ranks, all make the same call.
+        """
+        self._reconfigure(table, to_native(settings))
+        if settings.get("optimizer") is not None:
+            self.set_learning_rate(table, settings["optimizer"].lr)
+
+    def _reconfigure(self, table: Table, changes: dict[str, object]) -> None:
+        handle = native(table)
+        self._native.reconfigure(handle, self._native.config(handle) | changes)
+
+    def restart_optimizer(self, table: Table) -> None:
+        """Has the next step start the table's optimiser afresh. The weights stay."""
+        self._native.restart_optimizer(native(table))
+
+    def drop_table(self, table: Table) -> None:
+        """Removes a table, and frees its name. Later snapshots and writers raise a ``KeyError`` for it.
+
+        Earlier ones still read it. The first step after the last of those has gone frees its memory.
+        """
+        self._native.drop_table(native(table))
 
     def table(self, name: str) -> Table:
         """The table named ``name``, or else a ``KeyError``."""
@@ -163,25 +216,60 @@ class EmbeddingStore(Unpicklable):
         origin = Origin(self, self._native)
         return Snapshot(origin.native.snapshot(), origin)
 
-    def step(self, dense: Mapping[str, ArrayLike] | None = None) -> StepReport:
+    @overload
+    def step(
+        self,
+        dense: Mapping[str, ArrayLike] | None = None,
+        *,
+        is_load: bool = False,
+        return_evicted: Literal[False] = False,
+    ) -> StepReport: ...
+    @overload
+    def step(
+        self,
+        dense: Mapping[str, ArrayLike] | None = None,
+        *,
+        is_load: bool = False,
+        return_evicted: Literal[True],
+    ) -> tuple[StepReport, Evicted]: ...
+    def step(
+        self,
+        dense: Mapping[str, ArrayLike] | None = None,
+        *,
+        is_load: bool = False,
+        return_evicted: bool = False,
+    ) -> StepReport | tuple[StepReport, Evicted]:
         """Applies the pending commits and publishes the result, for all tables at once.
 
         Copies of the ``dense`` weights are published and saved with it, and with later steps until
-        one is given others. A step that would overflow a row is a ``ValueError``: it publishes
-        nothing and keeps its commits. One that overlaps another is a ``RuntimeError``.
+        one is given others. A step that ``is_load``, of earlier or pretrained weights, counts towards
+        no table's ``evict_idle``. With ``return_evicted`` it also returns this rank's evicted ids, by
+        the name of each table that lost any.
+
+        A step that would overflow a row is a ``ValueError``: it publishes nothing and keeps its
+        commits. One that overlaps another is a ``RuntimeError``.
         """
-        step, counts = self._step(dense, lambda: None)
-        return StepReport(step, *counts)
+        step, counts, evicted = self._step(dense, lambda: None, is_load, return_evicted)
+        return (StepReport(step, *counts), evicted) if return_evicted else StepReport(step, *counts)
 
     def _step(
-        self, dense: Mapping[str, ArrayLike] | None, prepare: Callable[[], None]
-    ) -> tuple[int, list[int]]:
+        self,
+        dense: Mapping[str, ArrayLike] | None,
+        prepare: Callable[[], None],
+        is_load: bool = False,
+        lists_evicted: bool = False,
+    ) -> tuple[int, list[int], Evicted]:
         with before_a_collective_call(self._ranks):
             if self._refusals:
                 raise ValueError(f"{self._refusals[0]}; discard the gradients on every rank")
             tensors = None if dense is None else as_dense(dense)
             prepare()
-        return self._native.step(tensors, self._ranks)
+        lists_evicted = lists_evicted or self.on_evict is not None
+        step, counts, lists = self._native.step(tensors, is_load, lists_evicted, self._ranks)
+        evicted = {name: ids.view(np.int64) for name, ids in lists}
+        if evicted and self.on_evict is not None:
+            self.on_evict(evicted)
+        return step, counts, evicted
 
     def discard_pending(self) -> None:
         """Drops the commits that no step has applied, with their assignments and removals."""

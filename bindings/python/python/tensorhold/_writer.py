@@ -6,6 +6,7 @@ from types import TracebackType
 from numpy.typing import ArrayLike
 
 from tensorhold._arrays import Mode, as_bags, as_floats, as_ids
+from tensorhold._native import Snapshot as _NativeSnapshot
 from tensorhold._native import Writer as _NativeWriter
 from tensorhold._reading import Origin, Reader, Table, features, native, noting_refusal
 
@@ -26,6 +27,9 @@ class Writer(Reader):
         self._origin = _origin
         self._refusals = None if _origin.store._ranks is None else _origin.store._refusals
         self._is_open = True
+
+    def _snapshot(self) -> _NativeSnapshot:
+        return self._native.snapshot()
 
     @noting_refusal
     def push(self, table: Table, ids: ArrayLike, gradients: ArrayLike) -> None:
@@ -67,11 +71,17 @@ class Writer(Reader):
         self._native.push(batch, as_floats("gradients", gradients, batch.shape))
 
     @noting_refusal
-    def assign(self, table: Table, ids: ArrayLike, rows: ArrayLike) -> None:
-        """Sets rows before the step's gradients, with no admission and a fresh optimiser state."""
+    def assign(
+        self, table: Table, ids: ArrayLike, rows: ArrayLike, *, keep_state: bool = False
+    ) -> None:
+        """Sets rows before the step's gradients, with no admission and a fresh optimiser state.
+
+        With ``keep_state``, an id that has a row keeps its state, for going back to earlier weights.
+        """
         words, dim = as_ids(ids), native(table).dim
         values = as_floats("rows", rows, (*words.shape, dim))
-        self._native.assign(native(table, self._origin), words.ravel(), values.reshape(-1, dim))
+        handle = native(table, self._origin)
+        self._native.assign(handle, words.ravel(), values.reshape(-1, dim), keep_state)
 
     @noting_refusal
     def remove(self, table: Table, ids: ArrayLike) -> None:

@@ -3,6 +3,7 @@
 mod model;
 mod optimizer;
 mod real;
+mod table;
 
 use std::sync::LazyLock;
 
@@ -70,6 +71,9 @@ pub enum Method {
     Adagrad,
     RowwiseAdagrad,
     Adam,
+    AdamW,
+    Momentum,
+    Ftrl,
 }
 
 /// A table's settings. Each number is one less than the setting.
@@ -81,11 +85,27 @@ pub struct TableSetup {
     pub admit_after: Pick<3>,
     pub evict_idle: Option<Pick<6>>,
     pub max_rows: Option<Pick<9>>,
+    /// It counts only with `max_rows`.
+    pub by_frequency: bool,
     pub max_waiting: Option<Pick<3>>,
+    /// The table is frozen if this is 1.
+    pub frozen: Pick<5>,
+}
+
+impl TableSetup {
+    fn is_by_frequency(&self) -> bool {
+        self.by_frequency && self.max_rows.is_some()
+    }
+
+    fn is_frozen(&self) -> bool {
+        self.frozen == Pick(1)
+    }
 }
 
 const WEIGHT_DECAY: f32 = 0.01;
 const MAX_GRADIENT_NORM: f32 = 5.0;
+const MOMENTUM: f32 = 0.5;
+const L1: f32 = 2.0;
 
 fn rate(pick: Pick<3>) -> f64 {
     [0.5, 0.03, 2.0][pick.index()]
@@ -97,6 +117,22 @@ pub struct Setup {
     /// One less than the number of threads that the store is told it has. It cuts only large calls into parts for them,
     /// and in a build for fuzzing every call is large.
     pub threads: Pick<3>,
+}
+
+/// The settings after an [`Op::Adjust`].
+fn adjusted(setup: &TableSetup, max_rows: Option<Pick<9>>) -> TableSetup {
+    let by_frequency = setup.is_by_frequency();
+    match max_rows {
+        Some(_) => TableSetup {
+            max_rows,
+            by_frequency,
+            ..setup.clone()
+        },
+        None => TableSetup {
+            frozen: Pick((!setup.is_frozen()).into()),
+            ..setup.clone()
+        },
+    }
 }
 
 /// One call on a writer.
@@ -118,6 +154,7 @@ pub enum Call {
         examples: Vec<[(Id, Value); 2]>,
         pooled: bool,
     },
+    AssignKeepingState(#[arbitrary(with = few::<_, 3>)] Vec<(Id, Value)>),
 }
 
 fn bag_weight(position: usize) -> f32 {
@@ -157,6 +194,16 @@ pub enum Op {
     Finish(Value, Option<Id>),
     /// A new writer pools two features of the first table, with an id each for each example.
     PoolMany(#[arbitrary(with = few::<_, 4>)] Vec<[Id; 2]>),
+    Reconfigure(TableNumber, TableSetup),
+    /// Changes only `max_rows`, or else freezes or thaws, so that the rows and their state mostly stay.
+    Adjust(TableNumber, Option<Pick<9>>),
+    RestartOptimizer(TableNumber),
+    /// Drops the second table.
+    DropTable,
+    /// A step that is a load.
+    Load,
+    /// As `Get`, in the second table if a new snapshot has that.
+    GetSecond(Id),
 }
 
 impl Op {

@@ -4,11 +4,12 @@ use std::sync::{Arc, Mutex};
 
 use tensorhold::Result;
 use tensorhold::embedding::{
-    Bags, EmbeddingStore, Init, Optimizer, StoreSnapshot, StoreWriter, Table, TableConfig, Threads,
+    Bags, EmbeddingStore, EvictBy, Init, NextStep, Optimizer, StoreSnapshot, StoreWriter, Table,
+    TableConfig, Threads,
 };
 use tensorhold::ndarray::{Array2, arr2};
 
-use super::model::floats;
+use super::table::floats;
 use super::*;
 use crate::{Answer, Subject, ToAnswer};
 
@@ -42,6 +43,9 @@ fn config(setup: &TableSetup) -> TableConfig {
         Method::Adagrad => Optimizer::adagrad(rate),
         Method::RowwiseAdagrad => Optimizer::rowwise_adagrad(rate),
         Method::Adam => Optimizer::adam(rate),
+        Method::AdamW => Optimizer::adamw(rate).weight_decay(0),
+        Method::Momentum => Optimizer::sgd(rate).momentum(MOMENTUM),
+        Method::Ftrl => Optimizer::ftrl(rate).l1(L1),
     };
     if setup.weight_decay {
         optimizer = optimizer.weight_decay(WEIGHT_DECAY);
@@ -62,7 +66,10 @@ fn config(setup: &TableSetup) -> TableConfig {
     if let Some(ids) = setup.max_waiting {
         config = config.max_waiting(ids.index() + 1);
     }
-    config
+    if setup.is_by_frequency() {
+        config = config.evict_by(EvictBy::Frequency);
+    }
+    config.frozen(setup.is_frozen())
 }
 
 fn ids(picks: impl IntoIterator<Item = Id>) -> Vec<u64> {
@@ -83,6 +90,10 @@ fn call(writer: &mut StoreWriter, table: &Table, call: &Call) -> Result<()> {
         Call::Assign(rows) => {
             let (ids, rows) = ids_and_rows(rows);
             writer.assign(table, &ids, rows.view())
+        }
+        Call::AssignKeepingState(rows) => {
+            let (ids, rows) = ids_and_rows(rows);
+            writer.assign_keeping_state(table, &ids, rows.view())
         }
         Call::PushPooled {
             ids: picks,
@@ -117,8 +128,11 @@ fn call(writer: &mut StoreWriter, table: &Table, call: &Call) -> Result<()> {
 
 fn read(snapshot: &StoreSnapshot, table: &Table) -> Result<Answer> {
     let (ids, rows) = snapshot.export(table)?;
-    for id in IDS.iter() {
-        assert_eq!(snapshot.contains(table, *id), ids.contains(id));
+    for (id, found) in IDS.iter().zip(snapshot.found(table, &IDS)?) {
+        assert_eq!(
+            [snapshot.contains(table, *id), found],
+            [ids.contains(id); 2]
+        );
     }
     let rows = ids
         .iter()
@@ -128,6 +142,17 @@ fn read(snapshot: &StoreSnapshot, table: &Table) -> Result<Answer> {
     let sum = snapshot.pool(table, &Bags::new(&IDS, &[0])?.weighted(&weights)?)?;
     let counts = (snapshot.len(table), snapshot.stats(table).waiting);
     Ok((Answer::list(rows), (counts, floats(&sum))).answer())
+}
+
+fn take(step: NextStep<'_>) -> Answer {
+    let answer = step.take_listing_evicted().map(|(r, evicted)| {
+        let counts = vec![
+            r.updated, r.admitted, r.assigned, r.removed, r.evicted, r.dropped,
+        ];
+        let evicted = evicted.iter().flat_map(|(_, ids)| ids).map(u64::to_string);
+        (r.step, (counts, Answer::list(evicted)))
+    });
+    answer.answer()
 }
 
 impl Real {
@@ -159,18 +184,13 @@ impl Real {
         answer
     }
 
-    fn step(&self) -> Answer {
-        let report = self.store.step();
-        report
-            .map(|r| {
-                (
-                    r.step,
-                    vec![
-                        r.updated, r.admitted, r.assigned, r.removed, r.evicted, r.dropped,
-                    ],
-                )
-            })
-            .answer()
+    fn adjust(&self, table: &Table, max_rows: Option<Pick<9>>) -> Result<()> {
+        let config = self.store.config(table)?;
+        let adjusted = match max_rows {
+            Some(rows) => config.max_rows(rows.index() + 1),
+            None => config.clone().frozen(!config.frozen),
+        };
+        self.store.reconfigure(table, adjusted)
     }
 
     fn snapshot(&self, hand: Option<Hand>) -> Option<Arc<StoreSnapshot>> {
@@ -197,8 +217,21 @@ impl Subject for Real {
         let row = |rows: Result<Array2<f32>>| floats(&rows.unwrap());
         match op {
             Op::Commit(commit) => self.commit(commit),
-            Op::Step => self.step(),
-            Op::Train(commit) => (self.commit(commit), self.step()).answer(),
+            Op::Step => take(self.store.next_step()),
+            Op::Train(commit) => (self.commit(commit), take(self.store.next_step())).answer(),
+            Op::Load => take(self.store.next_step().as_a_load()),
+            Op::Reconfigure(table, setup) => (self.table(*table))
+                .and_then(|table| self.store.reconfigure(&table, config(setup)))
+                .answer(),
+            Op::Adjust(table, max_rows) => (self.table(*table))
+                .and_then(|table| self.adjust(&table, *max_rows))
+                .answer(),
+            Op::RestartOptimizer(table) => (self.table(*table))
+                .and_then(|table| self.store.restart_optimizer(&table))
+                .answer(),
+            Op::DropTable => (self.table(Pick(1)))
+                .and_then(|table| self.store.drop_table(&table))
+                .answer(),
             Op::Discard => self.store.discard_pending().answer(),
             Op::DiscardGradients => self.store.discard_gradients().answer(),
             Op::AddTable => self
@@ -213,10 +246,10 @@ impl Subject for Real {
             Op::Read(hand) => (self.snapshot(*hand))
                 .map(|snapshot| {
                     let absent =
-                        |_| (Answer::list::<()>([]), ((0_u8, 0_u8), floats(&[0.0; DIM]))).answer();
-                    let read = |number| {
-                        self.table(number)
-                            .map_or_else(absent, |table| read(&snapshot, &table).unwrap())
+                        || (Answer::list::<()>([]), ((0_u8, 0_u8), floats(&[0.0; DIM]))).answer();
+                    let read = |number: TableNumber| {
+                        let table = snapshot.tables().nth(number.index());
+                        table.map_or_else(absent, |table| read(&snapshot, table).unwrap())
                     };
                     (snapshot.step(), Answer::list(TableNumber::all().map(read)))
                 })
@@ -229,6 +262,13 @@ impl Subject for Real {
                     )
                 })
                 .answer(),
+            Op::GetSecond(id) => {
+                let snapshot = self.store.snapshot();
+                let second = snapshot.tables().nth(1);
+                second
+                    .map(|table| (snapshot.step(), row(snapshot.lookup(table, &ids([*id])))))
+                    .answer()
+            }
             Op::Ids => Answer::list(
                 self.store
                     .snapshot()

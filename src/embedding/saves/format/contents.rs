@@ -6,8 +6,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::Settings;
+use super::settings::{Settings, is_default};
 use crate::checkpoint::fault::{Fallible, Fault, refuse};
+use crate::embedding::config::TableConfig;
+use crate::embedding::policy::Clock;
 use crate::embedding::row::check_rate;
 use crate::embedding::state::MAX_TABLES;
 use crate::embedding::versions::SHARDS;
@@ -24,11 +26,24 @@ pub(crate) struct Contents {
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SavedTable {
+    /// The settings that its rows were written under.
     pub(crate) settings: Settings,
+    /// Those of its next step, if it has been reconfigured since its last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) next_settings: Option<Settings>,
+    /// Whether that step starts the optimiser afresh in any case.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) restarts_optimizer: bool,
     /// Whether the parts have all of its rows. If not, they change the table of this name in the save before.
     pub(crate) is_full: bool,
     pub(crate) learning_rate: f64,
     pub(crate) updates: u64,
+    /// The pauses of the clock by which its rows grow idle.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) pauses: Vec<[u64; 2]>,
+    /// If it evicts by frequency: a step, and how many ids it has been pushed after that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) traffic: [u64; 2],
     /// How many rows and waiting ids the table has at this save, however many its parts have.
     pub(crate) rows: usize,
     pub(crate) waiting: usize,
@@ -59,10 +74,25 @@ impl Contents {
 }
 
 impl SavedTable {
+    /// The settings of its next step.
+    pub(crate) fn next_config(&self) -> TableConfig {
+        self.next_settings
+            .as_ref()
+            .unwrap_or(&self.settings)
+            .config()
+    }
+
     fn check(&self, step: u64, files: usize) -> Fallible<()> {
         let name = &self.settings.name;
         let in_table = |error: Error| Fault::Refused(error.about_table(name).to_string());
-        self.settings.config().format().map_err(in_table)?;
+        let dim = self.settings.config().format().map_err(in_table)?.dim;
+        if self.next_config().format().map_err(in_table)?.dim != dim {
+            refuse!("at step {step}, the next settings of table `{name}` have another width");
+        } else if Clock::with_pauses(&self.pauses, step).is_none() || self.traffic[0] > step {
+            refuse!(
+                "at step {step}, table `{name}` has pauses or traffic that no run could have had"
+            );
+        }
         check_rate(self.learning_rate).map_err(in_table)?;
 
         let end = self.parts.iter().try_fold(0, |end, Part { shards, .. }| {

@@ -57,7 +57,8 @@ impl Newest {
         Self::read_below(folder, u64::MAX)
     }
 
-    /// Like [`read`](Self::read), but opens no manifest whose number is `end` or higher.
+    /// Like [`read`](Self::read), but opens no manifest whose number is `end` or higher. If there is a higher one, its save may
+    /// have removed all those below, and then the manifest is empty.
     pub(crate) fn read_below(folder: &Path, end: u64) -> Result<Self> {
         if folder.is_file() {
             return Err(Fault::Refused(NOT_A_FOLDER.into()).loading(folder));
@@ -71,7 +72,7 @@ impl Newest {
                 .files
                 .keys()
                 .next()
-                .filter(|_| newest.stamp.is_none())
+                .filter(|_| newest.stamp.is_none() && newest.listing.highest() <= end)
             else {
                 return Ok(newest);
             };

@@ -3,9 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::embedding::config::TableConfig;
+use crate::embedding::config::{EvictBy, Setup, TableConfig};
 use crate::embedding::row::{Init, Method, Optimizer, Precision};
-use crate::embedding::state::TableState;
 use crate::tensor::DType;
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -22,7 +21,13 @@ pub(crate) struct Settings {
     admit_after: u32,
     evict_idle: Option<u64>,
     max_rows: Option<usize>,
+    #[serde(default, skip_serializing_if = "is_default", with = "EvictBySpelling")]
+    evict_by: EvictBy,
     max_waiting: Option<usize>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    frozen: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    borrows_optimizer: bool,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -48,6 +53,16 @@ enum MethodSpelling {
     Adagrad,
     RowwiseAdagrad,
     Adam,
+    #[serde(rename = "adamw")]
+    AdamW,
+    Ftrl,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(remote = "EvictBy", rename_all = "snake_case")]
+enum EvictBySpelling {
+    Recency,
+    Frequency,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -61,10 +76,22 @@ struct OptimizerSpelling {
     epsilon: Option<f64>,
     betas: Option<[f64; 2]>,
     initial_accumulator: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
+    momentum: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
+    beta: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
+    l1: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
+    l2: Option<f64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    nesterov: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    dense_epsilon: bool,
 }
 
 impl Settings {
-    pub(crate) fn of(state: &TableState) -> Self {
+    pub(crate) fn of(name: &str, setup: &Setup) -> Self {
         let TableConfig {
             dim,
             init,
@@ -73,9 +100,12 @@ impl Settings {
             admit_after,
             evict_idle,
             max_rows,
+            evict_by,
             max_waiting,
-        } = state.storage.config;
-        let (name, dtype) = (state.table.name().into(), state.storage.format.precision);
+            frozen,
+            borrows_optimizer,
+        } = setup.config;
+        let (name, dtype) = (name.into(), setup.format.precision);
         Self {
             name,
             dim,
@@ -85,7 +115,10 @@ impl Settings {
             admit_after,
             evict_idle,
             max_rows,
+            evict_by,
             max_waiting,
+            frozen,
+            borrows_optimizer,
         }
     }
 
@@ -99,7 +132,10 @@ impl Settings {
             admit_after,
             evict_idle,
             max_rows,
+            evict_by,
             max_waiting,
+            frozen,
+            borrows_optimizer,
         } = *self;
         let dtype = dtype_of(dtype);
         TableConfig {
@@ -110,14 +146,19 @@ impl Settings {
             admit_after,
             evict_idle,
             max_rows,
+            evict_by,
             max_waiting,
+            frozen,
+            borrows_optimizer,
         }
     }
 
     /// Whether rows that were saved under `earlier` settings are laid out as these call for.
     pub(crate) fn has_the_rows_of(&self, earlier: &Self) -> bool {
-        let layout = |of: &Self| (of.dim, of.dtype, of.optimizer.method);
-        layout(self) == layout(earlier)
+        let setups = Setup::new(self.config())
+            .ok()
+            .zip(Setup::new(earlier.config()).ok());
+        setups.is_some_and(|(ours, earlier)| ours.has_the_rows_of(&earlier))
     }
 
     /// For a table that only holds weights: it has no optimiser's state, and evicts nothing.
@@ -132,4 +173,9 @@ fn dtype_of(precision: Precision) -> DType {
         Precision::F16 => DType::F16,
         Precision::BF16 => DType::BF16,
     }
+}
+
+/// A member that has its default is left out, since each save lists every table.
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -108,6 +108,10 @@ impl SavedTable {
         });
         contents::SavedTable {
             settings: settings.clone(),
+            next_settings: None,
+            restarts_optimizer: false,
+            pauses: Vec::new(),
+            traffic: [0; 2],
             is_full: is_new,
             learning_rate: self.learning_rate,
             updates: self.updates,

@@ -25,7 +25,7 @@ pub(crate) struct Policy {
 /// What one rank's snapshot means for a delta.
 #[derive(Deserialize, Serialize)]
 pub(super) struct Holdings {
-    /// The ids of the saves that it went on from, each with its number of tables.
+    /// The ids of the saves that it went on from, each with the number that the next table would then have got.
     bases: Vec<(u64, usize)>,
     /// Its logs have the ids that were removed after this step.
     logged_since: u64,
@@ -34,9 +34,9 @@ pub(super) struct Holdings {
 
 impl Holdings {
     pub(super) fn of(state: &State, bases: &[&Base]) -> Self {
-        let bases = bases
-            .iter()
-            .filter(|base| base.tables <= state.tables.len());
+        let bases = bases.iter().filter(|base| {
+            base.tables <= state.tables.end() && base.changes <= state.tables.changes
+        });
         Self {
             bases: bases.map(|base| (base.id, base.tables)).collect(),
             logged_since: state

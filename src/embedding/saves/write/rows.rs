@@ -3,12 +3,12 @@
 
 use std::ops::Range;
 
-use bytemuck::{bytes_of, cast_slice};
+use bytemuck::{Pod, bytes_of, cast_slice};
 
 use crate::checkpoint::fault::Fallible;
 use crate::checkpoint::format::streamed::{Fill, Streamed};
 use crate::embedding::state::{State, TableState};
-use crate::embedding::versions::{Listed, Listing, Row, shard_of};
+use crate::embedding::versions::{CLASS_SHIFT, Listed, Listing, Row, shard_of};
 use crate::rows::kernel::prefetch;
 use crate::rows::room;
 use crate::tensor::DType;
@@ -25,7 +25,9 @@ const LOOKAHEAD: usize = 12;
 
 /// What one file has of one table. Each list is sorted by shard and then by id.
 pub(super) struct PartRows<'a> {
-    pub(super) state: &'a TableState,
+    state: &'a TableState,
+    /// The table's position in the save.
+    pub(super) position: usize,
     pub(super) shards: Range<usize>,
     pub(super) rows: Vec<Listed<'a>>,
     waiting: Vec<Listed<'a>>,
@@ -33,10 +35,11 @@ pub(super) struct PartRows<'a> {
 }
 
 impl<'a> PartRows<'a> {
-    fn new(state: &'a TableState, shard: usize) -> Self {
+    fn new(state: &'a TableState, position: usize, shard: usize) -> Self {
         let (rows, waiting, removed) = Default::default();
         Self {
             state,
+            position,
             shards: shard..shard,
             rows,
             waiting,
@@ -64,7 +67,7 @@ pub(super) fn for_each_file(
     let (enough, owned) = (LEAST_IDS.max(ids / SHARE), state.placement.shards());
     // The parts that the next file has so far, and their number of ids.
     let (mut file, mut ids) = (Vec::new(), 0);
-    for table in state.tables.iter() {
+    for (position, table) in state.tables.iter().enumerate() {
         let (storage, base) = (&table.storage, base(table.table.0.number));
         let (view, mut removed) = (storage.rows.at(&state.lease), Vec::new());
         let logged = base.map(|step| {
@@ -90,7 +93,10 @@ pub(super) fn for_each_file(
             .waiting
             .as_ref()
             .map(|map| Listing::since(map.at(&state.lease), base.unwrap_or(0)));
-        let (mut waiting, mut part) = (waiting.transpose()?, PartRows::new(table, owned.start));
+        let (mut waiting, mut part) = (
+            waiting.transpose()?,
+            PartRows::new(table, position, owned.start),
+        );
         for shard in owned.clone() {
             rows.take(shard, &mut part.rows)?;
             waiting
@@ -107,7 +113,7 @@ pub(super) fn for_each_file(
             if ids + part.ids() >= enough {
                 file.push(std::mem::replace(
                     &mut part,
-                    PartRows::new(table, shard + 1),
+                    PartRows::new(table, position, shard + 1),
                 ));
                 write(&file)?;
                 (file, ids) = (Vec::new(), 0);
@@ -126,12 +132,15 @@ pub(super) fn for_each_file(
 }
 
 impl<'a> PartRows<'a> {
-    /// The part's tensors, whose names start with the table's number.
-    pub(super) fn tensors(&'a self) -> [Streamed<'a>; 9] {
-        let (format, dtype) = (&self.state.storage.format, self.state.storage.config.dtype);
+    /// The part's tensors, whose names start with the table's position.
+    pub(super) fn tensors(&'a self) -> impl Iterator<Item = Streamed<'a>> {
+        let (format, dtype) = (
+            &self.state.storage.setup.format,
+            self.state.storage.setup.config.dtype,
+        );
         let (rows, waiting, removed) = (&self.rows[..], &self.waiting[..], &self.removed[..]);
         let tensor = |name, dtype, shape: &[usize], fill: Fill<'a>| Streamed {
-            name: format!("{}.{name}", self.state.table.0.number),
+            name: format!("{}.{name}", self.position),
             dtype,
             shape: shape.into(),
             fill,
@@ -139,6 +148,10 @@ impl<'a> PartRows<'a> {
         let ids = |rows| numbers(rows, |listed| listed.id);
         let steps = |rows| numbers(rows, |listed| listed.made);
         let weights = bytes(rows, |row| &cast_slice(row.words)[..format.weight_bytes()]);
+        let counts = bytes(rows, |row| bytes_of(&row.words[format.words - 1]));
+        let counts = format
+            .has_count
+            .then(|| tensor("counts", DType::U32, &[rows.len()], counts));
         [
             tensor("ids", DType::U64, &[rows.len()], ids(rows)),
             tensor(
@@ -172,13 +185,15 @@ impl<'a> PartRows<'a> {
                 "waiting.classes",
                 DType::U32,
                 &[waiting.len()],
-                bytes(waiting, |row| cast_slice(row.words)),
+                numbers(waiting, |listed| listed.row.words[0] >> CLASS_SHIFT),
             ),
         ]
+        .into_iter()
+        .chain(counts)
     }
 }
 
-fn numbers<'a>(rows: &'a [Listed<'a>], number: fn(&Listed<'_>) -> u64) -> Fill<'a> {
+fn numbers<'a, N: Pod>(rows: &'a [Listed<'a>], number: fn(&Listed<'_>) -> N) -> Fill<'a> {
     Box::new(move |out| {
         Ok(rows
             .iter()
@@ -208,8 +223,10 @@ pub(super) fn full_bytes(
         storage, progress, ..
     }: &TableState,
 ) -> u64 {
-    let (format, id_and_step) = (&storage.format, 2 * size_of::<u64>());
-    let row = id_and_step + format.weight_bytes() + format.state * size_of::<f32>();
+    let (format, id_and_step) = (&storage.setup.format, 2 * size_of::<u64>());
+    let row = id_and_step
+        + format.weight_bytes()
+        + (format.state + usize::from(format.has_count)) * size_of::<f32>();
     (progress.stats.rows * row + progress.stats.waiting * (id_and_step + 2 * size_of::<u32>()))
         as u64
 }

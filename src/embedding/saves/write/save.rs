@@ -65,7 +65,7 @@ struct Plan {
     tag: Tag,
     /// The number of the newest manifest, which all ranks must be able to see.
     manifest: u64,
-    /// The step that a delta rests on, and the number of tables that the store then had.
+    /// The step that a delta rests on, and the number that the next table would then have got.
     base: Option<(u64, usize)>,
     damaged_step: Option<u64>,
 }
@@ -154,10 +154,7 @@ impl<'a> Saving<'a> {
             bytes,
             damaged_step: plan.damaged_step,
         };
-        Ok((
-            report,
-            Base::new(plan.tag.id, state.tables.len(), state.dense.as_ref()),
-        ))
+        Ok((report, Base::new(plan.tag.id, state)))
     }
 
     fn begin_turn(&self, ranks: &[Holdings]) -> Fallible<Lead<'a>> {
@@ -185,7 +182,7 @@ impl<'a> Saving<'a> {
             damaged_step,
         };
 
-        let ours = Base::new(plan.tag.id, state.tables.len(), state.dense.as_ref()).dense;
+        let ours = Base::new(plan.tag.id, state).dense;
         let has_our_dense = |save: &&Save| {
             self.bases
                 .iter()
@@ -236,9 +233,7 @@ impl<'a> Saving<'a> {
                 })?);
             for part in parts {
                 let shards = part.shards.clone();
-                written.tables[part.state.table.0.number]
-                    .1
-                    .push(Part { shards, file });
+                written.tables[part.position].1.push(Part { shards, file });
                 written.rows += part.rows.len();
                 written.removed += part.removed.len();
             }
@@ -260,7 +255,12 @@ impl<'a> Saving<'a> {
             state,
         ) = (lead, self.state);
         let saved = |state: &TableState| SavedTable {
-            settings: Settings::of(state),
+            settings: Settings::of(state.table.name(), &state.storage.setup),
+            next_settings: (state.wanted.as_ref())
+                .map(|setup| Settings::of(state.table.name(), setup)),
+            restarts_optimizer: state.setup().restarts != state.storage.setup.restarts,
+            pauses: state.progress.clock.pauses().into(),
+            traffic: [state.progress.traffic.since, state.progress.traffic.ids],
             is_full: plan.since(state.table.0.number).is_none(),
             learning_rate: state.learning_rate,
             updates: state.progress.updates,

@@ -98,6 +98,17 @@ impl Slots {
         Self([words, 0].map(Arena::new))
     }
 
+    /// Whether it has had some tens of thousands of rows.
+    pub(in crate::embedding::versions) fn is_large(&self) -> bool {
+        // ORDERING: Relaxed, since the pointer is not followed.
+        (self.0[0].chunks.get(15)).is_some_and(|chunk| !chunk.load(Ordering::Relaxed).is_null())
+    }
+
+    /// The size of a row's slot, with its header.
+    pub(in crate::embedding::versions) fn bytes_of_a_row(&self) -> usize {
+        self.0[0].slot_bytes
+    }
+
     /// # Safety
     ///
     /// `link` came from a [claim](Claims::claim) on `self` that happened before this call.

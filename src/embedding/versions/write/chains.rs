@@ -11,7 +11,6 @@ use crate::embedding::versions::heads::Stamp;
 use crate::embedding::versions::index::{Entry, IndexWriter};
 use crate::embedding::versions::memory::{Claims, Link, Row, Version};
 use crate::embedding::versions::read::Versions;
-use crate::embedding::versions::timeline::Lease;
 use crate::error::Result;
 use crate::rows::room;
 use crate::sync::Ordering;
@@ -35,9 +34,9 @@ pub(super) struct Chains {
 }
 
 impl Chains {
-    pub(super) fn new(lease: &Lease, words: usize) -> Result<Self> {
+    pub(super) fn new(timeline: u64, words: usize) -> Result<Self> {
         let index = IndexWriter::new()?;
-        let versions = Arc::new(Versions::new(lease, words, index.published()));
+        let versions = Arc::new(Versions::new(timeline, words, index.published()));
         Ok(Self {
             stamp: Stamp {
                 map: versions.id,
@@ -73,6 +72,12 @@ impl Chains {
     pub(super) fn bytes(&self) -> usize {
         let free = size_of::<Link>() * (self.free[0].capacity() + self.free[1].capacity());
         self.claims.bytes(&self.versions.slots) + self.index.bytes() + free
+    }
+
+    /// The bytes of the slots that do not have the newest row of an id.
+    pub(super) fn spare_bytes(&self) -> usize {
+        let slots = &self.versions.slots;
+        self.claims.bytes(slots) - self.rows() * slots.bytes_of_a_row()
     }
 
     #[inline(always)]

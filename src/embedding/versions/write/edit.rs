@@ -27,6 +27,11 @@ impl<'a> Editor<'a> {
         map.settle(attempt).map(|()| Self(map))
     }
 
+    /// As [`Versioned::order_by`]. It comes before any change.
+    pub(crate) fn ordered_by(self, classes: usize) -> Result<Self> {
+        self.0.order_by(classes).map(|()| self)
+    }
+
     /// The step that is being made.
     pub(crate) fn step(&self) -> u64 {
         self.0.step

@@ -6,9 +6,6 @@ use crate::embedding::versions::heads::{Head, Heads};
 use crate::embedding::versions::memory::{Link, RowMut};
 use crate::embedding::versions::timeline::Lease;
 use crate::error::Result;
-use crate::rows::room;
-
-const LOOKAHEAD: usize = 16;
 
 pub(crate) struct Loading {
     /// Nothing else has its versions until the load is finished.
@@ -24,13 +21,9 @@ impl Loading {
     /// # Panics
     ///
     /// Unless that is the first step of its timeline. An older lease could follow a link to a row that the load has freed.
-    pub(crate) fn new(lease: &Lease, words: usize, classes: usize) -> Result<Self> {
+    pub(crate) fn new(lease: &Lease, words: usize) -> Result<Self> {
         assert!(lease.is_first, "a load after a step");
-        let (map, step, heads) = (
-            Versioned::new(lease, words, classes)?,
-            lease.step,
-            Heads::default(),
-        );
+        let (map, step, heads) = (Versioned::new(lease, words)?, lease.step, Heads::default());
         Ok(Self { map, step, heads })
     }
 
@@ -91,22 +84,9 @@ impl Loading {
         Ok(())
     }
 
-    pub(crate) fn finish(mut self) -> Result<Versioned> {
-        let Versioned { chains, order, .. } = &mut self.map;
-        if !order.0.is_empty() {
-            let mut rows = Vec::new();
-            room::reserve(&mut rows, chains.rows(), "a table's order of eviction")?;
-            rows.extend(chains.index.directory().linked().map(|(_, link)| (0, link)));
-            for position in 0..rows.len() {
-                rows.get(position + LOOKAHEAD)
-                    .inspect(|&&(_, later)| chains.row_version(later).prefetch_header());
-                rows[position].0 = chains.row_version(rows[position].1).step();
-            }
-            rows.sort_unstable_by_key(|&(step, _)| step);
-            rows.into_iter()
-                .try_for_each(|(step, link)| order.add(chains, step, link))?;
-        }
-        chains.index.free_replaced();
-        Ok(self.map)
+    /// The map, which has no order of eviction until it is [given](Versioned::order_by) one.
+    pub(crate) fn finish(mut self) -> Versioned {
+        self.map.chains.index.free_replaced();
+        self.map
     }
 }

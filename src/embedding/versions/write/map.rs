@@ -34,18 +34,39 @@ pub(crate) struct Versioned {
 }
 
 impl Versioned {
-    /// An empty map of rows of so many `words`, on the timeline of `lease`. It keeps its rows in the order of eviction
-    /// if it has any `classes`.
-    pub(crate) fn new(lease: &Lease, words: usize, classes: usize) -> Result<Self> {
+    /// An empty map of rows of so many `words`, on the timeline of `lease`.
+    pub(crate) fn new(lease: &Lease, words: usize) -> Result<Self> {
+        Self::on(lease.timeline, words)
+    }
+
+    /// The same, on the timeline of this map.
+    pub(crate) fn sibling(&self, words: usize) -> Result<Self> {
+        Self::on(self.chains.versions().timeline, words)
+    }
+
+    pub(super) fn on(timeline: u64, words: usize) -> Result<Self> {
         Ok(Self {
-            chains: Chains::new(lease, words)?,
+            chains: Chains::new(timeline, words)?,
             retained: Retained::default(),
-            order: Order::new(classes),
+            order: Order::default(),
             changes: Vec::new(),
             step: 0,
             visited: 0,
             removed: Vec::new(),
         })
+    }
+
+    /// Keeps the rows in the order of eviction from now on, in so many `classes`, or in no order if there are none.
+    ///
+    /// # Panics
+    ///
+    /// If that is a change, and an attempt's changes have not been settled.
+    pub(crate) fn order_by(&mut self, classes: usize) -> Result<()> {
+        if classes != self.order.0.len() {
+            assert!(self.changes.is_empty(), "the map is being written");
+            self.order = Order::of(&self.chains, classes)?;
+        }
+        Ok(())
     }
 
     /// The part that readers use.
@@ -71,6 +92,11 @@ impl Versioned {
         let logs = self.changes.capacity() * size_of::<Change>()
             + self.removed.capacity() * size_of::<u64>();
         self.chains.bytes() + self.retained.bytes() + self.order.bytes() + logs
+    }
+
+    /// The share of those that a copy of the map would not need, at the least.
+    pub(crate) fn spare_bytes(&self) -> usize {
+        self.chains.spare_bytes()
     }
 
     /// Whether the next attempt has work here, even if it writes nothing.

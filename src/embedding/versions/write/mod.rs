@@ -7,9 +7,10 @@
 //! | `order` | the order of eviction |
 //! | `map` | what one attempt at a step leaves for the next |
 //! | `replace`, `edit` | one attempt's access to the map |
-//! | `load` | filling a map that has no reader yet |
+//! | `load`, `copy` | filling a map that has no reader yet, from a save or from another map |
 
 mod chains;
+mod copy;
 mod edit;
 #[cfg(feature = "checkpoint")]
 mod load;
@@ -23,5 +24,5 @@ pub(crate) use edit::Editor;
 #[cfg(feature = "checkpoint")]
 pub(crate) use load::Loading;
 pub(crate) use map::Versioned;
-pub(crate) use order::Candidate;
+pub(crate) use order::{CLASS_SHIFT, Candidate};
 pub(crate) use replace::{Replacing, Window};

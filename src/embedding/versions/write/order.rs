@@ -4,7 +4,7 @@
 //! link in the queue is *stale* once its header has another step, or names a newer version. Stale links are dropped as
 //! they reach the front, and by a sweep once they are half of the queue. Only the front is ever sorted by id.
 //!
-//! Rows may have classes, each with a queue of its own. A row's class is its last word.
+//! Rows may have classes, each with a queue of its own. A row's class is in the top bits of its last word.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -17,6 +17,9 @@ use crate::map::MODEL_OR_FUZZING;
 
 /// How many links ahead their headers are prefetched.
 const LOOKAHEAD: usize = 16;
+
+/// A row's class is its last word without so many low bits.
+pub(crate) const CLASS_SHIFT: u32 = 23;
 
 /// A sweep passes this many links for each that is appended.
 const SWEEP_RATE: usize = 3;
@@ -177,11 +180,38 @@ impl Queue {
 }
 
 /// A queue for each class. It has none if nothing is ever evicted.
+#[derive(Default)]
 pub(super) struct Order(pub(super) Vec<Queue>);
 
 impl Order {
-    pub(super) fn new(classes: usize) -> Self {
-        Self((0..classes).map(|_| Queue::default()).collect())
+    /// The order of the rows that start the `chains`, in so many `classes`.
+    pub(super) fn of(chains: &Chains, classes: usize) -> Result<Self> {
+        let (mut order, mut rows) = (Self::default(), Vec::new());
+        if classes == 0 {
+            return Ok(order);
+        }
+        order.0.resize_with(classes, Queue::default);
+        rows.try_reserve_exact(chains.rows()).map_err(refused)?;
+        let heads = chains.index.directory().linked();
+        rows.extend(
+            heads
+                .filter(|(_, link)| link.is_row())
+                .map(|(_, link)| (0, link)),
+        );
+        for position in 0..rows.len() {
+            rows.get(position + LOOKAHEAD)
+                .inspect(|&&(_, later)| chains.row_version(later).prefetch_header());
+            rows[position].0 = chains.row_version(rows[position].1).step();
+        }
+        rows.sort_unstable_by_key(|&(step, _)| step);
+        for (step, link) in rows {
+            let class = order.class_of(chains, link);
+            let queue = &mut order.0[class];
+            queue.unswept.reserve(1)?;
+            queue.unswept.push(step, link);
+            queue.rows += 1;
+        }
+        Ok(order)
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -201,7 +231,7 @@ impl Order {
                 .row(link)
                 .words
                 .last()
-                .map_or(0, |&class| class as usize)
+                .map_or(0, |&word| (word >> CLASS_SHIFT) as usize)
                 .min(classes - 1),
         }
     }
@@ -241,17 +271,6 @@ impl Order {
     pub(super) fn push(&mut self, chains: &Chains, step: u64, link: Link) {
         let class = self.class_of(chains, link);
         self.0[class].unswept.push(step, link);
-    }
-
-    /// Like [`push`](Self::push), with no room made, and it counts the row.
-    #[cfg(feature = "checkpoint")]
-    pub(super) fn add(&mut self, chains: &Chains, step: u64, link: Link) -> Result<()> {
-        let class = self.class_of(chains, link);
-        let queue = &mut self.0[class];
-        queue.unswept.reserve(1)?;
-        queue.unswept.push(step, link);
-        queue.rows += 1;
-        Ok(())
     }
 
     /// Comes after the rows of a step have been pushed, and the versions that they replaced have been marked.

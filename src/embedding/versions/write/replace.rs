@@ -30,6 +30,13 @@ impl<'a> Replacing<'a> {
         self.ids
     }
 
+    /// The row that the id at `position` has so far, and the step that made it.
+    #[inline(always)]
+    pub(crate) fn old(&self, position: usize) -> Option<(Row<'a>, u64)> {
+        let link = Some(self.heads[position].link).filter(|link| link.is_row())?;
+        Some((self.chains.row(link), self.chains.row_version(link).step()))
+    }
+
     /// The new row of an id that has been [given](Self::next) one.
     pub(crate) fn filled(&self, position: usize) -> Row<'_> {
         self.chains.row(self.new[..self.done][position])

@@ -8,27 +8,33 @@
 //! spans it. The ids of that class are admitted, and those that were dropped draw again in the next pass.
 //! Ids that never come again cannot block the table, since every class takes new ids and drops old ones.
 
-use super::versions::mix;
+use crate::embedding::versions::{CLASS_SHIFT, mix};
 
-/// A waiting id's row has one word, which is its class. Its extra word counts its occurrences so far.
-pub(super) const WAITING_WORDS: usize = 1;
+/// A waiting id's row has one word, which has its class. Its extra word counts its occurrences so far.
+pub(crate) const WAITING_WORDS: usize = 1;
 
 const CLASSES: usize = 32;
 
 /// The class of an `id` that begins to wait in `step`.
 #[inline(always)]
-pub(super) fn draw_class(step: u64, id: u64) -> u32 {
+pub(crate) fn draw_class(step: u64, id: u64) -> u32 {
     mix(id ^ mix(step)).leading_zeros().min(CLASSES as u32 - 1)
+}
+
+/// The word of a waiting id of this `class`.
+#[inline(always)]
+pub(crate) fn word_of(class: u32) -> u32 {
+    class.min(CLASSES as u32 - 1) << CLASS_SHIFT
 }
 
 /// The number of classes under a `limit`, where any higher class counts as the last. There are no more classes than
 /// places, so each can keep an id.
-pub(super) fn classes(limit: usize) -> usize {
+pub(crate) fn classes(limit: usize) -> usize {
     limit.min(CLASSES)
 }
 
 /// How many ids each class loses, if the fullest loses one until `limit` are left. Of equals, the lowest class loses first.
-pub(super) fn excess(counts: &[usize], limit: usize) -> Vec<usize> {
+pub(crate) fn excess(counts: &[usize], limit: usize) -> Vec<usize> {
     let kept = |level: usize| counts.iter().map(|&count| count.min(level)).sum::<usize>();
     // The highest level to which all classes can be filled.
     let (mut level, mut too_high) = (0, counts.iter().max().map_or(0, |most| most + 1));

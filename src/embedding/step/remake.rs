@@ -1,0 +1,127 @@
+//! Copies a table into new maps, when new settings lay its rows out differently or leave much of its memory spare.
+//!
+//! The copy is made beside the maps that readers have, and takes their place only if the step succeeds. So a step that
+//! fails has nothing to undo in those, and a snapshot goes on reading the maps of its own step.
+
+use pulp::Arch;
+
+use crate::embedding::config::{Setup, TableConfig};
+use crate::embedding::policy::{admission, frequency};
+use crate::embedding::state::TableState;
+use crate::embedding::table::{Maps, Table};
+use crate::embedding::versions::{Attempt, Editor, Retired, Row, RowMut, Versioned};
+use crate::error::Result;
+use crate::rows::kernel::dispatch;
+use crate::rows::room;
+
+/// The writer's side of one table.
+pub(super) struct Owned {
+    pub(super) published: Maps,
+    /// The maps that the last attempt made to replace those.
+    pub(super) copy: Option<Maps>,
+}
+
+impl Owned {
+    /// The maps that the last attempt wrote.
+    pub(super) fn newest(&mut self) -> &mut Maps {
+        self.copy.as_mut().unwrap_or(&mut self.published)
+    }
+
+    /// The maps that `attempt` is to write, which suit the settings of the table's next step.
+    pub(super) fn prepare(
+        &mut self,
+        state: &TableState,
+        attempt: &Attempt<'_>,
+    ) -> Result<&mut Maps> {
+        let (old, new) = (&state.storage.setup, state.setup());
+        self.copy = None;
+        if state.wanted.is_some() && !new.has_the_rows_of(old) {
+            // Beginning takes the rows of any failed attempt out.
+            let Maps { rows, waiting } = &mut self.published;
+            (waiting.iter_mut().chain([rows]))
+                .try_for_each(|map| Editor::begin(map, attempt).map(drop))?;
+            self.copy = Some(Maps {
+                rows: convert(&self.published.rows, &state.table, old, new)?,
+                waiting: self
+                    .published
+                    .waiting
+                    .as_ref()
+                    .map(Versioned::duplicate)
+                    .transpose()?,
+            });
+        }
+        let maps = self.newest();
+        if new.config.admit_after > 1 && maps.waiting.is_none() {
+            maps.waiting = Some(maps.rows.sibling(admission::WAITING_WORDS)?);
+        }
+        Ok(maps)
+    }
+
+    /// Leaves the spare slots of the maps that the last attempt wrote behind, if they are a fifth of their memory.
+    pub(super) fn compact(&mut self, setup: &Setup) -> Result<()> {
+        let maps = self.newest();
+        let (spare, all) = (
+            maps.all().map(Versioned::spare_bytes).sum::<usize>(),
+            maps.all().map(Versioned::bytes).sum::<usize>(),
+        );
+        if spare <= all / 5 {
+            return Ok(());
+        }
+        let mut copy = Maps {
+            rows: maps.rows.duplicate()?,
+            waiting: maps
+                .waiting
+                .as_ref()
+                .map(Versioned::duplicate)
+                .transpose()?,
+        };
+        copy.order_for(&setup.config)?;
+        self.copy = Some(copy);
+        Ok(())
+    }
+
+    /// Retires the maps that a step under `config` has left behind, once that step is sure to be published.
+    pub(super) fn keep_the_newest(&mut self, config: &TableConfig, retired: &mut Retired) {
+        if let Some(copy) = self.copy.take() {
+            let old = std::mem::replace(&mut self.published, copy);
+            old.all().for_each(|map| retired.add(map.versions()));
+        }
+        if let Some(waiting) = self.published.waiting.take_if(|_| config.admit_after == 1) {
+            retired.add(waiting.versions());
+        }
+    }
+}
+
+/// A copy of `rows`, which are laid out for the `old` settings, that is laid out for the `new` ones.
+fn convert(rows: &Versioned, table: &Table, old: &Setup, new: &Setup) -> Result<Versioned> {
+    let (mut floats, mut too_large) = (Vec::new(), None);
+    room::resize(&mut floats, table.dim(), "a copy of a table")?;
+    let (keeps_state, precision) = (new.has_the_state_of(old), new.format.precision);
+    let copy = rows.copy(new.format.words, |id, from: Row<'_>, to: RowMut<'_>| {
+        if let Some(count) = new.format.count_mut(to.words) {
+            *count = old.format.count(from.words).unwrap_or(frequency::FRESH);
+        }
+        let ((old_weights, old_state), (weights, state)) =
+            (old.format.split(from), new.format.split_mut(to));
+        dispatch(
+            Arch::new(),
+            #[inline(always)]
+            || {
+                old.format.precision.load(old_weights, &mut floats);
+                if !precision.holds(&floats) {
+                    too_large = Some(too_large.map_or(id, |lowest: u64| lowest.min(id)));
+                }
+                precision.round(&mut floats);
+                precision.store(&floats, table.0.noise, weights);
+            },
+        );
+        match keeps_state {
+            true => state.copy_from_slice(old_state),
+            false => state.fill(new.config.optimizer.initial_state()),
+        }
+    })?;
+    match too_large {
+        Some(id) => Err(table.not_finite("row in the new element type", Some(id), None)),
+        None => Ok(copy),
+    }
+}
