@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 
 use proptest::prelude::*;
-use tensorhold::embedding::{EmbeddingStore, SHARDS, TableConfig, Transport};
+use tensorhold::embedding::{EmbeddingStore, Optimizer, SHARDS, TableConfig, Transport};
 use tensorhold::ndarray::Array2;
 
 use crate::channels::on_ranks;
@@ -214,4 +214,39 @@ fn the_exchanges_of_a_step_do_not_follow_the_number_of_tables() {
         assert_eq!(cost(260, 1, &config), alone);
         assert_eq!([alone[0].0, cost(26, 26, &config)[0].0], [exchanges; 2]);
     }
+}
+
+#[test]
+fn ranks_that_reach_the_same_settings_in_different_ways_make_the_same_exchanges() {
+    let limited = |rows| TableConfig::new(1).max_rows(rows);
+    on_ranks(2, |transport| {
+        let store = EmbeddingStore::sharded(1, transport).unwrap();
+        let step = |transport: &mut dyn Transport| {
+            let report = store.step_across(transport, None).unwrap();
+            (report.step, report.updated, report.evicted)
+        };
+        let is_first = transport.rank() == 0;
+        if is_first {
+            store.add_table("items", limited(99)).unwrap();
+        }
+        let table = store.ensure_table("items", limited(9)).unwrap();
+        assert_eq!(step(transport), (1, 0, 0));
+
+        let mut writer = store.writer(transport.rank() as u64);
+        let gradients = Array2::ones((4, 1));
+        writer
+            .push(&table, &[1, 2, 3, 4], gradients.view())
+            .unwrap();
+        writer.commit().unwrap();
+        assert_eq!(step(transport), (2, 4, 0));
+
+        // One rank writes a default out.
+        let config = limited(9).optimizer(Optimizer::sgd(0.01).momentum(0.0));
+        if is_first {
+            store.reconfigure(&table, config).unwrap();
+        }
+        assert_eq!(step(transport), (3, 0, 0));
+        store.reconfigure(&table, limited(1)).unwrap();
+        assert_eq!(step(transport), (4, 0, 3));
+    });
 }

@@ -212,6 +212,7 @@ fn load_tables(folder: &Path, stages: &[Stage<'_>], state: &mut State) -> Result
         };
         progress.count(&maps.rows, maps.waiting.as_ref());
         state.tables.insert(TableState {
+            is_new: false,
             learning_rate: saved.learning_rate,
             progress,
             ..TableState::new(table, Storage::owning(Setup::new(config)?, maps))

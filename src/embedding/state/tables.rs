@@ -65,6 +65,8 @@ pub(crate) struct TableState {
     pub(in crate::embedding) storage: Arc<Storage>,
     /// The settings for the next step, if they are not those of `storage`.
     pub(in crate::embedding) wanted: Option<Arc<Setup>>,
+    /// Whether it has been added and no step has visited it yet, so it has no row on any rank. A restored table is not new.
+    pub(crate) is_new: bool,
     pub(crate) learning_rate: f64,
     pub(crate) progress: Progress,
 }
@@ -76,6 +78,7 @@ impl TableState {
             learning_rate: storage.setup.config.optimizer.rate,
             storage: storage.into(),
             wanted: None,
+            is_new: true,
             progress: Progress::default(),
         }
     }
@@ -206,6 +209,7 @@ impl Tables {
     ) {
         if self.get(number).is_some() {
             let state = self.get_mut(number);
+            state.is_new = false;
             state.progress.clone_from(progress);
             if let Some(storage) = storage {
                 let wanted = state.setup().clone();

@@ -36,10 +36,12 @@ struct Limited<'a, 'step> {
 }
 
 impl<'step> Task<'step> {
-    /// Whether it may have gone past a limit. All ranks agree on that.
+    /// Whether it may have gone past a limit. All ranks agree on that, since they have compared the settings of this step and
+    /// of the table's last. They may differ on whether it has been reconfigured, and on the settings that a new table was added with.
     pub(super) fn is_limited(&self) -> bool {
-        let config = &self.state.setup().config;
-        (!self.input.is_empty() || self.state.wanted.is_some())
+        let (state, config) = (self.state, &self.state.setup().config);
+        let is_tighter = || !state.is_new && config.is_tighter_than(&state.storage.setup.config);
+        (!self.input.is_empty() || is_tighter())
             && (config.max_rows.is_some() || config.admit_after > 1)
     }
 
