@@ -176,3 +176,27 @@ fn it_moves_on_at_once_though_the_manifest_that_it_wanted_next_has_gone() -> Res
     }
     Ok(())
 }
+
+#[test]
+fn it_serves_all_tables_of_an_earlier_save_once_the_one_that_it_could_not_read_is_withdrawn()
+-> Result<()> {
+    let (path, run) = (Folder::new(), Run(60));
+    let (store, mut folder, _) = run.save_steps(path.path(), [7])?;
+    let follower = StoreFollower::open(path.path())?;
+    run.step(&store)?;
+    let sound = store.snapshot();
+    folder.save(&sound)?;
+
+    // The poll applies the sound save only to the tables that the next one has.
+    run.step(&store)?;
+    store.drop_table(&store.table("users")?)?;
+    assert!(!folder.save(&store.snapshot())?.is_full);
+    let last = |part| path.names().into_iter().rfind(|name| name.contains(part));
+    path.write(&last("-rows-").unwrap(), "");
+    assert!(follower.poll().is_err());
+
+    fs::remove_file(path.join(&last("manifest-").unwrap())).unwrap();
+    assert!(follower.poll()?);
+    assert_eq!(digest(&follower.snapshot()), digest(&sound));
+    Ok(())
+}

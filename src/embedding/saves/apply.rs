@@ -30,6 +30,9 @@ pub(super) struct Applier {
     /// The tables that saves have dropped, and that someone still has a handle on. A table may return, after a rollback.
     dropped: Vec<Table>,
     pub(super) retired: Retired,
+    /// The id of the newest save as of the last that was applied. After a failed poll it may be a later one, and then
+    /// `state` has only what that one needs.
+    aim: Option<u64>,
     /// After the last save that was applied, without its dense weights.
     pub(super) state: State,
 }
@@ -46,6 +49,7 @@ impl Applier {
             maps: BTreeMap::new(),
             dropped: Vec::new(),
             retired: Retired::default(),
+            aim: None,
             state,
         }
     }
@@ -53,7 +57,8 @@ impl Applier {
     /// Applies the saves of `chain` that it lacks, up to the first that fails.
     pub(super) fn catch_up(&mut self, folder: &Path, chain: &[Save]) -> Result<()> {
         let applied = self.state.origin.as_ref().map(|origin| origin.base.id);
-        let applied = chain.iter().rposition(|save| Some(save.id.0) == applied);
+        let position_of = |id| chain.iter().rposition(|save| Some(save.id.0) == id);
+        let applied = position_of(self.aim).and(position_of(applied));
         let new = &chain[applied.map_or(0, |position| position + 1)..];
         if new.is_empty() {
             return Ok(());
@@ -65,9 +70,11 @@ impl Applier {
             self.check_tables(newest)
                 .map_err(|fault| fault.loading(folder))?;
         }
-        stages
-            .iter()
-            .try_for_each(|stage| self.apply(folder, stage, newest))
+        for stage in &stages {
+            self.apply(folder, stage, newest)?;
+            self.aim = Some(last.save.id.0);
+        }
+        Ok(())
     }
 
     /// Refuses the save of another run, if it lacks any of the tables that are being served.
