@@ -157,7 +157,7 @@ def soak(scale: int) -> None:
                 store.save(folder)
                 follower.poll()
                 served = follower.snapshot().export(follower.table("items"))
-                assert all(map(np.array_equal, served, store.snapshot().export(items)))
+                np.testing.assert_equal(served, store.snapshot().export(items))
             times[step % len(times)] = 1e6 * (time.perf_counter() - start)
             if (step + 1) % len(times) == 0:
                 fifths.append([megabytes(), float(np.median(times)), times.mean()])

@@ -32,6 +32,7 @@ mod config;
 #[cfg(all(test, not(tensorhold_model)))]
 mod costs;
 mod features;
+mod gradients;
 mod next_step;
 mod placement;
 mod plan;
@@ -53,6 +54,7 @@ mod versions;
 pub use bags::Bags;
 pub use commit::{Plans, StoreWriter};
 pub use config::{EvictBy, TableConfig};
+pub use gradients::{GradientSums, Gradients};
 pub use next_step::NextStep;
 pub use ranks::{Transport, fail_across};
 pub use read::StoreSnapshot;

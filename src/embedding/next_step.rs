@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::gradients::Gradients;
 use super::placement::Placement;
 use super::ranks::Transport;
 use super::savable;
@@ -100,7 +101,7 @@ impl EmbeddingStore {
         step.take()
     }
 
-    /// Begins to describe a step that is a load, or that lists the ids which it evicts.
+    /// Begins to describe a step that is given gradients, is a load, or lists the ids which it evicts.
     pub fn next_step(&self) -> NextStep<'_> {
         NextStep {
             store: self,
@@ -114,6 +115,12 @@ impl<'a> NextStep<'a> {
     /// Publishes `dense` weights with it, as [`step_with`](EmbeddingStore::step_with) does.
     pub fn with_dense(mut self, dense: Snapshot) -> Self {
         self.choices.dense = Some(dense);
+        self
+    }
+
+    /// Also applies these `gradients`, each as if its writer had committed last. If the step fails they are not left pending.
+    pub fn with_gradients(mut self, gradients: impl IntoIterator<Item = Gradients>) -> Self {
+        self.choices.gradients.extend(gradients);
         self
     }
 
@@ -136,7 +143,7 @@ impl<'a> NextStep<'a> {
     ///
     /// # Errors
     ///
-    /// Those of the call that it stands for.
+    /// Those of the call that it stands for, and [`Error::Invalid`](crate::Error::Invalid) for gradients of another store.
     pub fn take(self) -> Result<StepReport> {
         self.run().map(|(report, _)| report)
     }
@@ -163,7 +170,9 @@ impl<'a> NextStep<'a> {
         choices.dense.iter().try_for_each(savable::check_dense)?;
         store.placement.check(Placement::WHOLE)?;
         let mut running = Running::begin(store)?;
-        running.finish(store.cell().load(), Vec::new(), choices, None)
+        let state = store.cell().load();
+        let given = Gradients::commits(&choices.gradients, &state.lease)?;
+        running.finish(state, given, choices, None)
     }
 }
 

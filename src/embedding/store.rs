@@ -83,6 +83,24 @@ impl EmbeddingStore {
         StoreSnapshot(self.cell().load())
     }
 
+    /// Asks Linux to put the tables back on huge pages, which it can from version 6.1 on. A table loses those that steps write to
+    /// while a forked process lives, and large steps are then slower.
+    ///
+    /// **Not lock-free:** it waits for the system to copy those pages, and so does a thread that touches the one being copied.
+    pub fn regain_huge_pages(&self) {
+        let storages = Vec::from_iter(
+            self.snapshot()
+                .0
+                .tables
+                .iter()
+                .map(|state| state.storage.clone()),
+        );
+        let maps = storages
+            .iter()
+            .flat_map(|storage| storage.waiting.iter().chain([&storage.rows]));
+        maps.for_each(|map| map.regain_huge_pages());
+    }
+
     /// Drops the commits that are pending, with their assignments and removals. Those that a running step
     /// has taken are not dropped. To drop a bad batch, use [`discard_gradients`](Self::discard_gradients).
     ///
@@ -149,16 +167,17 @@ impl<'a> Running<'a> {
         &self.commits
     }
 
-    /// Applies the commits that were taken and those of any other ranks, and publishes if those `peers` agree. `state`
+    /// Applies the commits that were taken and these `others`, which the caller gave or other ranks sent, and publishes if any `peers` agree. `state`
     /// was loaded after the step began.
     pub(super) fn finish(
         &mut self,
         state: sync::Arc<State>,
-        mut commits: Vec<Arc<Commit>>,
+        others: Vec<Arc<Commit>>,
         choices: Choices,
         peers: Option<&mut dyn Peers>,
     ) -> Result<(StepReport, Evicted)> {
-        commits.extend(self.commits.iter().cloned());
+        let mut commits = others;
+        commits.splice(..0, self.commits.iter().cloned());
         commits.sort_by_key(|commit| commit.key);
         let stepper = self.stepper.as_mut().expect("it is taken only by the drop");
         let stepped = sync::with_enough_stack(|| {
@@ -174,16 +193,7 @@ impl<'a> Running<'a> {
             }
             Ok(())
         })?;
-        for (number, push) in commits
-            .into_iter()
-            .filter_map(Arc::into_inner)
-            .flat_map(|commit| commit.pushes)
-        {
-            if let Some(state) = state.tables.get(number) {
-                state.table.recycle(push);
-            }
-        }
-        drop(state);
+        drop((state, commits));
         stepper.retired.free();
         Ok((stepped.report, stepped.evicted))
     }

@@ -35,7 +35,9 @@ pub(crate) use backend::{
 pub(crate) use chunks::Chunks;
 #[cfg(tensorhold_model)]
 pub(crate) use model::RefCount;
-pub(crate) use pages::{ask_for_huge_pages, return_free_memory};
+pub(crate) use pages::{
+    HUGE_PAGE, ask_for_huge_pages, collapse_into_huge_pages, return_free_memory,
+};
 #[cfg(not(tensorhold_model))]
 pub(crate) use ref_count::AtomicCount as RefCount;
 pub(crate) use slot::{OnceSlot, Slot};

@@ -39,12 +39,14 @@ impl Features {
     /// A bag for each id, of any shape, in the one table.
     fn of_ids(&self, ids: PyReadonlyArrayDyn<'_, u64>) -> PyResult<Batch> {
         let ids = ids.as_slice()?;
-        self.batch(Lists {
+        let batch = self.batch(Lists {
             ids: memory::copy(IDS, ids)?,
             starts: vec![0, ids.len()],
             bags: ids.len(),
             ..Lists::default()
-        })
+        })?;
+        let padding = self.padding.filter(|_| batch.lists.ids.len() < ids.len());
+        Ok(Batch { padding, ..batch })
     }
 
     /// Bags for the one table, as `torch.nn.EmbeddingBag` takes them: a vector of ids with offsets, or a matrix without.
@@ -166,6 +168,7 @@ impl Features {
             tables: self.tables.clone(),
             is_mean: self.is_mean,
             lists,
+            padding: None,
             plans: Mutex::default(),
             rows: Mutex::default(),
         })
@@ -178,6 +181,8 @@ pub(crate) struct Batch {
     tables: Arc<[embedding::Table]>,
     is_mean: bool,
     lists: Lists,
+    /// In a lookup, the id that each empty bag stands for. It reads as its row if it has one, and gets no gradient.
+    padding: Option<u64>,
     /// What its read found, until its push.
     plans: Mutex<Plans>,
     /// Each feature's rows, if its read was asked to keep them for the gradients of the weights.
@@ -202,7 +207,7 @@ impl Batch {
     }
 
     /// Each feature's table and ids.
-    pub(crate) fn ids(&self) -> impl Iterator<Item = (&embedding::Table, &[u64])> {
+    fn ids(&self) -> impl Iterator<Item = (&embedding::Table, &[u64])> {
         self.tables.iter().zip(
             self.lists
                 .starts
@@ -211,10 +216,19 @@ impl Batch {
         )
     }
 
+    /// The ids that it reads, with their tables.
+    pub(crate) fn ids_to_fetch(&self) -> impl Iterator<Item = (&embedding::Table, &[u64])> {
+        self.ids().chain(
+            self.tables
+                .first()
+                .zip(self.padding.as_ref().map(std::slice::from_ref)),
+        )
+    }
+
     pub(crate) fn read(
         &self,
         reader: Reader<'_>,
-        out: ArrayViewMut2<'_, f32>,
+        mut out: ArrayViewMut2<'_, f32>,
         keeps_rows: bool,
     ) -> tensorhold::Result<()> {
         if keeps_rows {
@@ -226,9 +240,19 @@ impl Batch {
                 rows.collect::<tensorhold::Result<_>>()?;
         }
         self.with_features(|features| match reader {
-            Reader::Snapshot(snapshot) => snapshot.pool_many_into(features, out),
-            Reader::Writer(writer) => writer.pool_many_into(features, out),
-        })
+            Reader::Snapshot(snapshot) => snapshot.pool_many_into(features, out.view_mut()),
+            Reader::Writer(writer) => writer.pool_many_into(features, out.view_mut()),
+        })?;
+        if let Some(padding) = self.padding {
+            let snapshot = match reader {
+                Reader::Snapshot(snapshot) => snapshot,
+                Reader::Writer(writer) => writer.snapshot(),
+            };
+            let row = snapshot.lookup(&self.tables[0], &[padding])?;
+            let padded = (0..self.lists.bags).filter(|&bag| self.lists.span(0, bag).is_empty());
+            padded.for_each(|bag| out.row_mut(bag).assign(&row.row(0)));
+        }
+        Ok(())
     }
 
     /// Exchanges its plans for these.

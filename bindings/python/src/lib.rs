@@ -9,6 +9,7 @@
 mod batch;
 mod dense;
 mod error;
+mod gradients;
 mod hashing;
 mod lists;
 mod memory;
@@ -29,6 +30,7 @@ mod _native {
     use crate::{
         batch::{Batch, Features},
         dense::Dense,
+        gradients::{Gradients, Sums},
         hashing::hash_texts,
         ranks::fail,
         read::Snapshot,
@@ -36,6 +38,6 @@ mod _native {
         store::Store,
         table::Table,
         threads::{get_num_threads, set_num_threads},
-        writer::{Writer, commit_all},
+        writer::Writer,
     };
 }

@@ -1,14 +1,17 @@
 //! The store and its tables.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use numpy::{PyArray1, PyReadonlyArray2, PyReadwriteArray2};
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 use tensorhold::embedding::{EmbeddingStore, Plans, Transport};
 
 use crate::batch::{Batch, Features, Ids, Reader};
 use crate::dense::Dense;
 use crate::error::OrRaise;
+use crate::gradients::{Gradients, Sums, unwrap_all};
 use crate::memory;
 use crate::ranks::Ranks;
 use crate::read::{Snapshot, view_mut};
@@ -90,7 +93,7 @@ impl Store {
         let out = view_mut(&mut out)?;
         let read = || {
             ranks
-                .map(|mut ranks| self.0.fetch_across(&mut ranks, batch.ids()))
+                .map(|mut ranks| self.0.fetch_across(&mut ranks, batch.ids_to_fetch()))
                 .transpose()?;
             if !training {
                 return batch.read(Reader::Snapshot(&self.0.snapshot()), out, keeps_rows);
@@ -103,13 +106,13 @@ impl Store {
         py.detach(read).or_raise()
     }
 
-    /// Its backward pass, which gives a writer that has the `gradients`.
+    /// Its backward pass, from the `gradients` of the rows that it read.
     fn backward(
         &self,
         py: Python<'_>,
         batch: &Batch,
         gradients: PyReadonlyArray2<'_, f32>,
-    ) -> PyResult<Writer> {
+    ) -> PyResult<Gradients> {
         let gradients = gradients.as_array();
         let push = || {
             let mut writer = self
@@ -118,9 +121,46 @@ impl Store {
                 .with_plans(batch.swap_plans(Plans::default()));
             batch
                 .with_features(|features| writer.push_many(features, gradients))
-                .map(|()| writer.into())
+                .map(|()| Gradients(writer.take_gradients()))
         };
         py.detach(push).or_raise()
+    }
+
+    /// Each id's sum, in the tables of these `names`.
+    fn sum_gradients<'py>(
+        &self,
+        gradients: &Bound<'py, PyAny>,
+        names: HashSet<String>,
+    ) -> PyResult<(Sums, Bound<'py, PyArray1<f32>>)> {
+        let (py, gradients) = (gradients.py(), unwrap_all(gradients)?);
+        let sum = || {
+            self.0
+                .sum_gradients(&gradients, |table| names.contains(table.name()))
+        };
+        let (sums, values) = py.detach(sum).or_raise()?;
+        Ok((Sums(sums), PyArray1::from_vec(py, values)))
+    }
+
+    fn sum_gradients_across<'py>(
+        &self,
+        gradients: &Bound<'py, PyAny>,
+        mut ranks: Ranks,
+    ) -> PyResult<Bound<'py, PyArray1<f32>>> {
+        let (py, gradients) = (gradients.py(), unwrap_all(gradients)?);
+        let values = py.detach(|| self.0.sum_gradients_across(&mut ranks, &gradients));
+        Ok(PyArray1::from_vec(py, values.or_raise()?))
+    }
+
+    /// A store from a save, with the tables of this one that the save lacks.
+    fn restore_over(&self, py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        let store = on_pool(py, || {
+            EmbeddingStore::restore_over(path, &self.0.snapshot()).or_raise()
+        })?;
+        Ok(Self(store.with_threads(CallerAndPool::new(py)), self.1))
+    }
+
+    fn regain_huge_pages(&self, py: Python<'_>) {
+        py.detach(|| self.0.regain_huge_pages());
     }
 
     fn add_table(&self, name: &str, settings: Settings) -> PyResult<Table> {
@@ -176,17 +216,28 @@ impl Store {
         Snapshot(self.0.snapshot())
     }
 
+    /// It applies the gradients in some `lists`, and empties those if it succeeds. Python raises `KeyboardInterrupt` only between its
+    /// own instructions, so each gradient is then either still in its list or applied.
     fn step<'py>(
         &self,
         py: Python<'py>,
         dense: Option<PyRef<'_, Dense>>,
+        lists: Vec<Bound<'py, PyList>>,
         is_load: bool,
         lists_evicted: bool,
         mut ranks: Option<Ranks>,
     ) -> PyResult<Stepped<'py>> {
         let dense = dense.map(|dense| dense.0.clone());
+        let gradients = lists
+            .iter()
+            .map(|list| unwrap_all(list))
+            .collect::<PyResult<Vec<_>>>()?;
+        let counts = Vec::from_iter(gradients.iter().map(Vec::len));
         let take = || {
-            let mut step = self.0.next_step();
+            let mut step = self
+                .0
+                .next_step()
+                .with_gradients(gradients.into_iter().flatten());
             if let Some(dense) = dense {
                 step = step.with_dense(dense);
             }
@@ -202,6 +253,7 @@ impl Store {
             }
         };
         let (report, evicted) = py.detach(take).or_raise()?;
+        (lists.iter().zip(counts)).try_for_each(|(list, count)| list.del_slice(0, count))?;
         let counts = [
             report.commits,
             report.updated,

@@ -5,7 +5,6 @@ use std::sync::{Mutex, PoisonError};
 use numpy::{PyReadonlyArray2, PyReadwriteArray2};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::PyList;
 use tensorhold::embedding::StoreWriter;
 
 use crate::batch::{Batch, Ids, Reader};
@@ -107,18 +106,4 @@ impl Writer {
     fn discard(&self, py: Python<'_>) {
         py.detach(|| drop(self.take()));
     }
-}
-
-/// Empties a list of writers and commits them. Python raises `KeyboardInterrupt` only between its own
-/// instructions, so each writer is then either still in the list or committed.
-#[pyfunction]
-pub(crate) fn commit_all(writers: &Bound<'_, PyList>) -> PyResult<()> {
-    let taken: Vec<Bound<'_, Writer>> = writers.extract()?;
-    writers.del_slice(0, taken.len())?;
-    let taken = Vec::from_iter(taken.iter().map(Bound::get));
-    let mut open = taken.into_iter().filter_map(Writer::take);
-    writers
-        .py()
-        .detach(|| open.try_for_each(StoreWriter::commit))
-        .or_raise()
 }

@@ -204,4 +204,4 @@ def test_saves_restore_and_are_followed(store, items, tmp_path):
     with pytest.raises(TypeError, match="`z`"):
         store.step({"z": [1j]})
     with pytest.raises(TypeError, match="cannot be pickled"):
-        copy.deepcopy(items)
+        copy.deepcopy(store.snapshot())

@@ -175,7 +175,7 @@ def test_unknown_ids_are_zeros_only_after_eval_and_frozen_rows_stay(store, items
     assert module(IDS).any() and not module.eval()(IDS).any()
     assert not Embedding.from_pretrained(items, [-5], torch.ones(1, 4))([-5]).requires_grad
     assert module([-5]).requires_grad and not module.requires_grad_(False)([-5]).requires_grad
-    assert list(module.parameters()) == []
+    assert [each.numel() for each in module.parameters()] == [0]
 
 
 @pytest.mark.parametrize("optimizer_first", [False, True])
@@ -218,16 +218,16 @@ def test_loading_replaces_the_rows_and_takes_pytorchs_own_state(store, items):
 
 
 def test_what_is_unsupported_or_wrong_is_refused_and_changes_nothing(store, items):
-    bag, optimizer, scaler = EmbeddingBag(items), StoreOptimizer(store), torch.amp.GradScaler("cpu")
+    bag, optimizer = EmbeddingBag(items), StoreOptimizer(store)
 
-    def scaled():
-        scaler.scale(bag(IDS, OFFSETS).sum()).backward()
-        scaler.step(optimizer)
+    def poisoned():
+        (bag(IDS, OFFSETS) * torch.nan).sum().backward()
+        optimizer.step()
 
     for call, kind, cause in [
         (lambda: EmbeddingBag(items, mode="max"), NotImplementedError, "mode='max'"),
         (lambda: Embedding(items, max_norm=1.0), NotImplementedError, "max_norm"),
-        (lambda: Embedding(items, device="cuda"), NotImplementedError, "device"),
+        (lambda: Embedding(items, device="meta"), NotImplementedError, "meta device"),
         (lambda: Embedding(10), TypeError, "num_embeddings"),
         (lambda: Embedding(items, 4), TypeError, "positional"),
         (lambda: bag.weight, AttributeError, "from_pretrained"),
@@ -240,21 +240,26 @@ def test_what_is_unsupported_or_wrong_is_refused_and_changes_nothing(store, item
         (lambda: bag(IDS), ValueError, "no offsets"),
         (lambda: bag(IDS, OFFSETS, IDS.float()), NotImplementedError, "mode='sum'"),
         (lambda: bag(IDS.to("meta"), OFFSETS), NotImplementedError, "on the CPU"),
-        (lambda: (bag(IDS, OFFSETS) * torch.nan).sum().backward(), ValueError, "gradient"),
-        (scaled, NotImplementedError, "GradScaler"),
+        (lambda: setattr(bag, "max_norm", 1.0), NotImplementedError, "max_norm"),
+        (lambda: setattr(bag, "embedding_dim", 9), AttributeError, "embedding_dim"),
+        (lambda: optimizer.param_groups[0].update(eps=1), NotImplementedError, "no `eps`"),
+        (bag.share_memory, NotImplementedError, "share_memory"),
+        (poisoned, ValueError, "gradient.*`items`.*zero_grad"),
     ]:
         with pytest.raises(kind, match=cause):
             call()
+    bag.zero_grad()
     optimizer.step()
     assert store.snapshot().len(items) == 0
 
 
 def test_a_load_that_does_not_fit_says_so(store):
     table, theirs = store.add_table("small", 2, max_rows=49), torch.nn.Embedding(100, 2)
-    with pytest.raises(RuntimeError, match="evicted 51 of them"):
+    with pytest.raises(RuntimeError, match="of 49, and is given 100"):
         Embedding(table).load_state_dict(theirs.state_dict())
     with pytest.raises(ValueError, match="max_rows"):
         Embedding.from_pretrained(table, range(100), theirs.weight)
+    assert store.snapshot().step == 0
 
 
 def test_a_pass_for_other_gradients_leaves_the_table_alone(store, items):

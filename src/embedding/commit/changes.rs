@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::embedding::plan::Push;
+use crate::embedding::table::Table;
 
 /// One call that assigns rows to `ids`, or removes them.
 pub(crate) struct Edit {
@@ -15,13 +16,24 @@ pub(crate) struct Edit {
     pub(crate) keeps_state: bool,
 }
 
+/// In the order of the calls, each with its table, which gets the memory back. A push may have no id.
+#[derive(Default)]
+pub(crate) struct Pushes(pub(crate) Vec<(Table, Box<Push>)>);
+
+impl Drop for Pushes {
+    fn drop(&mut self) {
+        self.0
+            .drain(..)
+            .for_each(|(table, push)| table.recycle(push));
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Commit {
     pub(crate) key: u64,
     /// In the order of the calls. They are shared so that a commit can be remade without its gradients.
     pub(crate) edits: Vec<Arc<Edit>>,
-    /// In the order of the calls, each with its table's number. One that came from another rank may have no id.
-    pub(crate) pushes: Vec<(usize, Box<Push>)>,
+    pub(crate) pushes: Pushes,
     /// Why a writer of a sharded store had a call refused. The other ranks learn of it from the step.
     pub(crate) refusal: Option<String>,
 }
@@ -36,7 +48,7 @@ impl Commit {
 
     /// Whether it has neither a gradient nor a refusal.
     pub(super) fn has_only_edits(&self) -> bool {
-        self.refusal.is_none() && self.pushes.is_empty()
+        self.refusal.is_none() && self.pushes.0.is_empty()
     }
 
     /// A commit of its assignments and removals alone, if it has any. No row is copied.

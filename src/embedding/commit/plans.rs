@@ -1,9 +1,12 @@
 //! The plans that a writer's lookups leave for its pushes.
 
 use std::fmt;
+use std::sync::Arc;
 
 use crate::embedding::plan::Push;
 use crate::embedding::table::Table;
+
+type Plan = (Table, Box<Push>);
 
 /// What a [writer](super::StoreWriter)'s last lookup in each table found out about its ids, which makes a push and a
 /// step of the same ids quicker. No result depends on it.
@@ -12,12 +15,12 @@ use crate::embedding::table::Table;
 #[derive(Default)]
 pub struct Plans(
     /// By the table's number, and then in the order that they were made. A plan that has been taken leaves its place.
-    Vec<(Table, Option<Box<Push>>)>,
+    Vec<(usize, Option<Plan>)>,
 );
 
 impl Plans {
     fn of(&mut self, table: &Table) -> std::ops::Range<usize> {
-        let first_from = |number| self.0.partition_point(|(table, _)| table.0.number < number);
+        let first_from = |number| self.0.partition_point(|&(ours, _)| ours < number);
         first_from(table.0.number)..first_from(table.0.number + 1)
     }
 
@@ -29,18 +32,22 @@ impl Plans {
 
     pub(super) fn add(&mut self, table: &Table, plan: Box<Push>) {
         let end = self.of(table).end;
-        self.0.insert(end, (table.clone(), Some(plan)));
+        self.0
+            .insert(end, (table.0.number, Some((table.clone(), plan))));
     }
 
-    /// The first plan that is left for `table`. A push of the same features as the lookup takes them in order.
-    pub(super) fn take(&mut self, table: &Table) -> Option<Box<Push>> {
+    /// The first plan that is left for `table`, with a handle on that. A push of the same features as the lookup takes them in order.
+    pub(super) fn take(&mut self, table: &Table) -> Option<Plan> {
         let range = self.of(table);
-        self.0[range].iter_mut().find_map(|(_, plan)| plan.take())
+        self.0[range]
+            .iter_mut()
+            .find_map(|(_, plan)| plan.take_if(|(ours, _)| Arc::ptr_eq(&ours.0, &table.0)))
     }
 }
 
-fn recycle((table, plan): (Table, Option<Box<Push>>)) {
-    plan.into_iter().for_each(|plan| table.recycle(plan));
+fn recycle((_, plan): (usize, Option<Plan>)) {
+    plan.into_iter()
+        .for_each(|(table, plan)| table.recycle(plan));
 }
 
 impl Drop for Plans {

@@ -12,6 +12,7 @@ use super::pending::Pending;
 use super::plans::Plans;
 use crate::embedding::bags::Bags;
 use crate::embedding::features::{Features, Job};
+use crate::embedding::gradients::Gradients;
 use crate::embedding::placement::Placement;
 use crate::embedding::plan::{Numbering, Push, with_scratch};
 use crate::embedding::read::{Reading, StoreSnapshot, into_array, into_new_array};
@@ -265,6 +266,20 @@ impl StoreWriter {
         self
     }
 
+    /// Takes the gradients that have been pushed so far out of the writer, which keeps its assignments and removals. Unlike
+    /// in a commit, a push of no id counts as a gradient for its table, as an empty one does in PyTorch's `SparseAdam`.
+    pub fn take_gradients(&mut self) -> Gradients {
+        self.pushed = TableSet::default();
+        let commit = Commit {
+            pushes: std::mem::take(&mut self.commit.pushes),
+            ..Commit::new(self.commit.key)
+        };
+        Gradients {
+            commit: commit.into(),
+            timeline: self.snapshot.0.lease.timeline(),
+        }
+    }
+
     /// Hands all its calls, for all tables at once, to the next step that begins.
     ///
     /// **Linearizes** at the compare-and-swap that adds it to the pending commits.
@@ -272,9 +287,13 @@ impl StoreWriter {
     /// # Errors
     ///
     /// None at present: each call was checked when it was made.
-    pub fn commit(self) -> Result<()> {
+    pub fn commit(mut self) -> Result<()> {
         drop(self.snapshot);
-        if !self.commit.edits.is_empty() || !self.commit.pushes.is_empty() {
+        self.commit
+            .pushes
+            .0
+            .retain(|(_, push)| push.heads.len() > 0);
+        if !self.commit.edits.is_empty() || !self.commit.pushes.0.is_empty() {
             self.pending.push(self.commit);
         }
         Ok(())
@@ -347,12 +366,8 @@ impl StoreWriter {
             let mut pushes = Vec::from_iter(jobs.iter().map(|&Job { table, .. }| {
                 let plan = plans.as_mut().and_then(|plans| plans.take(table));
                 let (is_planned, is_first) = (plan.is_some(), pushed.insert(table));
-                (
-                    table.0.number,
-                    is_planned,
-                    is_first,
-                    plan.unwrap_or_else(|| table.0.spares.take()),
-                )
+                let (table, push) = plan.unwrap_or_else(|| (table.clone(), table.0.spares.take()));
+                (table, is_planned, is_first, push)
             }));
             plans.into_iter().for_each(|plans| self.plans.put(plans));
             let push =
@@ -368,9 +383,7 @@ impl StoreWriter {
         });
         let pushes = pushes?.into_iter().map(|(table, _, _, push)| (table, push));
         self.pushed = pushed;
-        self.commit
-            .pushes
-            .extend(pushes.filter(|(_, push)| push.heads.len() > 0));
+        self.commit.pushes.0.extend(pushes);
         Ok(())
     }
 

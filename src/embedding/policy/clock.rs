@@ -40,7 +40,7 @@ impl Clock {
     }
 
     /// The number of steps that had counted by the end of `step`.
-    fn time_of(&self, step: u64) -> u64 {
+    pub(crate) fn time_of(&self, step: u64) -> u64 {
         let ([end, time], next) = self.around(|&[end, _]| end <= step);
         (time + (step - end)).min(next.map_or(u64::MAX, |&[_, time]| time))
     }

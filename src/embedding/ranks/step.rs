@@ -13,6 +13,7 @@ use super::message::{Message, Received};
 use super::sums;
 use super::transport::Transport;
 use crate::embedding::commit::Commit;
+use crate::embedding::gradients::{GradientSums, Gradients};
 use crate::embedding::placement::Placement;
 use crate::embedding::savable;
 use crate::embedding::state::{State, Tables};
@@ -55,39 +56,90 @@ impl EmbeddingStore {
 
     fn step_in(&self, mut group: Group<'_>, choices: Choices) -> Result<(StepReport, Evicted)> {
         let placement = group.placement;
-        let ((mut running, state), mut received) = group.begin(|messages| {
+        let ((mut running, state, mut others), received) = group.begin(|messages| {
             choices.dense.iter().try_for_each(savable::check_dense)?;
             let (running, state) = (Running::begin(self)?, self.snapshot().0);
             state.placement.check(placement)?;
-            send(running.commits(), &state.tables, placement, messages)?;
+            let given = Gradients::commits(&choices.gradients, &state.lease)?;
+            send(
+                &[running.commits(), &given].concat(),
+                &state.tables,
+                placement,
+                messages,
+            )?;
             let call = if choices.is_load {
                 "as_a_load"
             } else {
                 "step_across"
             };
-            Ok((Description::new(call, &state, true), (running, state)))
+            Ok((
+                Description::new(call, &state, true),
+                (running, state, given),
+            ))
         })?;
 
-        let keys: Vec<_> = received
-            .iter_mut()
-            .map(Received::list)
-            .collect::<Result<_>>()?;
-        check_keys(&keys)?;
-        let mut theirs = Vec::new();
-        let others = keys
-            .iter()
-            .zip(received)
-            .enumerate()
-            .filter(|(rank, _)| *rank != placement.rank);
-        for (_, (keys, mut from)) in others {
-            for &key in keys {
-                let commit =
-                    sums::read(key, &state.tables, &mut from).map_err(|error| group.fail(error))?;
-                theirs.push(commit.into());
-            }
-        }
-        running.finish(state, theirs, choices, Some(&mut group))
+        others.extend(receive(received, &state.tables, &mut group)?);
+        running.finish(state, others, choices, Some(&mut group))
     }
+
+    /// Like [`sum_gradients`](Self::sum_gradients), for the gradients of all ranks. It returns only the sums of the ids that this
+    /// rank holds, for a norm to be taken over all ranks.
+    ///
+    /// **Not lock-free:** it is collective, and waits for all ranks.
+    ///
+    /// # Errors
+    ///
+    /// As for [`step_across`](Self::step_across).
+    pub fn sum_gradients_across(
+        &self,
+        transport: &mut dyn Transport,
+        gradients: &[Gradients],
+    ) -> Result<Vec<f32>> {
+        let (mut group, state) = (Group::new(transport)?, self.snapshot().0);
+        let placement = group.placement;
+        let (mut commits, received) = group.begin(|messages| {
+            state.placement.check(placement)?;
+            let given = Gradients::commits(gradients, &state.lease)?;
+            send(&given, &state.tables, placement, messages)?;
+            Ok((
+                Description::new("sum_gradients_across", &state, false),
+                given,
+            ))
+        })?;
+        commits.extend(receive(received, &state.tables, &mut group)?);
+        commits.sort_by_key(|commit| commit.key);
+        let sum = |_: &mut [Message]| {
+            GradientSums::of(&state, &commits, |_| true, |id| placement.holds(id))
+        };
+        group.exchange(sum).map(|((_, values), _)| values)
+    }
+}
+
+/// The commits of the other ranks. A failure takes the place of the next exchange.
+fn receive(
+    mut received: Vec<Received>,
+    tables: &Tables,
+    group: &mut Group<'_>,
+) -> Result<Vec<Arc<Commit>>> {
+    let keys: Vec<_> = received
+        .iter_mut()
+        .map(Received::list)
+        .collect::<Result<_>>()?;
+    check_keys(&keys)?;
+    let mut theirs = Vec::new();
+    let ours = group.placement.rank;
+    let others = keys
+        .iter()
+        .zip(received)
+        .enumerate()
+        .filter(|(rank, _)| *rank != ours);
+    for (_, (keys, mut from)) in others {
+        for &key in keys {
+            let commit = sums::read(key, tables, &mut from).map_err(|error| group.fail(error))?;
+            theirs.push(commit.into());
+        }
+    }
+    Ok(theirs)
 }
 
 fn send(

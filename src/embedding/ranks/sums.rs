@@ -37,7 +37,13 @@ pub(super) fn write(
         .for_each(|(_, to)| to.number(numbers.len() as u64));
     for number in numbers {
         let (state, input) = (&tables[number], inputs.of(number));
-        let header = [number, input.edits.len(), input.given()].map(|count| count as u64);
+        let header = [
+            number,
+            input.edits.len(),
+            input.sources.len(),
+            input.given(),
+        ]
+        .map(|count| count as u64);
         placement
             .others(messages)
             .for_each(|(_, to)| to.append(&header));
@@ -165,7 +171,8 @@ impl Kernel for Summing<'_> {
 pub(super) fn read(key: u64, tables: &Tables, from: &mut Received) -> Result<Commit> {
     let mut commit = Commit::new(key);
     for _ in 0..from.number()? {
-        let (table, edits, given) = (from.number()? as usize, from.number()?, from.number()?);
+        let (table, edits) = (from.number()? as usize, from.number()?);
+        let (pushes, given) = (from.number()?, from.number()?);
         let handle = &well_formed(tables.get(table))?.table;
         if edits > 0 {
             let edit = |ids, rows, keeps_state| {
@@ -184,14 +191,14 @@ pub(super) fn read(key: u64, tables: &Tables, from: &mut Received) -> Result<Com
             }
             commit.edits.push(edit(from.list()?, None, false));
         }
-        if given > 0 {
+        if pushes > 0 {
             let mut push = handle.0.spares.take();
             (*push.heads.ids_mut(), push.counts) = (from.list()?, from.list()?);
             from.list_into(push.values.resize(push.heads.len() * handle.dim(), WHAT)?)?;
             push.numbers.clear();
             push.given = given as usize;
             push.group_as_sums();
-            commit.pushes.push((table, push));
+            commit.pushes.0.push((handle.clone(), push));
         }
     }
     Ok(commit)

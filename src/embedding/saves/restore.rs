@@ -7,19 +7,22 @@ use std::sync::{Arc, Mutex, PoisonError};
 use bytemuck::cast_slice_mut;
 use rayon::prelude::*;
 
+use super::carry::carry;
 use super::format::{File, Manifest, Newest, Save, SavedTable};
 use super::read::{self, PartReader, Piece, Stage};
 use crate::checkpoint::fault::{Fallible, refuse};
 use crate::checkpoint::format::listed::Tensors;
 use crate::embedding::config::Setup;
+use crate::embedding::placement::Placement;
 use crate::embedding::policy::frequency::{self, Traffic};
 use crate::embedding::policy::{Clock, admission};
 use crate::embedding::ranks::{Alone, Description, Group, Transport};
+use crate::embedding::read::StoreSnapshot;
 use crate::embedding::state::{Progress, State, TableState};
 use crate::embedding::store::EmbeddingStore;
 use crate::embedding::table::{Maps, Storage, Table, make_maps};
 use crate::embedding::versions::{Loading, Timeline};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::rows::room;
 use crate::sync::with_enough_stack;
 use crate::tensor::DType;
@@ -35,9 +38,9 @@ impl EmbeddingStore {
     ///
     /// # Errors
     ///
-    /// [`Error::Io`](crate::Error::Io) for a file that is missing or cannot be read, and
-    /// [`Error::Checkpoint`](crate::Error::Checkpoint) for one that is damaged or foreign, or if the folder has no save.
-    /// Both name the file. [`Error::Exhausted`](crate::Error::Exhausted) if memory runs out.
+    /// [`Error::Io`] for a file that is missing or cannot be read, and
+    /// [`Error::Checkpoint`] for one that is damaged or foreign, or if the folder has no save.
+    /// Both name the file. [`Error::Exhausted`] if memory runs out.
     pub fn restore(path: impl AsRef<Path>) -> Result<Self> {
         Self::restore_across(&mut Alone, path, None)
     }
@@ -48,7 +51,7 @@ impl EmbeddingStore {
     ///
     /// # Errors
     ///
-    /// Also [`Error::Checkpoint`](crate::Error::Checkpoint) if the folder has no such save.
+    /// Also [`Error::Checkpoint`] if the folder has no such save.
     pub fn restore_step(path: impl AsRef<Path>, step: u64) -> Result<Self> {
         Self::restore_across(&mut Alone, path, Some(step))
     }
@@ -60,25 +63,61 @@ impl EmbeddingStore {
     ///
     /// # Errors
     ///
-    /// All ranks get the same: an error of `restore` as an [`Error::Rank`](crate::Error::Rank), or
-    /// [`Error::Invalid`](crate::Error::Invalid) if they make different calls or find different saves. An error of
+    /// All ranks get the same: an error of `restore` as an [`Error::Rank`], or
+    /// [`Error::Invalid`] if they make different calls or find different saves. An error of
     /// the transport's own may reach only some. One rank alone gives its errors as they are.
     pub fn restore_across(
         transport: &mut dyn Transport,
         path: impl AsRef<Path>,
         step: Option<u64>,
     ) -> Result<Self> {
-        with_enough_stack(|| restore(&mut Group::new(transport)?, path.as_ref(), step))
+        with_enough_stack(|| restore(&mut Group::new(transport)?, path.as_ref(), step, None))
+    }
+
+    /// Like [`restore`](Self::restore), and the store also gets a copy of each table of `current` that the save lacks, with its
+    /// settings and its optimiser's state. It is for going back to a save from before those tables were added. If there are
+    /// such tables and the save is of step 0, the store starts at step 1.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::Invalid`] for a snapshot of a follower or of one of several ranks.
+    pub fn restore_over(path: impl AsRef<Path>, current: &StoreSnapshot) -> Result<Self> {
+        if current.0.is_followed || current.0.placement != Placement::WHOLE {
+            return Err(Error::invalid(
+                "snapshot",
+                "it is a follower's or one rank's, so it lacks some of its tables' state",
+            ));
+        }
+        with_enough_stack(|| {
+            restore(
+                &mut Group::new(&mut Alone)?,
+                path.as_ref(),
+                None,
+                Some(&current.0),
+            )
+        })
     }
 }
 
-fn restore(group: &mut Group<'_>, folder: &Path, step: Option<u64>) -> Result<EmbeddingStore> {
+fn restore(
+    group: &mut Group<'_>,
+    folder: &Path,
+    step: Option<u64>,
+    other: Option<&State>,
+) -> Result<EmbeddingStore> {
     let placement = group.placement;
     let load = |newest: &Newest| {
         let saves = find(&newest.manifest, step).map_err(|fault| fault.loading(folder))?;
         let stages = Stage::read_all(folder, saves, false)?;
         let last = &stages[stages.len() - 1];
-        let (timeline, lease) = Timeline::new(last.save.step);
+        // No row can have been made by step 0.
+        let carries = other.is_some_and(|other| {
+            other.tables.iter().any(|theirs| {
+                let is_saved = |saved: &SavedTable| saved.settings.name == theirs.table.name();
+                !last.contents.tables.iter().any(is_saved)
+            })
+        });
+        let (timeline, lease) = Timeline::new(last.save.step.max(carries.into()));
         let mut state = State {
             placement,
             ..State::empty(lease, last.contents.seed)
@@ -87,6 +126,7 @@ fn restore(group: &mut Group<'_>, folder: &Path, step: Option<u64>) -> Result<Em
         load_tables(folder, &stages, &mut state)?;
         state.dense = read::dense(folder, last.save.dense.as_ref())?;
         state.origin = Some(Arc::new(last.origin(&state)));
+        other.map(|other| carry(other, &mut state)).transpose()?;
         let listed = Vec::from_iter(
             last.contents
                 .tables

@@ -156,9 +156,13 @@ impl Tables {
     }
 
     fn get_mut(&mut self, number: usize) -> &mut TableState {
-        self.place(number)
-            .as_mut()
-            .expect("the store has the table")
+        self.find_mut(number).expect("the store has the table")
+    }
+
+    #[inline]
+    fn find_mut(&mut self, number: usize) -> Option<&mut TableState> {
+        let group = self.groups.get_mut(number / GROUP)?.as_mut()?;
+        Arc::make_mut(group).get_mut(number % GROUP)?.as_mut()
     }
 
     /// No table, with the numbers of these still taken.
@@ -207,8 +211,7 @@ impl Tables {
         progress: &Progress,
         storage: Option<&Arc<Storage>>,
     ) {
-        if self.get(number).is_some() {
-            let state = self.get_mut(number);
+        if let Some(state) = self.find_mut(number) {
             state.is_new = false;
             state.progress.clone_from(progress);
             if let Some(storage) = storage {

@@ -23,6 +23,11 @@ pub(crate) struct Source<'a> {
 }
 
 impl Source<'_> {
+    /// Its distinct ids.
+    pub(crate) fn ids(&self) -> &[u64] {
+        self.push.heads.ids()
+    }
+
     /// How many times the id that has this `number` was pushed.
     pub(super) fn occurrences(&self, number: usize) -> u32 {
         match self.starts {
@@ -119,8 +124,8 @@ impl<'a> Inputs<'a> {
         let (mut edits, mut sources) = (Vec::new(), Vec::new());
         for (position, commit) in commits.enumerate() {
             edits.extend(commit.edits.iter().map(|edit| &**edit));
-            sources.extend(commit.pushes.iter().map(|(table, push)| Source {
-                table: *table,
+            sources.extend(commit.pushes.0.iter().map(|(table, push)| Source {
+                table: table.0.number,
                 commit: position,
                 push,
                 starts: &push.starts,

@@ -11,6 +11,7 @@ use super::remake::Owned;
 use super::report::{Evicted, StepReport};
 use super::task::{Context, Task};
 use crate::embedding::commit::Commit;
+use crate::embedding::gradients::Gradients;
 use crate::embedding::state::{Progress, Removals, State, TableState, Tables};
 use crate::embedding::table::{Storage, Table};
 use crate::embedding::threads::{SharedThreads, Team};
@@ -34,6 +35,7 @@ pub(crate) struct Stepper {
 #[derive(Default)]
 pub(crate) struct Choices {
     pub(crate) dense: Option<Snapshot>,
+    pub(crate) gradients: Vec<Gradients>,
     pub(crate) is_load: bool,
     pub(crate) lists_evicted: bool,
 }

@@ -50,8 +50,13 @@ impl Versions {
         }
     }
 
+    pub(crate) fn regain_huge_pages(&self) {
+        self.slots.regain_huge_pages();
+        self.index.load().regain_huge_pages();
+    }
+
     /// The number of words in a row.
-    pub(super) fn words(&self) -> usize {
+    pub(crate) fn words(&self) -> usize {
         self.zeros.len()
     }
 

@@ -1,6 +1,7 @@
 """Turns what users pass into the contiguous arrays of exact types that the native module takes."""
 
 import operator
+import weakref
 from collections.abc import Mapping
 from typing import Any, Literal, SupportsIndex, TypeAlias
 
@@ -12,6 +13,9 @@ from tensorhold import _native
 Ids: TypeAlias = NDArray[np.uint64]
 Floats: TypeAlias = NDArray[np.float32]
 Mode: TypeAlias = Literal["sum", "mean"]
+
+# The tensors of tables in modules' state_dicts, by their ids. They are no dense weights.
+EXPORTED: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 _WORDS = np.dtype(np.int64), np.dtype(np.uint64)
 
@@ -93,6 +97,8 @@ def as_dense(weights: Mapping[str, ArrayLike]) -> _native.Dense:
     """The native module makes the one copy, unless an array has to be rearranged first."""
     tensors = []
     for name, values in weights.items():
+        if id(values) in EXPORTED:
+            continue
         array = _array(f"`{name}`", values)
         if array.dtype.kind not in "biuf":
             reason = "which cannot pass between NumPy and a store"

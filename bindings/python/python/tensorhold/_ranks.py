@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,15 @@ class Ranks(Protocol):
     rank: int
     size: int
     _thread: int
+    _stores: list[Any]
+
+    def _begin(self, call: str, store: Any = None, order: float = 0.0) -> None: ...
+
+    def _share(self, number: float) -> list[float]: ...
+
+    def _norms(
+        self, store: Any, gradients: list[Any], order: float, least: float
+    ) -> list[float]: ...
 
     def _all_to_all(self, outgoing: list[NDArray[np.uint8]]) -> list[NDArray[np.uint8]]: ...
 
@@ -31,17 +40,25 @@ def check_ranks(ranks: Ranks | None) -> Ranks | None:
 _ALONE = nullcontext()
 
 
-def before_a_collective_call(ranks: Ranks | None) -> AbstractContextManager[None]:
-    """An exception in the block takes the place of that call, which so fails on all ranks."""
-    return _ALONE if ranks is None else _failing_together(ranks)
+def before_a_collective_call(
+    ranks: Ranks | None, call: str | None = None, store: Any = None, is_load: bool = False
+) -> AbstractContextManager[None]:
+    """An exception in the block takes the place of that call, which so fails on all ranks.
+
+    Name the `call` if it comes straight after the block.
+    """
+    return _ALONE if ranks is None else _failing_together(ranks, call, store, is_load)
 
 
 @contextmanager
-def _failing_together(ranks: Ranks) -> Iterator[None]:
+def _failing_together(ranks: Ranks, call: str | None, store: Any, is_load: bool) -> Iterator[None]:
     if ranks._thread != threading.get_ident():
         raise RuntimeError("a collective call must be on the thread that made the store's Ranks")
     try:
         yield
     except Exception as error:
+        ranks._begin("fetch", store)
         _native.fail(ranks, str(error).encode(errors="replace").decode())
         raise
+    if call is not None:
+        ranks._begin(call, store, is_load)

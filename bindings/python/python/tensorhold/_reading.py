@@ -21,7 +21,7 @@ class Unpicklable:
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             f"this {type(self).__name__} cannot be pickled or copied; "
-            "save the store, or use a module's state_dict"
+            "save the store, or copy the store itself"
         )
 
 
@@ -32,7 +32,7 @@ class Origin(NamedTuple):
     native: _native.Store
 
 
-class Table(Unpicklable):
+class Table:
     """Names one table to the writers and snapshots of its store, or of its follower."""
 
     def __init__(
@@ -60,6 +60,11 @@ class Table(Unpicklable):
         source = self._follower or self._store._native
         return from_native(source.snapshot().config(native(self)))
 
+    def __reduce__(self) -> Any:
+        if self._store is None:
+            raise TypeError("a follower's Table cannot be pickled or copied; open another follower")
+        return _table_of, (self._store, self.name)
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Table) or self._store is None:
             return self is other
@@ -70,6 +75,10 @@ class Table(Unpicklable):
 
     def __repr__(self) -> str:
         return f"Table({self.name!r}, dim={self.dim})"
+
+
+def _table_of(store: Any, name: str) -> Any:
+    return store.table(name)
 
 
 def native(table: Table, origin: Origin | None = None) -> _native.Table:

@@ -1,9 +1,15 @@
 """Saving a store to a folder, and serving that folder."""
 
+import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tensorhold import _native
 from tensorhold._arrays import count
@@ -80,7 +86,7 @@ class StoreFolder(Unpicklable):
         """
         if not isinstance(snapshot, Snapshot):
             raise TypeError(f"expected a Snapshot, not {snapshot!r}")
-        with before_a_collective_call(snapshot._ranks):
+        with before_a_collective_call(snapshot._ranks, "save"):
             pairs = dict(metadata or {})
             for key, value in pairs.items():
                 if not (isinstance(key, str) and isinstance(value, str)):
@@ -97,6 +103,24 @@ class StoreFolder(Unpicklable):
                 stacklevel=2,
             )
         return report
+
+
+def as_files(snapshot: Snapshot) -> dict[str, NDArray[np.uint8]]:
+    """The files of a full save, by name."""
+    with tempfile.TemporaryDirectory() as folder:
+        StoreFolder(folder).save(snapshot)
+        return {file.name: np.fromfile(file, np.uint8) for file in Path(folder).iterdir()}
+
+
+@contextmanager
+def as_folder(files: Mapping[str, NDArray[np.uint8]]) -> Iterator[str]:
+    """A temporary folder that has those files."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in files.items():
+            if Path(name).name != name:
+                raise ValueError(f"the saved store names a file outside its folder: {name!r}")
+            data.tofile(Path(folder, name))
+        yield folder
 
 
 class StoreFollower(Unpicklable):

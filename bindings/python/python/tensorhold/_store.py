@@ -1,6 +1,7 @@
 """The store."""
 
 import os
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -9,11 +10,11 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tensorhold import _native
+from tensorhold import _forks, _native
 from tensorhold._arrays import as_dense, as_ids, count
 from tensorhold._ranks import Ranks, before_a_collective_call, check_ranks
-from tensorhold._reading import Origin, Snapshot, Table, Unpicklable, native
-from tensorhold._saves import SaveReport, StoreFolder
+from tensorhold._reading import Origin, Snapshot, Table, native
+from tensorhold._saves import SaveReport, StoreFolder, as_files, as_folder
 from tensorhold._settings import SGD, EvictBy, Init, Optimizer, Uniform, flag, to_native
 from tensorhold._writer import Writer
 
@@ -60,7 +61,7 @@ class StepReport:
     dropped: int
 
 
-class EmbeddingStore(Unpicklable):
+class EmbeddingStore:
     """Tables of rows by 64-bit id, which writers train while snapshots serve them.
 
     ``seed`` decides initial rows and stochastic rounding. Any thread may call any method.
@@ -69,6 +70,8 @@ class EmbeddingStore(Unpicklable):
     ``fetch``, ``step``, ``save`` and ``restore`` are then collective: all ranks call them in the
     same order, on the thread that made ``ranks``. One rank's failure is a ``RuntimeError`` on all,
     and a difference between them a ``ValueError``.
+
+    Pickling or copying a store copies its newest step whole, through a temporary folder.
 
     Set ``on_evict`` to a function, and each step that evicts rows calls it with what
     ``step(return_evicted=True)`` would return. That reaches the steps that an optimiser takes.
@@ -80,8 +83,16 @@ class EmbeddingStore(Unpicklable):
         self._ranks = check_ranks(ranks)
         self._native = _native.Store(count("seed", seed), self._ranks)
         self._folders: dict[str, StoreFolder] = {}
-        # The torch modules' gradients, until an optimiser's step.
-        self._gradients: list[_native.Writer] = []
+        self._pages = _forks.Pages()
+        if self._ranks is not None:
+            self._ranks._stores.append(weakref.ref(self))
+        # The `Trainer` of `tensorhold.torch`, once the store has a module or an optimiser.
+        self._trainer: Any = None
+        # The tables that the user has frozen, and those whose rates an optimiser has set.
+        self._frozen: set[str] = set()
+        self._scheduled: set[str] = set()
+        # Whether its first optimiser goes on from the state that the tables have.
+        self._is_resumed = False
         # What writers have refused, for the next step to tell the other ranks.
         self._refusals: list[str] = []
 
@@ -95,7 +106,8 @@ class EmbeddingStore(Unpicklable):
         damaged one or a folder with no such save a ``ValueError``.
         """
         store = cls(ranks=ranks)
-        with before_a_collective_call(store._ranks):
+        store._is_resumed = True
+        with before_a_collective_call(store._ranks, "save"):
             path, step = os.fspath(path), None if step is None else count("step", step)
         store._native = _native.Store.restore(path, step, store._ranks)
         return store
@@ -148,8 +160,10 @@ class EmbeddingStore(Unpicklable):
         if flag("exist_ok", exist_ok) and name in self.snapshot().table_names():
             table = self.table(name)
             self._reconfigure(table, to_native(given))
-            return table
-        return Table(self._native.add_table(name, _DEFAULT_OPTIMIZER | to_native(given)), self)
+        else:
+            table = Table(self._native.add_table(name, _DEFAULT_OPTIMIZER | to_native(given)), self)
+        self._note_settings(table, given)
+        return table
 
     def reconfigure(self, table: Table, **settings: Any) -> None:
         """Changes any of ``add_table``'s settings but ``dim``, from the next step on.
@@ -160,8 +174,15 @@ class EmbeddingStore(Unpicklable):
         memory back. Older snapshots read as before. Across ranks, all make the same call.
         """
         self._reconfigure(table, to_native(settings))
+        self._note_settings(table, settings)
         if settings.get("optimizer") is not None:
             self.set_learning_rate(table, settings["optimizer"].lr)
+
+    def _note_settings(self, table: Table, settings: Mapping[str, object]) -> None:
+        if "frozen" in settings:
+            (self._frozen.add if settings["frozen"] else self._frozen.discard)(table.name)
+        if self._trainer is not None:
+            self._trainer.note_new_settings()
 
     def _reconfigure(self, table: Table, changes: dict[str, object]) -> None:
         handle = native(table)
@@ -187,8 +208,17 @@ class EmbeddingStore(Unpicklable):
         return self._native.learning_rate(native(table))
 
     def set_learning_rate(self, table: Table, lr: float) -> None:
-        """Sets it, for the steps that begin from now on. A ``StoreOptimizer`` sets its own."""
-        self._native.set_learning_rate(native(table), lr)
+        """Sets it, for the steps that begin from now on, and in any ``StoreOptimizer``'s group.
+
+        A table that follows the rate of a PyTorch optimiser is a ``ValueError``.
+        """
+        handle = native(table)
+        if self._trainer is not None:
+            self._trainer.check_that_it_has_its_own_rate(table)
+        self._native.set_learning_rate(handle, lr)
+        self._scheduled.discard(table.name)
+        if self._trainer is not None:
+            self._trainer.note_a_rate(table, lr)
 
     def fetch(self, ids: Mapping[Table, ArrayLike]) -> Snapshot:
         """A snapshot that can read each table's ``ids``, whichever ranks hold them.
@@ -196,7 +226,7 @@ class EmbeddingStore(Unpicklable):
         So can writers and snapshots that are opened before the next fetch or step. Make one call
         for all of a rank's writers. The torch modules make their own.
         """
-        with before_a_collective_call(self._ranks):
+        with before_a_collective_call(self._ranks, "fetch", self):
             wanted = [(native(table), as_ids(of).flatten()) for table, of in ids.items()]
         if self._ranks is None:
             return self.snapshot()
@@ -249,23 +279,30 @@ class EmbeddingStore(Unpicklable):
         A step that would overflow a row is a ``ValueError``: it publishes nothing and keeps its
         commits. One that overlaps another is a ``RuntimeError``.
         """
-        step, counts, evicted = self._step(dense, lambda: None, is_load, return_evicted)
+        step, counts, evicted = self._step(lambda: dense, list, is_load, return_evicted)
         return (StepReport(step, *counts), evicted) if return_evicted else StepReport(step, *counts)
 
     def _step(
         self,
-        dense: Mapping[str, ArrayLike] | None,
-        prepare: Callable[[], None],
+        dense: Callable[[], Mapping[str, ArrayLike] | None] | None,
+        prepare: Callable[[], list[list[_native.Gradients]]],
         is_load: bool = False,
         lists_evicted: bool = False,
     ) -> tuple[int, list[int], Evicted]:
-        with before_a_collective_call(self._ranks):
+        """`prepare` gives lists of the modules' gradients, which the step empties if it succeeds."""
+        with before_a_collective_call(self._ranks, "step", self, is_load):
             if self._refusals:
                 raise ValueError(f"{self._refusals[0]}; discard the gradients on every rank")
-            tensors = None if dense is None else as_dense(dense)
-            prepare()
+            weights = None if dense is None else dense()
+            tensors, gradients = None if weights is None else as_dense(weights), prepare()
+            if self._trainer is not None:
+                self._trainer.before_a_step()
         lists_evicted = lists_evicted or self.on_evict is not None
-        step, counts, lists = self._native.step(tensors, is_load, lists_evicted, self._ranks)
+        step, counts, lists = self._native.step(
+            tensors, gradients, is_load, lists_evicted, self._ranks
+        )
+        if self._pages.forks != _forks.count:
+            self._pages.regain(self._native)
         evicted = {name: ids.view(np.int64) for name, ids in lists}
         if evicted and self.on_evict is not None:
             self.on_evict(evicted)
@@ -274,12 +311,17 @@ class EmbeddingStore(Unpicklable):
     def discard_pending(self) -> None:
         """Drops the commits that no step has applied, with their assignments and removals."""
         self._native.discard_pending()
-        self._refusals.clear()
+        self._note_a_discard()
 
     def discard_gradients(self) -> None:
         """Drops the gradients of those commits, and keeps their assignments and removals."""
         self._native.discard_gradients()
+        self._note_a_discard()
+
+    def _note_a_discard(self) -> None:
         self._refusals.clear()
+        if self._trainer is not None:
+            self._trainer.note_a_discard()
 
     def save(
         self,
@@ -301,6 +343,21 @@ class EmbeddingStore(Unpicklable):
                 self._folders[key] = StoreFolder(key)
         return self._folders[key].save(self.snapshot(), metadata, overwrite=overwrite)
 
+    def __reduce__(self) -> Any:
+        if self._ranks is not None:
+            raise TypeError("a store that spans ranks cannot be pickled or copied; use its `save`")
+        return _from_files, (as_files(self.snapshot()), self._frozen, self._scheduled)
+
     def __repr__(self) -> str:
         snapshot = self.snapshot()
         return f"EmbeddingStore(step={snapshot.step}, tables={snapshot.table_names()})"
+
+
+def _from_files(
+    files: Mapping[str, NDArray[np.uint8]], frozen: set[str], scheduled: set[str]
+) -> EmbeddingStore:
+    """Pickles name this function."""
+    with as_folder(files) as folder:
+        store = EmbeddingStore.restore(folder)
+    store._frozen, store._scheduled, store._is_resumed = {*frozen}, {*scheduled}, False
+    return store

@@ -5,7 +5,8 @@ from types import TracebackType
 
 from numpy.typing import ArrayLike
 
-from tensorhold._arrays import Mode, as_bags, as_floats, as_ids
+from tensorhold._arrays import Floats, Mode, as_bags, as_floats, as_ids
+from tensorhold._native import Batch as _NativeBatch
 from tensorhold._native import Snapshot as _NativeSnapshot
 from tensorhold._native import Writer as _NativeWriter
 from tensorhold._reading import Origin, Reader, Table, features, native, noting_refusal
@@ -31,12 +32,17 @@ class Writer(Reader):
     def _snapshot(self) -> _NativeSnapshot:
         return self._native.snapshot()
 
+    def _push(self, tables: Sequence[Table], batch: _NativeBatch, gradients: Floats) -> None:
+        self._native.push(batch, gradients)
+        if (trainer := self._origin.store._trainer) is not None:
+            trainer.note_a_push(tables)
+
     @noting_refusal
     def push(self, table: Table, ids: ArrayLike, gradients: ArrayLike) -> None:
         """Adds a gradient for each id. A NaN or an infinity is a ``ValueError``."""
         words, dim = as_ids(ids), native(table).dim
         rows = as_floats("gradients", gradients, (*words.shape, dim))
-        self._native.push(features([table], self._origin).of_ids(words), rows.reshape(-1, dim))
+        self._push([table], features([table], self._origin).of_ids(words), rows.reshape(-1, dim))
 
     @noting_refusal
     def push_pooled(
@@ -52,7 +58,7 @@ class Writer(Reader):
         """Adds a gradient for each row that ``pool`` gives for these bags."""
         bags = as_bags(ids, offsets, per_sample_weights)
         batch = features([table], self._origin, mode).of_bags(*bags, False)
-        self._native.push(batch, as_floats("gradients", gradients, batch.shape))
+        self._push([table], batch, as_floats("gradients", gradients, batch.shape))
 
     @noting_refusal
     def push_many(
@@ -68,7 +74,7 @@ class Writer(Reader):
         """Adds a gradient for each row that ``pool_many`` gives for these features."""
         bags = as_bags(ids, offsets, per_sample_weights)
         batch = features(tables, self._origin, mode).of_many(*bags, None)
-        self._native.push(batch, as_floats("gradients", gradients, batch.shape))
+        self._push(tables, batch, as_floats("gradients", gradients, batch.shape))
 
     @noting_refusal
     def assign(

@@ -15,6 +15,9 @@ use crate::embedding::state::MAX_TABLES;
 use crate::embedding::versions::SHARDS;
 use crate::error::Error;
 
+/// A table that was carried over from another store can have had more updates than this one has had steps.
+const MAX_UPDATES: u64 = i64::MAX as u64;
+
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Contents {
@@ -104,8 +107,8 @@ impl SavedTable {
             refuse!(
                 "at step {step}, the parts of table `{name}` have shards or files that are out of order or range"
             );
-        } else if self.updates > step {
-            refuse!("at step {step}, table `{name}` has had more updates than steps");
+        } else if self.updates > MAX_UPDATES {
+            refuse!("at step {step}, table `{name}` has had more updates than any run has steps");
         }
         Ok(())
     }

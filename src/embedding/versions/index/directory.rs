@@ -98,6 +98,11 @@ impl Directory {
             .filter(|(position, segment)| position >> segment.depth == 0)
     }
 
+    pub(in crate::embedding::versions) fn regain_huge_pages(&self) {
+        self.distinct()
+            .for_each(|(_, segment)| segment.regain_huge_pages());
+    }
+
     /// The ids that have a link, in no meaningful order.
     pub(in crate::embedding::versions) fn linked(&self) -> impl Iterator<Item = (u64, Link)> {
         self.distinct().flat_map(|(_, segment)| segment.linked())

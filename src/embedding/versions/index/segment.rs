@@ -10,7 +10,7 @@ use std::hint::select_unpredictable;
 use crate::embedding::versions::hash::place;
 use crate::embedding::versions::memory::{Array, AtomicLink, Link};
 use crate::error::{Error, Result};
-use crate::sync::{AtomicU32, AtomicU64, Ordering};
+use crate::sync::{AtomicU32, AtomicU64, Ordering, collapse_into_huge_pages};
 
 /// The entries in a bucket.
 const WIDTH: usize = if cfg!(tensorhold_model) { 2 } else { 5 };
@@ -78,6 +78,10 @@ pub(super) struct Segment {
 }
 
 impl Segment {
+    pub(super) fn regain_huge_pages(&self) {
+        collapse_into_huge_pages(self.buckets.as_ptr().cast(), size_of_val(&*self.buckets));
+    }
+
     /// An empty segment whose limit is at least `entries`.
     pub(super) fn new(entries: usize, depth: u32) -> Result<Self> {
         let len = (entries * 5).div_ceil(4 * WIDTH).max(1);

@@ -7,8 +7,9 @@ use std::ops::Deref;
 use std::ptr::NonNull;
 use std::slice;
 
+use crate::sync::HUGE_PAGE;
+
 pub(super) const CACHE_LINE: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
 
 fn layout(bytes: usize) -> Option<Layout> {
     Layout::from_size_align(

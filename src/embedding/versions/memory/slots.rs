@@ -22,7 +22,7 @@ use super::version::{Header, Version};
 use crate::error::{Error, Result};
 use crate::map::MODEL_OR_FUZZING;
 use crate::rows::room;
-use crate::sync::{AtomicPtr, Ordering};
+use crate::sync::{AtomicPtr, Ordering, collapse_into_huge_pages};
 
 /// It is also the size of the first chunk, which is all that a tiny table needs.
 const FIRST_SLOT: u32 = if MODEL_OR_FUZZING { 16 } else { 64 };
@@ -96,6 +96,16 @@ pub(in crate::embedding::versions) struct Slots([Arena; 2]);
 impl Slots {
     pub(in crate::embedding::versions) fn new(words: usize) -> Self {
         Self([words, 0].map(Arena::new))
+    }
+
+    pub(in crate::embedding::versions) fn regain_huge_pages(&self) {
+        for (number, chunk) in self.0[0].chunks.iter().enumerate() {
+            // ORDERING: Relaxed, since the pointer is not followed.
+            let chunk = chunk.load(Ordering::Relaxed);
+            if !chunk.is_null() {
+                collapse_into_huge_pages(chunk, self.0[0].slot_bytes << number);
+            }
+        }
     }
 
     /// Whether it has had some tens of thousands of rows.

@@ -1,11 +1,31 @@
-"""Modules over a store's tables, and the optimiser that steps the store.
+"""Modules over a store's tables, which PyTorch's own optimisers and tools train.
 
-This is plain Python over memory that NumPy and PyTorch share, so any version of PyTorch will do.
+This is plain Python over memory that NumPy and PyTorch share, so it is built against no version of
+PyTorch. Importing it adds hooks to ``torch.optim`` and to ``DistributedDataParallel``, which act only
+where they meet a table.
 """
 
+from tensorhold.torch import _distributed, _stock
 from tensorhold.torch._collection import EmbeddingBagCollection
+from tensorhold.torch._convert import convert
+from tensorhold.torch._dense import dense_state_dict, migrate_optimizer_state, publish_dense
 from tensorhold.torch._modules import Embedding, EmbeddingBag
 from tensorhold.torch._optimizer import StoreOptimizer
+from tensorhold.torch._plain import to_torch
 from tensorhold.torch._ranks import Ranks
 
-__all__ = ["Embedding", "EmbeddingBag", "EmbeddingBagCollection", "Ranks", "StoreOptimizer"]
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "Ranks",
+    "StoreOptimizer",
+    "convert",
+    "dense_state_dict",
+    "migrate_optimizer_state",
+    "publish_dense",
+    "to_torch",
+]
+
+_stock.install()
+_distributed.install()

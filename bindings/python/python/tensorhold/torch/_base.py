@@ -1,119 +1,164 @@
-"""What all modules share: their tables, their inputs, and their state."""
+"""What all modules share: their parameter, their settings, and their state."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
 
 from tensorhold import _native
-from tensorhold._arrays import Floats, Ids, as_floats, as_ids
-from tensorhold._ranks import before_a_collective_call
-from tensorhold._reading import Table, Unpicklable, features
+from tensorhold._arrays import EXPORTED, as_floats, as_ids
+from tensorhold._reading import Table
 from tensorhold._store import EmbeddingStore
-from tensorhold.torch._ranks import check_whole
+from tensorhold.torch import _callers, _checkpoints, _functions
+from tensorhold.torch._checkpoints import Rows
+from tensorhold.torch._inputs import Tables, as_array, cannot_trace, check_mode
+from tensorhold.torch._parameter import TableParameter
+from tensorhold.torch._trainer import trainer_of
 
 _Self = TypeVar("_Self", bound="TablesModule")
 
-
-def as_array(name: str, values: Any) -> Any:
-    if not isinstance(values, torch.Tensor):
-        return values
-    if not values.is_cpu or values.is_nested or values.layout != torch.strided:
-        raise NotImplementedError(f"`{name}` must be a plain tensor on the CPU")
-    if values.requires_grad:
-        values = values.detach()
-    return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
-
-
-def as_bags(
-    mode: str, input: ArrayLike, offsets: ArrayLike | None, per_sample_weights: ArrayLike | None
-) -> tuple[Ids, Ids | None, Floats | None]:
-    ids = as_ids(as_array("input", input))
-    starts = None if offsets is None else as_ids(as_array("offsets", offsets), "offsets")
-    if per_sample_weights is None:
-        return ids, starts, None
-    if mode != "sum":
-        raise NotImplementedError("`per_sample_weights` needs mode='sum', as in PyTorch")
-    weights = as_array("per_sample_weights", per_sample_weights)
-    return ids, starts, as_floats("`per_sample_weights`", weights, ids.shape)
-
-
-def check_mode(mode: str) -> None:
-    if mode not in ("sum", "mean"):
-        raise NotImplementedError(f"`mode={mode!r}` is not supported; use 'sum' or 'mean'")
-
-
-class Tables(Unpicklable):
-    """Some tables of one store, as the native module takes them."""
-
-    def __init__(self, tables: Sequence[Table], mode: str, padding_idx: int | None) -> None:
-        for table in tables:
-            if not isinstance(table, Table):
-                raise TypeError(
-                    f"expected a store's table in place of `num_embeddings`, not {table!r}"
-                )
-            if table._store is None:
-                raise TypeError(
-                    "a follower's table has no module; use its snapshot's lookup or pool"
-                )
-            if table._store is not tables[0]._store:
-                raise ValueError(f"`{table.name}` and `{tables[0].name}` are of different stores")
-        padding = None if padding_idx is None else as_ids(padding_idx, "`padding_idx` and ids")
-        if padding is not None and padding.ndim > 0:
-            raise TypeError(f"`padding_idx` must be one id, not {padding_idx!r}")
-        self.store: EmbeddingStore = tables[0]._store
-        self.all, self._mode = list(tables), mode
-        self._padding = None if padding is None else int(padding)
-        self._source: _native.Store | None = None
-
-    def features(self) -> _native.Features:
-        # Loading an optimiser's state replaces what is behind the store.
-        if self._source is not self.store._native:
-            self._features = features(self.all, None, self._mode, self._padding)
-            self._source = self.store._native
-        return self._features
-
-    def batch(self, make: Callable[[_native.Features], _native.Batch]) -> _native.Batch:
-        """Across ranks, an error from ``make`` is an error on all."""
-        if self.store._ranks is None:
-            return make(self.features())
-        with before_a_collective_call(self.store._ranks):
-            batch = make(self.features())
-            batch.check()
-        return batch
+# torch.nn's other arguments, and the values that change nothing.
+NEUTRAL: dict[str, tuple[object, ...]] = {
+    "max_norm": (None,),
+    "norm_type": (2.0,),
+    "scale_grad_by_freq": (False,),
+    "sparse": (False, True),
+}
 
 
 class TablesModule(torch.nn.Module):
+    """Its one parameter is registered as `weight`, so that it has the name that torch.nn's would."""
+
     _tables: Tables
-    freeze: bool
+    _is_frozen: bool
 
     def _by_prefix(self) -> dict[str, Table]:
         """Each table, by what its keys in a state_dict start with."""
         raise NotImplementedError
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("mode", "padding_idx", "table") and "_tables" in vars(self):
-            # A value that is refused leaves the module as it was.
-            settings = {"mode": "sum", **vars(self), name: value}
-            check_mode(settings["mode"])
-            tables = [value] if name == "table" else self._tables.all
-            self._tables = Tables(tables, settings["mode"], settings["padding_idx"])
-        super().__setattr__(name, value)
+    def _attach(
+        self, tables: Sequence[Table], mode: str, padding_idx: int | None, freeze: bool
+    ) -> None:
+        """A value that is refused leaves the module as it was."""
+        check_mode(mode)
+        checked = Tables(tables, mode, padding_idx)
+        if (old := self._parameters.get("weight")) is not None and isinstance(old, TableParameter):
+            old.modules.discard(self)
+        self._parameters["weight"] = parameter = trainer_of(checked.store).parameter(tables)
+        parameter.modules.add(self)
+        vars(self).update(_tables=checked, padding_idx=padding_idx)
+        self.freeze = freeze
+
+    @property
+    def _parameter(self) -> TableParameter:
+        parameter = self._parameters.get("weight")
+        if type(parameter) is not TableParameter:
+            raise NotImplementedError(
+                "something has replaced the parameter of a store's table, as `functional_call`, `DataParallel`, "
+                "a parametrization or an export does; use the copy that `tensorhold.torch.to_torch(model)` makes"
+            )
+        return parameter
+
+    @property
+    def freeze(self) -> bool:
+        """Whether it gives its tables no gradient. A table is frozen once all of its modules are."""
+        return self._is_frozen
+
+    @freeze.setter
+    def freeze(self, freeze: bool) -> None:
+        self._is_frozen, parameter = bool(freeze), self._parameter
+        parameter.note_freezing(not all(module._is_frozen for module in parameter.modules))
 
     def requires_grad_(self: _Self, requires_grad: bool = True) -> _Self:  # noqa: PYI019
-        """Sets ``freeze``. A parent module's own ``requires_grad_`` does not reach this."""
+        """Sets ``freeze`` for this module alone, where a parent's call sets it for all that share the table."""
         self.freeze = not requires_grad
         return self
 
+    def _read(
+        self, batch: _native.Batch, shape: tuple[int, ...], weights: object = None
+    ) -> torch.Tensor:
+        store, trains = self._tables.store, not self._is_frozen
+        return _functions.read(store, self._parameter, batch, shape, self.training, trains, weights)
+
+    def _batch(self, make: Callable[[_native.Features], _native.Batch]) -> _native.Batch:
+        if torch._C._get_tracing_state() or torch.compiler.is_exporting():
+            raise cannot_trace()
+        return self._tables.batch(make)
+
+    def __prepare_scriptable__(self) -> None:
+        raise cannot_trace()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_tables" in vars(self):
+            if name in ("mode", "padding_idx", "table"):
+                settings = {"mode": "sum", **vars(self), name: value}
+                if name == "table" and "_weight" in vars(self):
+                    raise AttributeError("the `table` of a converted module cannot be replaced")
+                if (
+                    name == "padding_idx"
+                    and "_weight" in vars(self)
+                    and value is not None
+                    and value < 0
+                ):
+                    value = settings[name] = value + vars(self)["num_embeddings"]
+                tables = [value] if name == "table" else self._tables.all
+                self._attach(tables, settings["mode"], settings["padding_idx"], self._is_frozen)
+            elif name in NEUTRAL and value not in NEUTRAL[name]:
+                raise NotImplementedError(f"`{name}={value!r}` is not supported")
+            elif name in ("weight", "embedding_dim", "num_embeddings") and value is not getattr(
+                self, name, None
+            ):
+                raise AttributeError(
+                    f"the `{name}` of a store's table cannot be replaced; to set its rows, use `load_state_dict` or a writer's `assign`"
+                )
+            if name == "weight":
+                return
+        super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "weight":
+            return super().__getattr__(name)
+        if "_weight" not in vars(self):
+            raise AttributeError(
+                "only a converted module has a `weight`; see add_table's `init`, from_pretrained and state_dict"
+            )
+        return vars(self)["_weight"]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._parameter.modules.add(self)
+
+    def _without_the_parameter(self) -> torch.nn.Module:
+        """A stand-in for torch.nn's own methods, which look after hooks and whatever the user has added."""
+        rest = object.__new__(type(self))
+        others = {name: each for name, each in self._parameters.items() if name != "weight"}
+        vars(rest).update(vars(self), _parameters=others)
+        return rest
+
+    def _apply(self: _Self, fn: Any, recurse: bool = True) -> _Self:  # noqa: PYI019
+        self._parameter.move(fn)
+        torch.nn.Module._apply(self._without_the_parameter(), fn, recurse)  # type: ignore[no-untyped-call]
+        return self
+
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        check_whole(self._tables.store, "state_dict")
+        torch.nn.Module._save_to_state_dict(
+            self._without_the_parameter(), destination, prefix, keep_vars
+        )
+        if _checkpoints.leaves_tables_out():
+            return
+        if (
+            _callers.calls("torch.jit")
+            or _callers.calls("torch.export")
+            or _callers.calls("torch.onnx")
+        ):
+            raise cannot_trace()
+        _checkpoints.check_whole(self._tables.store, "state_dict")
         snapshot = self._tables.store.snapshot()
         for name, table in self._by_prefix().items():
-            ids, rows = snapshot.export(table)
-            destination[prefix + name + "ids"] = torch.from_numpy(ids)
-            destination[prefix + name + "weight"] = torch.from_numpy(rows)
+            for end, array in zip(("ids", "weight"), snapshot.export(table), strict=True):
+                destination[prefix + name + end] = tensor = torch.from_numpy(array)
+                EXPORTED[id(tensor)] = tensor
 
     def _load_from_state_dict(
         self,
@@ -125,59 +170,81 @@ class TablesModule(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        check_whole(self._tables.store, "load_state_dict")
         tables = {prefix + name: table for name, table in self._by_prefix().items()}
         ours = {start + end for start in tables for end in ("ids", "weight")}
-        unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in ours]
-        missing_keys += [start + "weight" for start in tables if start + "weight" not in state_dict]
-        loaded, what = {}, ""
-        try:
-            for start, table in tables.items():
-                if start + "weight" in state_dict:
-                    what = f"`{start}weight`"
-                    rows = as_array("weight", state_dict[start + "weight"])
-                    # A torch.nn module's rows are numbered from 0.
-                    given = state_dict.get(start + "ids", np.arange(len(rows)))
-                    ids = as_ids(as_array("ids", given)).ravel()
-                    loaded[table] = ids, as_floats("weight", rows, (len(ids), table.dim))
-            if len(loaded) > 1:
-                what = "the tables"  # An error from the store names its table.
-            _replace_rows(self._tables.store, loaded)
-        except (TypeError, ValueError) as error:
-            error_msgs.append(f"cannot load {what}: {error}")
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "weight":
-            raise AttributeError(
-                "a table has no `weight`; see add_table's `init`, from_pretrained and state_dict"
-            )
-        return super().__getattr__(name)
-
-
-def _replace_rows(
-    store: EmbeddingStore, loaded: dict[Table, tuple[Ids, NDArray[np.float32]]]
-) -> None:
-    """Gives the tables these rows and no others, in one step."""
-    changed = {}
-    with store.writer() as writer:
-        for table, (ids, rows) in loaded.items():
-            old_ids, old_rows = store.snapshot().export(table)
-            # So the optimiser's state, which assigning would reset, may be loaded first.
-            if not (
-                np.array_equal(old_ids.view(np.uint64), ids) and np.array_equal(old_rows, rows)
-            ):
-                writer.remove(table, old_ids)
-                writer.assign(table, ids, rows)
-                changed[table] = ids
-    if changed:
-        store.step()
-    for table, ids in changed.items():
-        check_kept(table, ids)
-
-
-def check_kept(table: Table, ids: Ids) -> None:
-    lost = np.count_nonzero(~table._store.fetch({table: ids}).contains(table, ids))
-    if lost > 0:
-        raise ValueError(
-            f"table `{table.name}` took the rows and evicted {lost} of them; raise its `max_rows`"
+        torch.nn.Module._load_from_state_dict(
+            self._without_the_parameter(),
+            state_dict,
+            prefix,
+            local_metadata,
+            strict,
+            missing_keys,
+            unexpected_keys,
+            error_msgs,
         )
+        unexpected_keys[:] = [key for key in unexpected_keys if key not in ours]
+        loaded = {}
+        for start, table in tables.items():
+            if start + "weight" not in state_dict:
+                missing_keys.append(start + "weight")
+                continue
+            _checkpoints.check_whole(self._tables.store, "load_state_dict")
+            try:
+                rows = as_array("weight", state_dict[start + "weight"])
+                # A torch.nn module's rows are numbered from 0.
+                ids = as_ids(
+                    as_array("ids", state_dict.get(start + "ids", np.arange(len(rows))))
+                ).ravel()
+                loaded[table.name] = Rows(
+                    ids, as_floats("weight", rows, (len(ids), table.dim)), True
+                )
+            except (TypeError, ValueError) as error:
+                error_msgs.append(f"cannot load `{start}weight`: {error}")
+                return
+        if loaded:
+            _Load.that_has(error_msgs).add(self._tables.store, loaded)
+
+
+class _Load:
+    """The rows of one call of a model's `load_state_dict`, which go into each store as one step at its end."""
+
+    def __init__(self, errors: list[str], hooks: Any) -> None:
+        # `hooks` has the model's own hooks for the end of a load, unless this load has no such end.
+        self._errors, self._hooks = errors, hooks
+        self._stores: dict[EmbeddingStore, dict[str, Rows]] = {}
+
+    @classmethod
+    def that_has(cls, errors: list[str]) -> "_Load":
+        """The load whose list of errors this is. One that does not come through `load_state_dict` ends with each module."""
+        calls = _callers.calls("torch.nn.modules.module", "load_state_dict")
+        model = next(
+            (call.f_locals["self"] for call in calls if call.f_locals.get("error_msgs") is errors),
+            None,
+        )
+        if model is None:
+            return cls(errors, None)
+        # The model has other hooks until the load ends. A load that raised may have left those behind.
+        last: _Load | None = model._load_state_dict_post_hooks.get(cls)
+        if last is not None and last._errors is errors:
+            return last
+        load = cls(errors, last._hooks if last else model._load_state_dict_post_hooks)
+        model._load_state_dict_post_hooks = {cls: load, **load._hooks}
+        return load
+
+    def add(self, store: EmbeddingStore, tables: dict[str, Rows]) -> None:
+        self._stores.setdefault(store, {}).update(tables)
+        if self._hooks is None:
+            self._finish()
+
+    def __call__(self, model: torch.nn.Module, _: object) -> None:
+        model._load_state_dict_post_hooks = self._hooks
+        calls = _callers.calls("torch.nn.modules.module", "load_state_dict")
+        if any(call.f_locals.get("error_msgs") is self._errors for call in calls):
+            self._finish()
+
+    def _finish(self) -> None:
+        for store, tables in self._stores.items():
+            try:
+                _checkpoints.load_weights(store, tables)
+            except ValueError as error:
+                self._errors.append(f"cannot load the tables' weights: {error}")

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from tensorhold import _native
 from tensorhold._arrays import Mode
 from tensorhold._reading import Table
-from tensorhold.torch import _functions
-from tensorhold.torch._base import Tables, TablesModule, as_bags, check_mode
+from tensorhold.torch._base import TablesModule
+from tensorhold.torch._inputs import as_bags, eager
 
 
 class EmbeddingBagCollection(TablesModule):
@@ -18,8 +18,12 @@ class EmbeddingBagCollection(TablesModule):
 
     ``tables`` has a table of one store for each feature. A table may recur, and widths may differ.
     A feature is named after its table, or by its key if ``tables`` is a mapping. The rest is as for
-    ``EmbeddingBag``, except that the default ``mode`` is "sum", as in FBGEMM and TorchRec.
+    ``EmbeddingBag``, except that the default ``mode`` is "sum", as in FBGEMM and TorchRec. It has
+    one parameter for all of its tables.
     """
+
+    mode: Mode
+    padding_idx: int | None
 
     def __init__(
         self,
@@ -32,10 +36,9 @@ class EmbeddingBagCollection(TablesModule):
         super().__init__()
         if isinstance(tables, Table) or len(tables) == 0:
             raise TypeError(f"expected a table for each feature, in a list or a dict: {tables!r}")
-        check_mode(mode)
-        self.mode, self.padding_idx, self.freeze = mode, padding_idx, freeze
         listed = [*(tables.values() if isinstance(tables, Mapping) else tables)]
-        self._tables = Tables(listed, mode, padding_idx)
+        self._attach(listed, mode, padding_idx, freeze)
+        vars(self)["mode"] = mode
         self._names = [*tables] if isinstance(tables, Mapping) else [each.name for each in listed]
 
     @property
@@ -43,6 +46,7 @@ class EmbeddingBagCollection(TablesModule):
         """The table of each feature."""
         return tuple(self._tables.all)
 
+    @eager
     def forward(
         self,
         input: Any,
@@ -70,8 +74,8 @@ class EmbeddingBagCollection(TablesModule):
             bags = as_bags(self.mode, input.values(), input.offsets(), weights)
             return features.of_many(*bags, self._picks(input))
 
-        batch, store = self._tables.batch(make), self._tables.store
-        return _functions.read(store, batch, batch.shape, self.training, not self.freeze, weights)
+        batch = self._batch(make)
+        return self._read(batch, batch.shape, weights)
 
     def _picks(self, keyed: Any) -> tuple[int, list[int]] | None:
         """The number of the input's keys, and the position of each feature among them."""

@@ -1,17 +1,25 @@
-"""Reads that autograd can go back through. Their gradients wait in the store, each in a writer."""
+"""Reads that autograd can go back through. Their gradients go to the tables' parameter."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 
 from tensorhold import _native
 from tensorhold._arrays import Floats
 from tensorhold._store import EmbeddingStore
+from tensorhold.torch._gradient import wrap
+from tensorhold.torch._parameter import TableParameter
+from tensorhold.torch._pending import Pending
+from tensorhold.torch._trainer import unsharded
 
-# It stands for the tables in the graph, so a pass that asks only for other gradients skips them.
-_ANCHOR = torch.empty(0, dtype=torch.float32, device="cpu", requires_grad=True)
+
+def _buffer(shape: tuple[int, ...], is_pinned: bool) -> torch.Tensor:
+    try:
+        return torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=is_pinned)
+    except RuntimeError as error:
+        raise MemoryError(f"cannot allocate rows of the shape {shape}") from error
 
 
 def _as_rows(gradients: torch.Tensor, batch: _native.Batch) -> Floats:
@@ -19,31 +27,40 @@ def _as_rows(gradients: torch.Tensor, batch: _native.Batch) -> Floats:
         if torch.is_grad_enabled():
             raise NotImplementedError("a store's table has no second derivative (`create_graph`)")
         gradients = gradients.detach()
+    if not gradients.is_cpu or gradients.dtype != torch.float32:
+        gradients = _buffer(gradients.shape, gradients.is_cuda).copy_(gradients)
     rows: Floats = gradients.numpy()
     return rows if rows.ndim == 2 else rows.reshape(batch.shape)
 
 
 class _Read(torch.autograd.Function):
-    """Gives a store the gradients of the rows that were read from it."""
-
     @staticmethod
-    def forward(context: Any, _: torch.Tensor, read: list[Any]) -> torch.Tensor:
+    def forward(context: Any, parameter: TableParameter, read: list[Any]) -> torch.Tensor:
         # The rows come in a list, so that autograd takes them for this function's own result.
+        context.parameter = parameter
         context.store, context.batch, rows = read
         return torch.as_tensor(rows)
 
     @staticmethod
-    def backward(context: Any, gradients: torch.Tensor) -> tuple[None, None]:
-        store, batch = context.store, context.batch
-        rows = _as_rows(gradients, batch)
-        if store._ranks is None:
-            store._gradients.append(store._native.backward(batch, rows))
-        else:
-            # The other ranks may be waiting in their backward pass, so a refusal is left to the
-            # step. It divides as DistributedDataParallel does.
-            with suppress(ValueError):
-                store._gradients.append(store._native.backward(batch, rows / store._ranks.size))
-        return None, None
+    def backward(context: Any, gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
+        store, batch, parameter = context.store, context.batch, context.parameter
+        if store._trainer.is_replicated:
+            raise unsharded(parameter)
+        if not store._trainer.store_optimizers:
+            store._trainer.check_that_it_is_taken(parameter)
+        rows, pending = _as_rows(gradients, batch), Pending(parameter.store, parameter.names, [])
+        try:
+            if store._ranks is not None:
+                rows = rows / store._ranks._divisor
+                # The store would fail the next step on all ranks, even if a GradScaler skips this batch.
+                if not np.isfinite(rows).all():
+                    raise ValueError(f"the gradient of {sorted(parameter.names)} is not finite")
+            pending.parts.append(store._native.backward(batch, rows))
+        except ValueError as error:
+            if np.isfinite(rows).all():
+                raise
+            pending.fault = float(np.abs(rows).max()), str(error)
+        return wrap(pending, parameter.place), None
 
 
 class _Weigh(torch.autograd.Function):
@@ -53,7 +70,7 @@ class _Weigh(torch.autograd.Function):
     def forward(
         context: Any, rows: torch.Tensor, weights: torch.Tensor, batch: _native.Batch
     ) -> torch.Tensor:
-        context.batch, context.shape = batch, weights.shape
+        context.batch, context.shape, context.device = batch, weights.shape, weights.device
         context.mark_dirty(rows)
         return rows
 
@@ -61,7 +78,7 @@ class _Weigh(torch.autograd.Function):
     def backward(context: Any, gradients: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None]:
         batch, shape = context.batch, context.shape
         of_weights = batch.weight_gradients(_as_rows(gradients, batch), shape.numel())
-        return gradients, torch.from_numpy(of_weights).view(shape), None
+        return gradients, torch.from_numpy(of_weights).view(shape).to(context.device), None
 
 
 _read: Callable[..., torch.Tensor] = _Read.apply
@@ -70,6 +87,7 @@ _weigh: Callable[..., torch.Tensor] = _Weigh.apply
 
 def read(
     store: EmbeddingStore,
+    parameter: TableParameter,
     batch: _native.Batch,
     shape: tuple[int, ...],
     training: bool,
@@ -77,14 +95,13 @@ def read(
     weights: object = None,
 ) -> torch.Tensor:
     """The batch's pooled rows in this ``shape``. The batch's weights came from ``weights``."""
-    records = torch.is_grad_enabled()
+    records, is_moved = torch.is_grad_enabled(), not parameter.is_float32_on_the_cpu
     learns_weights = records and getattr(weights, "requires_grad", False)
-    try:
-        rows = torch.empty(shape, dtype=torch.float32, device="cpu")
-    except RuntimeError as error:
-        raise MemoryError(f"cannot allocate rows of the shape {shape}") from error
+    rows = _buffer(shape, is_moved and parameter.place[2].type == "cuda")
     out = rows.numpy() if len(shape) == 2 else rows.numpy().reshape(batch.shape)
     store._native.forward(batch, out, training, learns_weights, store._ranks)
+    if is_moved:
+        rows = rows.to(parameter.place[2], parameter.place[1], non_blocking=True)
     if records and trains:
-        rows = _read(_ANCHOR, [store, batch, rows])
+        rows = _read(parameter, [store, batch, rows])
     return _weigh(rows, weights, batch) if learns_weights else rows

@@ -2,30 +2,27 @@
 
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
 from tensorhold import _native
-from tensorhold._arrays import Mode, as_ids
+from tensorhold._arrays import Mode, as_floats, as_ids
 from tensorhold._ranks import before_a_collective_call
 from tensorhold._reading import Table
-from tensorhold.torch import _functions
-from tensorhold.torch._base import Tables, TablesModule, as_array, as_bags, check_kept, check_mode
+from tensorhold.torch import _checkpoints
+from tensorhold.torch._base import NEUTRAL, TablesModule
+from tensorhold.torch._inputs import as_array, as_bags, eager
 
 _Self = TypeVar("_Self", bound="_TableModule")
 
-# torch.nn's other arguments, and the values that change nothing.
-_NEUTRAL: dict[str, tuple[object, ...]] = {
-    "max_norm": (None,),
-    "norm_type": (2.0,),
-    "scale_grad_by_freq": (False,),
-    "sparse": (False, True),
-    "device": (None, "cpu", torch.device("cpu")),
-    "dtype": (None, torch.float32),
-}
-
 
 class _TableModule(TablesModule):
+    table: Table
+    embedding_dim: int
+    padding_idx: int | None
+    max_norm, norm_type, scale_grad_by_freq, sparse = None, 2.0, False, False
+
     def __init__(
         self,
         table: Table,
@@ -35,17 +32,15 @@ class _TableModule(TablesModule):
         others: dict[str, object],
     ) -> None:
         super().__init__()
-        tables = Tables([table], mode, padding_idx)
+        place: Any = {name: others.pop(name) for name in ("device", "dtype") if name in others}
         for name, value in others.items():
-            if name not in _NEUTRAL:
+            if name not in NEUTRAL:
                 raise TypeError(f"{type(self).__name__} has no argument `{name}`")
-            if value not in _NEUTRAL[name]:
+            if value not in NEUTRAL[name]:
                 raise NotImplementedError(f"`{name}={value!r}` is not supported")
-        self.table = table
-        self.embedding_dim = table.dim
-        self.padding_idx = padding_idx
-        self.freeze = freeze
-        self._tables = tables
+        self._attach([table], mode, padding_idx, freeze)
+        vars(self).update(table=table, embedding_dim=table.dim)
+        self.to(**place)
 
     @classmethod
     def from_pretrained(  # noqa: PYI019
@@ -56,15 +51,21 @@ class _TableModule(TablesModule):
         freeze: bool = True,
         **arguments: Any,
     ) -> _Self:
-        """Assigns ``embeddings`` to ``ids``, in a step of the store, and makes a module.
+        """Assigns ``embeddings`` to ``ids``, in a step of the store that is a load, and makes a module.
 
         As in PyTorch, it is frozen unless you say otherwise.
         """
         module: _Self = cast(Any, cls)(table, freeze=freeze, **arguments)
-        with before_a_collective_call(table._store._ranks), table._store.writer() as writer:
-            writer.assign(table, as_array("ids", ids), as_array("embeddings", embeddings))
-        table._store.step()
-        check_kept(table, as_ids(as_array("ids", ids)))
+        store = table._store
+        with before_a_collective_call(store._ranks):
+            words = as_ids(as_array("ids", ids))
+            rows = as_floats("rows", as_array("embeddings", embeddings), (*words.shape, table.dim))
+        loaded = _checkpoints.Rows(words.ravel(), rows.reshape(-1, table.dim), False)
+        _checkpoints.assign(store, {table.name: loaded}, keep_state=False)
+        if lost := np.count_nonzero(~store.fetch({table: words}).contains(table, words)):
+            raise ValueError(
+                f"table `{table.name}` took the rows and evicted {lost} of them; raise its `max_rows`"
+            )
         return module
 
     def _by_prefix(self) -> dict[str, Table]:
@@ -78,10 +79,11 @@ class _TableModule(TablesModule):
 class Embedding(_TableModule):
     """As ``torch.nn.Embedding``, with a store's ``table`` in place of its two sizes.
 
-    The table is no parameter: a ``StoreOptimizer`` trains it, unless it has ``freeze``. An id
+    Its one parameter is empty, and carries the table's gradient to whichever optimiser holds it. An id
     with no row reads as its initial row in training, and as zeros after ``eval()``. ``padding_idx``
-    is an id like any other, even if negative, and reads as zeros. ``sparse`` changes nothing, and
-    PyTorch's other arguments must have their defaults. Across ranks, ``forward`` is collective.
+    is an id like any other, even if negative. It gets no gradient, and reads as zeros unless it has
+    been given a row. ``sparse`` changes nothing, and ``max_norm`` and ``scale_grad_by_freq`` are
+    refused. Across ranks, ``forward`` is collective.
     """
 
     def __init__(
@@ -89,6 +91,7 @@ class Embedding(_TableModule):
     ) -> None:
         super().__init__(table, "sum", padding_idx, freeze, others)
 
+    @eager
     def forward(self, input: ArrayLike) -> torch.Tensor:
         """A row for each id, in the shape ``(*input.shape, embedding_dim)``."""
         shapes = []
@@ -98,8 +101,8 @@ class Embedding(_TableModule):
             shapes.append((*ids.shape, self.embedding_dim))
             return features.of_ids(ids)
 
-        batch = self._tables.batch(make)
-        return _functions.read(self._tables.store, batch, shapes[0], self.training, not self.freeze)
+        batch = self._batch(make)
+        return self._read(batch, shapes[0])
 
 
 class EmbeddingBag(_TableModule):
@@ -107,6 +110,8 @@ class EmbeddingBag(_TableModule):
 
     ``mode`` is "sum" or "mean". Padding is left out of its bag. The rest is as for ``Embedding``.
     """
+
+    mode: Mode
 
     def __init__(
         self,
@@ -118,11 +123,11 @@ class EmbeddingBag(_TableModule):
         freeze: bool = False,
         **others: Any,
     ) -> None:
-        check_mode(mode)
         super().__init__(table, mode, padding_idx, freeze, others)
-        self.mode = mode
+        vars(self)["mode"] = mode
         self.include_last_offset = include_last_offset
 
+    @eager
     def forward(
         self,
         input: ArrayLike,
@@ -130,13 +135,12 @@ class EmbeddingBag(_TableModule):
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """A row for each bag: each row of a matrix of ids, or each span of a vector of them."""
-        batch = self._tables.batch(
+        batch = self._batch(
             lambda features: features.of_bags(
                 *as_bags(self.mode, input, offsets, per_sample_weights), self.include_last_offset
             )
         )
-        store, trains = self._tables.store, not self.freeze
-        return _functions.read(store, batch, batch.shape, self.training, trains, per_sample_weights)
+        return self._read(batch, batch.shape, per_sample_weights)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"

@@ -1,0 +1,139 @@
+"""Puts a store into a ``state_dict``, and loads weights and whole stores from one.
+
+A model's has its tables' weights, and its optimiser's has a full save of the store. Loading both gives
+that save, in either order, since weights that equal a table's are not written again.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from tensorhold._arrays import Floats, Ids
+from tensorhold._ranks import before_a_collective_call
+from tensorhold._reading import native
+from tensorhold._saves import as_files, as_folder
+from tensorhold._store import EmbeddingStore
+from tensorhold.torch import _callers
+from tensorhold.torch._trainer import trainer_of
+
+# The code's own settings for these win over a checkpoint's.
+_LIMITS = "admit_after", "evict_idle", "max_rows", "evict_by", "max_waiting", "frozen"
+
+_is_dense_only = ContextVar("is_dense_only", default=False)
+
+
+@contextmanager
+def leaving_tables_out() -> Iterator[None]:
+    token = _is_dense_only.set(True)
+    try:
+        yield
+    finally:
+        _is_dense_only.reset(token)
+
+
+def leaves_tables_out() -> bool:
+    return _is_dense_only.get()
+
+
+def check_whole(store: EmbeddingStore, method: str) -> None:
+    """Refuses a call whose result would silently lack rows."""
+    advice = (
+        "use the store's `save` and `restore`, and `tensorhold.torch.dense_state_dict` for the rest"
+    )
+    if store._ranks is not None:
+        raise NotImplementedError(f"`{method}` is not supported across ranks; {advice}")
+    if _callers.calls("torch.distributed.checkpoint"):
+        raise NotImplementedError(
+            f"`torch.distributed.checkpoint` needs fixed shapes, which a table lacks; {advice}"
+        )
+
+
+class Rows(NamedTuple):
+    ids: Ids
+    weights: Floats
+    # Whether the table is to lose any other rows.
+    are_all: bool
+
+
+def _rows_of(store: EmbeddingStore, name: str, are_all: bool) -> Rows:
+    ids, weights = store.snapshot().export(store.table(name))
+    return Rows(ids.view(np.uint64), weights, are_all)
+
+
+def assign(store: EmbeddingStore, tables: Mapping[str, Rows], keep_state: bool = True) -> None:
+    """Gives the tables these rows in one step, which makes no row idle."""
+    has_changes = store._ranks is not None
+    with before_a_collective_call(store._ranks), store.writer() as writer:
+        for name, (ids, weights, are_all) in tables.items():
+            table = store.table(name)
+            most = table.config.max_rows
+            if most is not None and len(np.unique(ids)) > most:
+                raise ValueError(
+                    f"table `{name}` has a `max_rows` of {most}, and is given {len(ids)} rows; raise "
+                    "the limit, and `reconfigure` it afterwards if you mean to evict"
+                )
+            if keep_state and store._ranks is None:
+                old, found = store.snapshot().lookup(table, ids, return_found=True)
+                is_same = found.all() and np.array_equal(old, weights)
+                if is_same and not (are_all and store.snapshot().len(table) > len(ids)):
+                    continue
+            if are_all:
+                writer.remove(table, np.setdiff1d(store.snapshot().ids(table).view(np.uint64), ids))
+            writer.assign(table, ids, weights, keep_state=keep_state)
+            has_changes = True
+    if has_changes:
+        store.step(is_load=True)
+
+
+def load_weights(store: EmbeddingStore, tables: Mapping[str, Rows]) -> None:
+    """Loads a model's state."""
+    trainer = trainer_of(store)
+    trainer.loaded.update(tables)
+    if trainer.checkpoint is None:
+        return assign(store, tables)
+    return load_store(store, trainer.checkpoint, True, tables)
+
+
+def save_store(store: EmbeddingStore) -> dict[str, torch.Tensor]:
+    check_whole(store, "state_dict")
+    return {name: torch.from_numpy(data) for name, data in as_files(store.snapshot()).items()}
+
+
+def load_store(
+    store: EmbeddingStore,
+    files: Mapping[str, Any],
+    keeps_weights: bool,
+    weights: Mapping[str, Rows] | None = None,
+) -> None:
+    """Replaces what is behind the store by a save. If it `keeps_weights`, its rows and any new `weights` go on top of that."""
+    check_whole(store, "load_state_dict")
+    trainer, names = trainer_of(store), store.snapshot().table_names()
+    loaded = EmbeddingStore()
+    with as_folder({name: data.cpu().numpy() for name, data in files.items()}) as folder:
+        loaded._native = store._native.restore_over(folder)
+    ours, theirs = (
+        {name: each.table(name).dim for name in each.snapshot().table_names()}
+        for each in (store, loaded)
+    )
+    if ours != theirs:
+        raise ValueError(f"the state_dict has the tables {theirs}, and the store {ours}")
+    for name in names:
+        settings = store._native.config(native(store.table(name)))
+        loaded._reconfigure(loaded.table(name), {key: settings[key] for key in _LIMITS})
+    if keeps_weights:
+        kept = {
+            name: _rows_of(store, name, name in trainer.loaded)
+            for name in names
+            if name not in (weights or {})
+        }
+        assign(loaded, {**kept, **(weights or {})})
+
+    trainer.clear_gradients()
+    store.discard_pending()
+    store._native = loaded._native
+    trainer.note_new_settings()
+    trainer.checkpoint = files if keeps_weights and not trainer.loaded.issuperset(names) else None

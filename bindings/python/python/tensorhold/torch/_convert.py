@@ -1,0 +1,150 @@
+"""Turns a model's embeddings into modules over a store's tables."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensorhold._arrays import as_floats
+from tensorhold._settings import Normal
+from tensorhold._store import EmbeddingStore
+from tensorhold.torch import _checkpoints
+from tensorhold.torch._base import NEUTRAL
+from tensorhold.torch._inputs import as_array
+from tensorhold.torch._modules import Embedding, EmbeddingBag
+from tensorhold.torch._ranks import Ranks
+from tensorhold.torch._weight import Weight
+
+_OURS: dict[type, type[Embedding | EmbeddingBag]] = {
+    torch.nn.Embedding: Embedding,
+    torch.nn.EmbeddingBag: EmbeddingBag,
+}
+
+
+def convert(
+    model: torch.nn.Module,
+    names: Iterable[str] | Mapping[str, Mapping[str, Any]] | None = None,
+    *,
+    store: EmbeddingStore | None = None,
+    ranks: Ranks | None = None,
+    seed: int = 0,
+    **settings: Any,
+) -> EmbeddingStore:
+    """Moves each ``nn.Embedding`` and ``nn.EmbeddingBag`` of a model into a store, and returns the store.
+
+    The modules change in place, and keep their weights, padding, freezing, hooks and ties. Each table
+    is named after its module. Row ``i`` gets the id ``i``, and any other 64-bit id gets a row when it
+    is first trained. Make the optimiser afterwards.
+
+    ``names`` picks some of the modules, as ``named_modules`` gives them. ``settings`` are those of
+    ``add_table``, for all tables, and if ``names`` is a mapping it has more for each. With ``ranks``
+    the store is sharded, all ranks make this call, and rank 0's weights count. Given a ``store``, such
+    as a restored one, a table that it already has keeps its rows.
+
+    An embedding that cannot be converted is a ``NotImplementedError`` that names it, and the model is
+    then as it was.
+    """
+    if store is not None and (ranks is not None or seed != 0):
+        raise ValueError("a `store` already has its `seed` and its `ranks`")
+    chosen = _choose(model, names)
+    store = EmbeddingStore(seed, ranks=ranks) if store is None else store
+    known, is_first = store.snapshot().table_names(), store._ranks is None or store._ranks.rank == 0
+
+    # By the id of each weight, which several modules may share.
+    tables, rows = {}, {}
+    for name, module in chosen.items():
+        if id(weight := module.weight) not in tables:
+            own = names[name] if isinstance(names, Mapping) else {}
+            defaults = {"init": _like(weight, store, name or "weight", known), "exist_ok": True}
+            table = store.add_table(
+                name or "weight", weight.shape[1], **{**defaults, **settings, **own}
+            )
+            tables[id(weight)] = table
+            if table.name not in known and is_first:
+                values = as_floats(
+                    f"`{name}.weight`", as_array("weight", weight), tuple(weight.shape)
+                )
+                rows[table.name] = _checkpoints.Rows(
+                    np.arange(len(weight), dtype=np.uint64), values, False
+                )
+    if any(table.name not in known for table in tables.values()):
+        _checkpoints.assign(store, rows, keep_state=False)
+
+    weights = {id(module.weight): (module.weight, len(module.weight)) for module in chosen.values()}
+    parameters = {
+        id(module.weight): _swap(module, tables[id(module.weight)]) for module in chosen.values()
+    }
+    for key, (weight, count) in weights.items():
+        Weight.of(tables[key], count, parameters[key], old=weight)
+    # A layer that was tied to a weight now has it as a plain attribute.
+    for module in model.modules():
+        for name, weight in [*module._parameters.items()]:
+            if id(weight) in weights:
+                vars(module)[name] = module._parameters.pop(name)
+    return store
+
+
+def _choose(model: torch.nn.Module, names: Iterable[str] | None) -> dict[str, Any]:
+    kinds = tuple(_OURS)
+    if names is None:
+        chosen = {
+            name: module for name, module in model.named_modules() if isinstance(module, kinds)
+        }
+    else:
+        everything = dict(model.named_modules(remove_duplicate=False))
+        chosen = {}
+        for name in [names] if isinstance(names, str) else names:
+            if not isinstance(everything.get(name), kinds):
+                raise TypeError(f"the model has no nn.Embedding or nn.EmbeddingBag named `{name}`")
+            if everything[name] not in chosen.values():
+                chosen[name] = everything[name]
+    if not chosen:
+        raise ValueError("the model has no nn.Embedding or nn.EmbeddingBag to convert")
+    for name, module in chosen.items():
+        if reason := _obstacle(module):
+            raise NotImplementedError(
+                f"cannot convert `{name}`, since {reason}; leave it out with `names`"
+            )
+    return chosen
+
+
+def _obstacle(module: Any) -> str | None:
+    weight = module._parameters.get("weight")
+    if type(module) not in _OURS:
+        return f"it is a {type(module).__name__}, whose own code would be lost"
+    if type(weight) is not torch.nn.Parameter or weight.is_meta:
+        return "its weight is not a plain parameter with values"
+    if weight.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        return f"its weights are of {weight.dtype}, and a table's are at most float32"
+    if weight._backward_hooks or weight._post_accumulate_grad_hooks:
+        return "its weight has hooks"
+    if getattr(module, "mode", "sum") == "max":
+        return "it has `mode='max'`"
+    lacking = [
+        name
+        for name in ("max_norm", "scale_grad_by_freq")
+        if getattr(module, name) not in NEUTRAL[name]
+    ]
+    return f"it has `{lacking[0]}`" if lacking else None
+
+
+def _like(weight: torch.Tensor, store: EmbeddingStore, name: str, known: list[str]) -> Any:
+    """New ids start with the spread of the rows that there are. All ranks take rank 0's."""
+    if name in known:
+        return store.table(name).config.init
+    sample = weight.detach()[:: 1 + len(weight) // 4096].double()
+    spread = float(f"{sample.square().mean().sqrt().nan_to_num(0, 0, 0):.2g}")
+    return Normal(0.0, spread if store._ranks is None else store._ranks._share(spread)[0])
+
+
+def _swap(module: Any, table: Any) -> Any:
+    """Changes the module's class, so that whatever refers to it gets the table. Returns its new parameter."""
+    weight = module._parameters.pop("weight")
+    module.__class__ = _OURS[type(module)]
+    vars(module).update(table=table, _weight=weight)
+    module._attach(
+        [table], getattr(module, "mode", "sum"), module.padding_idx, not weight.requires_grad
+    )
+    module._parameter.move(lambda tensor: tensor.to(weight.device, weight.dtype))
+    return module._parameter

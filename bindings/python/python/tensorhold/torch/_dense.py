@@ -1,0 +1,75 @@
+"""The part of a model, or of its optimiser, that is not in a store."""
+
+import itertools
+import weakref
+from typing import Any
+
+import torch
+
+from tensorhold.torch._base import TablesModule
+from tensorhold.torch._checkpoints import leaving_tables_out
+from tensorhold.torch._parameter import TableParameter
+from tensorhold.torch._trainer import trainer_of
+
+
+def dense_state_dict(owner: torch.nn.Module | torch.optim.Optimizer) -> dict[str, Any]:
+    """The ``state_dict`` of a model or an optimiser without its tables, to keep beside ``store.save``.
+
+    It works across ranks too. A model loads it with ``strict=False``.
+    """
+    with leaving_tables_out():
+        return owner.state_dict()
+
+
+def publish_dense(model: torch.nn.Module) -> None:
+    """Has each step that an optimiser takes publish the model's dense weights with the rows.
+
+    Snapshots, saves and followers then have them as ``dense``, and those of bfloat16 as float32.
+    Call a ``StoreOptimizer``'s ``step`` after the dense layers' own.
+    """
+    stores = {
+        module._tables.store for module in model.modules() if isinstance(module, TablesModule)
+    }
+    if not stores:
+        raise ValueError("the model has no module over a store's table")
+    reference = weakref.ref(model)
+
+    def weights() -> dict[str, Any] | None:
+        if (model := reference()) is None:
+            return None
+        return {name: _for_numpy(value) for name, value in dense_state_dict(model).items()}
+
+    for store in stores:
+        trainer_of(store).dense = weights
+
+
+def _for_numpy(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    return value.to("cpu", torch.float32 if value.dtype == torch.bfloat16 else value.dtype)
+
+
+def migrate_optimizer_state(
+    optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]
+) -> dict[str, Any]:
+    """A dense optimiser's state from release 0.2, with places for the tables' parameters that ``optimizer`` now has.
+
+    A state that has those places already is returned as it is.
+    """
+    saved_groups = state_dict["param_groups"]
+    if len(saved_groups) != len(optimizer.param_groups):
+        raise ValueError(
+            f"the state has {len(saved_groups)} groups, and the optimiser {len(optimizer.param_groups)}"
+        )
+    unused = itertools.count(
+        1 + max((key for group in saved_groups for key in group["params"]), default=0)
+    )
+    groups = []
+    for saved, group in zip(saved_groups, optimizer.param_groups, strict=True):
+        is_table = [isinstance(parameter, TableParameter) for parameter in group["params"]]
+        if len(saved["params"]) == is_table.count(False) < len(is_table):
+            keys = iter(saved["params"])
+            saved = {**saved, "params": [next(unused if each else keys) for each in is_table]}
+            saved.pop("param_names", None)
+        groups.append(saved)
+    return {**state_dict, "param_groups": groups}

@@ -1,0 +1,44 @@
+//! The gradients of modules, which wait in their parameters until an optimiser's step.
+
+use numpy::{PyArray1, PyReadonlyArray1};
+use pyo3::prelude::*;
+use tensorhold::embedding::{self, GradientSums};
+
+use crate::error::OrRaise;
+use crate::memory;
+
+#[pyclass(frozen, module = "tensorhold._native")]
+pub(crate) struct Gradients(pub(crate) embedding::Gradients);
+
+/// The gradients in a list.
+pub(crate) fn unwrap_all(list: &Bound<'_, PyAny>) -> PyResult<Vec<embedding::Gradients>> {
+    let each = list
+        .try_iter()?
+        .map(|item| Ok(item?.cast::<Gradients>()?.get().0.clone()));
+    each.collect()
+}
+
+#[pyclass(frozen, module = "tensorhold._native")]
+pub(crate) struct Sums(pub(crate) GradientSums);
+
+#[pymethods]
+impl Sums {
+    /// The ids of the first table.
+    fn ids<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<u64>>> {
+        let ids = self.0.ids().next().map_or(&[][..], |(_, ids)| ids);
+        Ok(PyArray1::from_vec(
+            py,
+            memory::copy("a copy of the ids", ids)?,
+        ))
+    }
+
+    fn with_values(
+        &self,
+        py: Python<'_>,
+        values: PyReadonlyArray1<'_, f32>,
+    ) -> PyResult<Gradients> {
+        let values = values.as_slice()?;
+        py.detach(|| self.0.with_values(values).map(Gradients))
+            .or_raise()
+    }
+}
