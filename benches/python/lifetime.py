@@ -1,6 +1,7 @@
 """Measures what a table that trains for months depends on. It needs NumPy, pandas and Linux."""
 
 import argparse
+import multiprocessing
 import re
 import tempfile
 import time
@@ -17,8 +18,10 @@ import tensorhold as th
 Ids = NDArray[np.int64]
 
 
-def megabytes(field: str = "VmRSS") -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
+def megabytes(field: str = "VmRSS", process: object = None) -> float:
+    """One of this process's sizes, or one from a `process`'s summary of its mappings."""
+    text = Path(f"/proc/{process}/smaps_rollup" if process else "/proc/self/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+)", text)[0]) / 1e3
 
 
 def alone(work: Callable[..., object], *arguments: object) -> object:
@@ -81,6 +84,35 @@ def memory(scale: int) -> None:
             f"| {dim} | {rows // scale:,} | {' | '.join(f'{size:.1f}' for size in sizes)} |",
             flush=True,
         )
+
+
+def forked(rows: int) -> str:
+    """A table's huge pages, its memory and its step, around a forked process that does nothing."""
+    store, random = th.EmbeddingStore(), np.random.default_rng(1)
+    table, lines = store.add_table("items", 64), []
+    worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[3600])
+
+    def measure(when: str) -> None:
+        for first in range(0, rows, 20_000):
+            train(store, table, np.arange(first, first + 20_000))
+        step = seconds(lambda: train(store, table, random.integers(rows, size=20_000)))
+        both = sum(megabytes("Pss", pid) for pid in ["self", *[worker.pid] * worker.is_alive()])
+        huge = megabytes("AnonHugePages", "self")
+        lines.append(f"| {when} | {both:.0f} | {huge:.0f} | {1e3 * step:.1f} |")
+
+    measure("before the fork")
+    worker.start()
+    measure("while it lives")
+    worker.kill()
+    worker.join()
+    time.sleep(1)
+    measure("afterwards")
+    return "\n".join(lines)
+
+
+def forks(scale: int) -> None:
+    print("| When | MB of both processes | MB on huge pages | A step, ms |\n|---|--:|--:|--:|")
+    print(forked(2_000_000 // scale))
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -169,7 +201,7 @@ def soak(scale: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (eviction, memory, copies, soak)}
+    parts = {part.__name__: part for part in (eviction, memory, forks, copies, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts, help="by default all run")
     parser.add_argument("--quick", action="store_true", help="only show that it works")

@@ -78,6 +78,39 @@ def modules(quick: bool) -> None:
     row("26 modules, 512 examples", *compared(*times))
 
 
+def converted(quick: bool) -> None:
+    """A model with a module for each of 26 tables, and one of PyTorch's optimisers."""
+    work = Workload(replace(SHAPES["online"].at_most(100_000), examples=512), quick)
+    batches, nn = [ids.view(len(work.sizes), -1) for ids in work.dense], torch.nn
+
+    class Clicks(nn.Module):  # type: ignore[misc, name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            self.tables = nn.ModuleList(nn.Embedding(rows, 16, sparse=True) for rows in work.sizes)
+            self.top = nn.Sequential(nn.Linear(16 * len(work.sizes), 64), nn.ReLU(), nn.Linear(64, 1))
+
+        def forward(self, ids: Any) -> Any:
+            return self.top(torch.cat([table(each) for table, each in zip(self.tables, ids)], 1))  # noqa: B905
+
+    def side(is_converted: bool, is_compiled: bool = False) -> Any:
+        model = Clicks()
+        if is_converted:
+            import_module("tensorhold.torch").convert(model)
+        optimizer = torch.optim.Adagrad(model.parameters(), RATE)
+        forward = torch.compile(model) if is_compiled else model
+
+        def step(batch: int) -> None:
+            optimizer.zero_grad()
+            forward(batches[batch]).square().mean().backward()
+            optimizer.step()
+
+        return step
+
+    heading("A converted model of 26 tables, under `torch.optim.Adagrad`.", "Sides", "First", "Second", FASTER)
+    row("converted, and the original", *compared(*work.in_turns(side(True), side(False))))
+    row("converted and compiled, and converted", *compared(*work.in_turns(side(True, True), side(True))))
+
+
 def limits(quick: bool) -> None:
     title = "Full tables with `admit_after=2` and `max_rows`, when 5% of the distinct ids are new."
     heading(title, "Shape", "With limits", "Plain", FASTER)
@@ -145,7 +178,7 @@ def reader(quick: bool) -> None:
 
 
 def main() -> None:
-    every = [shapes, threads, serving, modules, limits, settings, collision, reader]
+    every = [shapes, threads, serving, modules, converted, limits, settings, collision, reader]
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts, help="by default all run")

@@ -6,6 +6,7 @@ mod common;
 mod eviction;
 mod freezing;
 mod frequency;
+mod gradients;
 mod many;
 mod optimizers;
 mod reconfiguring;

@@ -228,8 +228,8 @@ fn a_manifest_with_a_right_checksum_is_still_checked() {
         ),
         (
             "/0/1#/tables/0/updates",
-            json!(5),
-            "more updates than steps",
+            json!(u64::MAX),
+            "more updates than any run",
         ),
         ("/0/1#/tables/0/learning_rate", json!(-1), "learning rate"),
     ];

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use tensorhold::embedding::{
-    EmbeddingStore, Optimizer, StoreFolder, StoreFollower, StoreSnapshot, TableConfig,
+    DType, EmbeddingStore, Optimizer, StoreFolder, StoreFollower, StoreSnapshot, TableConfig,
 };
 use tensorhold::ndarray::Array2;
 use tensorhold::{Result, checkpoint};
@@ -269,5 +269,40 @@ fn a_snapshot_from_before_a_drop_is_no_delta_on_one_from_after_it() -> Result<()
         digest(&EmbeddingStore::restore(path.path())?.snapshot()),
         digests[0]
     );
+    Ok(())
+}
+
+#[test]
+fn a_table_that_a_save_lacks_is_carried_over_with_its_state_and_its_rows_ages() -> Result<()> {
+    for saved_step in [0, 40] {
+        let (path, empty) = (Folder::new(), EmbeddingStore::new(u64::MAX - 1));
+        (0..saved_step).try_for_each(|_| empty.step().map(drop))?;
+        StoreFolder::open(path.path())?.save(&empty.snapshot())?;
+        let current = Run(16).start()?;
+        Run(16).go_to(9, &current)?;
+        let users = current.table("users")?;
+        current.reconfigure(&users, current.config(&users)?.dtype(DType::F32))?;
+
+        let carried = EmbeddingStore::restore_over(path.path(), &current.snapshot())?;
+        assert_eq!(
+            (counts(&carried), carried.snapshot().step()),
+            (counts(&current), saved_step.max(1))
+        );
+        let train = |store: &EmbeddingStore| {
+            let (users, mut writer) = (store.table("users")?, store.writer(0));
+            writer.push(&users, &Vec::from_iter(0..20), Array2::ones((20, 3)).view())?;
+            writer.commit().and_then(|()| store.step())?;
+            store.snapshot().export(&users)
+        };
+        // In a store of one step, no row can be older than that.
+        assert!(
+            saved_step == 0 || (0..3).all(|_| train(&carried).unwrap() == train(&current).unwrap())
+        );
+        StoreFolder::open(path.path())?.save(&carried.snapshot())?;
+        assert_eq!(
+            digest(&EmbeddingStore::restore(path.path())?.snapshot()),
+            digest(&carried.snapshot())
+        );
+    }
     Ok(())
 }

@@ -250,3 +250,23 @@ fn ranks_that_reach_the_same_settings_in_different_ways_make_the_same_exchanges(
         assert_eq!(step(transport), (4, 0, 3));
     });
 }
+
+#[test]
+fn each_rank_gets_all_ranks_sums_for_its_ids_and_a_step_takes_them_all() {
+    let ranks = on_ranks(3, |transport| {
+        let store = EmbeddingStore::sharded(1, transport).unwrap();
+        let table = store.add_table("items", TableConfig::new(1)).unwrap();
+        let (mut writer, ids) = (store.writer(transport.rank() as u64), Vec::from_iter(0..30));
+        let gradients = Array2::from_elem((30, 1), transport.rank() as f32 + 1.0);
+        writer.push(&table, &ids, gradients.view()).unwrap();
+        let held = [writer.take_gradients()];
+        let sums = store.sum_gradients_across(transport, &held).unwrap();
+        let step = store.next_step().with_gradients(held).across(transport);
+        assert_eq!(
+            (step.take().unwrap().commits, store.snapshot().len(&table)),
+            (3, sums.len())
+        );
+        sums
+    });
+    assert_eq!(ranks.concat(), [6.0; 30]);
+}

@@ -45,3 +45,8 @@ def test_three_ranks_share_bits_and_faults_and_end_when_one_is_killed(tmp_path):
     job = python(3, Path(__file__).with_name("job.py"), tmp_path)
     assert job.stdout.count("passed") == 3 and job.returncode != 0, job.stderr
     assert "stepped without rank 1" not in job.stdout
+
+
+def test_a_converted_model_trains_inside_distributed_data_parallel():
+    job = python(2, Path(__file__).with_name("converted.py"))
+    assert job.stdout.count("passed") == 2 and job.returncode == 0, job.stderr

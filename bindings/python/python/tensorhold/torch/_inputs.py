@@ -17,7 +17,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def eager(function: _Function) -> _Function:
     """Has `torch.compile` leave a function, and all that it calls, as it is."""
-    disabled: _Function = torch.compiler.disable(function)
+    disabled: _Function = torch.compiler.disable(function)  # type: ignore[no-untyped-call]
     return disabled
 
 
