@@ -96,7 +96,7 @@ def test_an_embedding_that_cannot_be_converted_is_named(module, cause):
     assert type(model["fine"]) is nn.Embedding
     store = convert(model, {"fine": {"max_rows": 7}}, max_rows=3, evict_idle=5)
     config = store.table("fine").config
-    assert (type(model["fine"]), config.max_rows, config.evict_idle) == (Embedding, 7, 5)
+    assert isinstance(model["fine"], Embedding) and (config.max_rows, config.evict_idle) == (7, 5)
 
 
 def test_compiling_gives_eagers_results():

@@ -144,6 +144,14 @@ def is_interrupted(call, instruction):
     return False
 
 
+@pytest.fixture
+def restoring_torch_function():
+    """An interrupt between a `with` block and its `__exit__` would leave `__torch_function__` off."""
+    with torch._C._EnableTorchFunction():
+        yield
+
+
+@pytest.mark.usefixtures("restoring_torch_function")
 def test_ctrl_c_at_any_instruction_of_a_step_leaves_each_gradient_to_count_once(store):
     table = store.add_table("counters", 1, init=th.Zeros(), optimizer=th.SGD(1))
     module, optimizer = Embedding(table), StoreOptimizer(store)

@@ -554,7 +554,16 @@ pub fn models() -> Vec<Model> {
         ("discard_gradients", DiscardGradients),
         ("add_table", AddTable),
         ("set_rate", SetRate(Pick(0), Pick(1))),
-        ("reconfigure", Adjust(Pick(0), None)),
+        (
+            "reconfigure",
+            Reconfigure(
+                Pick(0),
+                TableSetup {
+                    max_rows: Some(Pick(5)),
+                    ..Default::default()
+                },
+            ),
+        ),
         ("restart_optimizer", RestartOptimizer(Pick(0))),
         ("read", get(A)),
         ("walk", get_held(A)),

@@ -14,11 +14,28 @@ from tensorhold.torch._base import NEUTRAL
 from tensorhold.torch._inputs import as_array
 from tensorhold.torch._modules import Embedding, EmbeddingBag
 from tensorhold.torch._ranks import Ranks
-from tensorhold.torch._weight import Weight
+from tensorhold.torch._weight import Tie, Weight
+
+
+class _Converted:
+    """A converted module is still one of torch.nn's, since code that initialises a model asks that."""
+
+    def _fill_padding_idx_with_zero(self: Any) -> None:
+        if self.padding_idx is not None:
+            self.weight.data[self.padding_idx] = 0
+
+
+class ConvertedEmbedding(_Converted, Embedding, torch.nn.Embedding):  # type: ignore[misc]
+    pass
+
+
+class ConvertedEmbeddingBag(_Converted, EmbeddingBag, torch.nn.EmbeddingBag):  # type: ignore[misc]
+    pass
+
 
 _OURS: dict[type, type[Embedding | EmbeddingBag]] = {
-    torch.nn.Embedding: Embedding,
-    torch.nn.EmbeddingBag: EmbeddingBag,
+    torch.nn.Embedding: ConvertedEmbedding,
+    torch.nn.EmbeddingBag: ConvertedEmbeddingBag,
 }
 
 
@@ -78,24 +95,25 @@ def convert(
     for key, (weight, count) in weights.items():
         Weight.of(tables[key], count, parameters[key], old=weight)
     # A layer that was tied to a weight now has it as a plain attribute.
-    for module in model.modules():
+    for module in [*model.modules()]:
         for name, weight in [*module._parameters.items()]:
             if id(weight) in weights:
                 vars(module)[name] = module._parameters.pop(name)
+                module.add_module(f"_tied_{name}", Tie(module, name, parameters[id(weight)]))
     return store
 
 
 def _choose(model: torch.nn.Module, names: Iterable[str] | None) -> dict[str, Any]:
-    kinds = tuple(_OURS)
+    def is_plain(module: object) -> bool:
+        return isinstance(module, tuple(_OURS)) and not isinstance(module, _Converted)
+
     if names is None:
-        chosen = {
-            name: module for name, module in model.named_modules() if isinstance(module, kinds)
-        }
+        chosen = {name: module for name, module in model.named_modules() if is_plain(module)}
     else:
         everything = dict(model.named_modules(remove_duplicate=False))
         chosen = {}
         for name in [names] if isinstance(names, str) else names:
-            if not isinstance(everything.get(name), kinds):
+            if not is_plain(everything.get(name)):
                 raise TypeError(f"the model has no nn.Embedding or nn.EmbeddingBag named `{name}`")
             if everything[name] not in chosen.values():
                 chosen[name] = everything[name]

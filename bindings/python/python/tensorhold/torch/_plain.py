@@ -12,6 +12,7 @@ from tensorhold.torch import _checkpoints
 from tensorhold.torch._base import TablesModule
 from tensorhold.torch._collection import EmbeddingBagCollection
 from tensorhold.torch._modules import Embedding
+from tensorhold.torch._weight import Tie
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
@@ -129,6 +130,8 @@ def to_torch(model: _Model) -> _Model:
         )
         if (weight := vars(module).get("_weight")) is not None:
             memo[id(weight)] = plain[0].weight
+        # A model may keep its optimiser, which refers to the parameter.
+        memo[id(module._parameter)] = plain[0].weight
     for module in ours:
         hooks = {
             name: value
@@ -138,7 +141,10 @@ def to_torch(model: _Model) -> _Model:
         vars(memo[id(module)]).update(copy.deepcopy(hooks, memo), training=module.training)
     result = copy.deepcopy(model, memo)
     # The layers that were tied to a weight get it back as a parameter.
-    for layer in result.modules():
+    for layer in [*result.modules()]:
+        for name, child in [*layer.named_children()]:
+            if isinstance(child, Tie):
+                del layer._modules[name], layer._load_state_dict_pre_hooks[child.hook]
         for name, value in [*vars(layer).items()]:
             if isinstance(value, torch.nn.Parameter):
                 layer._parameters[name] = vars(layer).pop(name)

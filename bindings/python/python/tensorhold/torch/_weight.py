@@ -148,6 +148,29 @@ def _of_the_parameter(weight: Weight, name: str, access: str, args: Any, kwargs:
     return weight if result is weight.parameter else result
 
 
+class Tie(torch.nn.Module):
+    """The child of a layer that was tied to a weight, through which the layer has the table's parameter."""
+
+    def __init__(self, layer: torch.nn.Module, name: str, parameter: TableParameter) -> None:
+        super().__init__()
+        self.name, self._parameters["weight"] = name, parameter
+        self.hook = layer._register_load_state_dict_pre_hook(self._skip_the_copy).id
+
+    def _skip_the_copy(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
+        """A plain model's state has the rows under the layer's name too."""
+        state.pop(prefix + self.name, None)
+
+    # The table's own module moves it, saves it and loads it.
+    def _apply(self, fn: Any, recurse: bool = True) -> "Tie":
+        return self
+
+    def _save_to_state_dict(self, *_: Any) -> None:
+        pass
+
+    def _load_from_state_dict(self, *_: Any) -> None:
+        pass
+
+
 class View(torch.Tensor):
     """A view of the rows that one operation read. Writing to it would not reach the table, so that raises."""
 
