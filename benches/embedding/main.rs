@@ -5,6 +5,7 @@ mod hogwild;
 mod memory;
 mod readers;
 mod saves;
+mod serving;
 mod speed;
 mod threads;
 mod workload;
@@ -25,6 +26,8 @@ enum Part {
     Memory,
     /// Saves, deltas and restores.
     Saves,
+    /// Lookups from a follower's cache, beside a private follower, LMDB and a builder.
+    Serving,
 }
 
 /// Measures the embedding store, and prints Markdown tables.
@@ -41,7 +44,7 @@ struct Options {
     #[arg(long, value_delimiter = ',', default_value = "1000000,10000000")]
     rows: Vec<usize>,
 
-    /// The size of the table that is saved.
+    /// The size of the table that is saved and served.
     #[arg(long, default_value_t = 5_000_000)]
     saved_rows: usize,
 
@@ -81,6 +84,7 @@ fn main() -> anyhow::Result<()> {
                 Part::Speed => speed::beside_hogwild(&options),
                 Part::Readers => readers::run(&options),
                 Part::Saves => saves::run(&options)?,
+                Part::Serving => serving::run(&options)?,
                 Part::Memory => memory::run(&options)?,
             }
             println!();

@@ -87,10 +87,12 @@ def converted(quick: bool) -> None:
         def __init__(self) -> None:
             super().__init__()
             self.tables = nn.ModuleList(nn.Embedding(rows, 16, sparse=True) for rows in work.sizes)
-            self.top = nn.Sequential(nn.Linear(16 * len(work.sizes), 64), nn.ReLU(), nn.Linear(64, 1))
+            self.top = nn.Sequential(
+                nn.Linear(16 * len(work.sizes), 64), nn.ReLU(), nn.Linear(64, 1)
+            )
 
         def forward(self, ids: Any) -> Any:
-            return self.top(torch.cat([table(each) for table, each in zip(self.tables, ids)], 1))  # noqa: B905
+            return self.top(torch.cat([table(each) for table, each in zip(self.tables, ids)], 1))
 
     def side(is_converted: bool, is_compiled: bool = False) -> Any:
         model = Clicks()
@@ -106,9 +108,18 @@ def converted(quick: bool) -> None:
 
         return step
 
-    heading("A converted model of 26 tables, under `torch.optim.Adagrad`.", "Sides", "First", "Second", FASTER)
+    heading(
+        "A converted model of 26 tables, under `torch.optim.Adagrad`.",
+        "Sides",
+        "First",
+        "Second",
+        FASTER,
+    )
     row("converted, and the original", *compared(*work.in_turns(side(True), side(False))))
-    row("converted and compiled, and converted", *compared(*work.in_turns(side(True, True), side(True))))
+    row(
+        "converted and compiled, and converted",
+        *compared(*work.in_turns(side(True, True), side(True))),
+    )
 
 
 def limits(quick: bool) -> None:

@@ -4,7 +4,8 @@
 
 use anyhow::Result;
 use tensorhold::embedding::{
-    EmbeddingStore, Init, Optimizer, StoreSnapshot, StoreWriter, Table, TableConfig, Transport,
+    EmbeddingStore, Init, Metric, Optimizer, StoreSnapshot, StoreWriter, Table, TableConfig,
+    Transport,
 };
 use tensorhold::ndarray::{Array2, ArrayView1, Zip};
 
@@ -116,6 +117,33 @@ impl Model {
         writer.push(&self.users, &user_ids, users.view())?;
         writer.push(&self.items, &item_ids, items.view())?;
         Ok(writer.commit()?)
+    }
+
+    /// The `count` items that `user` would rate highest, apart from those that they have `rated`.
+    pub fn best(
+        &self,
+        snapshot: &StoreSnapshot,
+        user: u64,
+        rated: &[u64],
+        count: usize,
+    ) -> Result<Vec<u64>> {
+        // The user's bias is the same for all items. A 1 in its place adds each item's own.
+        let mut query = snapshot.lookup(&self.users, &[user])?;
+        query[[0, 0]] = 1.0;
+        Ok(snapshot
+            .top_k(&self.items, query.view(), count, Metric::Dot, &[rated])?
+            .of(0)
+            .0
+            .into())
+    }
+
+    /// Those of `items` that have been trained.
+    pub fn known(&self, snapshot: &StoreSnapshot, items: &[u64]) -> Vec<u64> {
+        items
+            .iter()
+            .copied()
+            .filter(|&item| snapshot.contains(&self.items, item))
+            .collect()
     }
 
     /// The rating that `user` would give each of `items`. An unknown user or item has a row of zeros.

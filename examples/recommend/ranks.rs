@@ -51,7 +51,7 @@ impl Job<'_> {
                 && let Some(snapshot) = self.fetch_to_report(&store, &model, held_out)?
             {
                 let error = model.error(&snapshot, held_out)?;
-                bar.set_message(self.server.recommend(&model, &snapshot)?);
+                bar.set_message(self.recommend(&model, &snapshot)?);
                 bar.suspend(|| writeln!(report, "epoch {epoch}: held-out error {error:.4}"))?;
             }
             // Clocks and signals differ between ranks, and what the ranks do must not.
@@ -77,7 +77,7 @@ impl Job<'_> {
         }
 
         if let Some(snapshot) = self.fetch_to_report(&store, &model, held_out)? {
-            writeln!(report, "{}", self.server.recommend(&model, &snapshot)?)?;
+            writeln!(report, "{}", self.recommend(&model, &snapshot)?)?;
             writeln!(report, "rmse: {:.4}", model.error(&snapshot, held_out)?)?;
         }
         let digest = model::digest(&store.snapshot(), |table| {
@@ -156,6 +156,15 @@ impl Job<'_> {
         Ok(())
     }
 
+    /// No rank has the whole table for `top_k` to search, so this chooses among the rows that have been fetched.
+    fn recommend(&self, model: &Model, fetched: &StoreSnapshot) -> Result<String> {
+        self.server.choose(
+            model,
+            fetched,
+            &model.known(fetched, &self.server.unrated()),
+        )
+    }
+
     /// On rank 0, a snapshot that has the rows of the `held_out` ratings and of a recommendation.
     fn fetch_to_report(
         &mut self,
@@ -167,7 +176,7 @@ impl Job<'_> {
         if self.leads() {
             (users, items) = model::ids(held_out);
             users.push(self.server.user);
-            items.extend(&self.server.candidates);
+            items.extend(self.server.unrated());
         }
         let snapshot = model.fetch(store, self.world, &users, &items)?;
         Ok(self.leads().then_some(snapshot))

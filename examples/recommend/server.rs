@@ -1,6 +1,6 @@
 //! Recommendations for one user, from whichever step is the newest.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -18,8 +18,8 @@ const BETWEEN_REQUESTS: Duration = Duration::from_millis(10);
 pub struct Server<'a> {
     pub user: u64,
     name: &'a str,
-    /// The items that the user has not rated, in ascending order.
-    pub candidates: Vec<u64>,
+    /// The items that the user has rated, in ascending order.
+    rated: Vec<u64>,
     items: &'a HashMap<u64, String>,
 }
 
@@ -30,35 +30,50 @@ impl<'a> Server<'a> {
         let unknown = || format!("the user {:?} has no rating", name.unwrap_or_default());
         let name = ratings.users.get(&user).with_context(unknown)?;
         let theirs = ratings.all.iter().filter(|rating| rating.user == user);
-        let rated = HashSet::<u64>::from_iter(theirs.map(|rating| rating.item));
-        let mut candidates = Vec::from_iter(
-            ratings
-                .items
-                .keys()
-                .copied()
-                .filter(|item| !rated.contains(item)),
-        );
-        candidates.sort_unstable();
+        let mut rated = Vec::from_iter(theirs.map(|rating| rating.item));
+        rated.sort_unstable();
         Ok(Self {
             user,
             name,
-            candidates,
+            rated,
             items: &ratings.items,
         })
     }
 
+    pub fn unrated(&self) -> Vec<u64> {
+        self.items
+            .keys()
+            .copied()
+            .filter(|item| self.rated.binary_search(item).is_err())
+            .collect()
+    }
+
     /// The user's row and the items' rows are of one step, whatever training does meanwhile.
     pub fn recommend(&self, model: &Model, snapshot: &StoreSnapshot) -> Result<String> {
-        let predicted = model.predict(snapshot, self.user, &self.candidates)?;
-        let mut ranked = Vec::from_iter(predicted.into_iter().zip(&self.candidates));
-        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        self.choose(
+            model,
+            snapshot,
+            &model.best(snapshot, self.user, &self.rated, SHOWN)?,
+        )
+    }
+
+    /// Describes the best of some `candidates`.
+    pub fn choose(
+        &self,
+        model: &Model,
+        snapshot: &StoreSnapshot,
+        candidates: &[u64],
+    ) -> Result<String> {
+        let predicted = model.predict(snapshot, self.user, candidates)?;
+        let mut ranked = Vec::from_iter(predicted.into_iter().zip(candidates));
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
         let best = ranked
             .iter()
             .take(SHOWN)
             .map(|(rating, item)| format!("{} ({rating:.1})", self.items[item].escape_debug()));
         let best = Vec::from_iter(best).join(", ");
         let best = if best.is_empty() {
-            "every item is rated"
+            "no other item has been trained"
         } else {
             &best
         };

@@ -35,6 +35,21 @@ impl Threads {
         })
     }
 
+    /// Like [`spawn`](Self::spawn), with a stack that is large enough to read and write files.
+    pub fn spawn_large<R: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> R + Send + 'static,
+    ) -> JoinHandle<R> {
+        let number = self.count.replace(self.count() + 1);
+        let thread = loom::thread::Builder::new()
+            .stack_size(1 << 17)
+            .spawn(move || {
+                model::enter_thread(number);
+                work()
+            });
+        thread.expect("loom starts any thread")
+    }
+
     /// Runs `work` on this thread and on a new one, and waits for both. Loom has no scoped threads.
     #[allow(unsafe_code)]
     pub fn side_by_side(&self, work: &(dyn Fn() + Sync)) {

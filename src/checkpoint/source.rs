@@ -34,6 +34,10 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
+    pub(crate) fn modified(&self) -> Option<SystemTime> {
+        self.modified
+    }
+
     pub(crate) fn is_current(&self) -> bool {
         fs::metadata(&self.path).is_ok_and(|now| {
             (now.len(), now.modified().ok(), inode(&now)) == (self.len, self.modified, self.inode)

@@ -37,6 +37,7 @@ mod next_step;
 mod placement;
 mod plan;
 mod policy;
+mod ranking;
 mod ranks;
 mod read;
 mod row;
@@ -56,11 +57,15 @@ pub use commit::{Plans, StoreWriter};
 pub use config::{EvictBy, TableConfig};
 pub use gradients::{GradientSums, Gradients};
 pub use next_step::NextStep;
+pub use ranking::{Metric, TopK};
 pub use ranks::{Transport, fail_across};
-pub use read::StoreSnapshot;
-pub use row::{Init, Method, Optimizer};
+pub use read::{Changes, StoreSnapshot};
+pub use row::{Init, Method, Optimizer, Precision};
 #[cfg(feature = "checkpoint")]
-pub use saves::{SaveReport, StoreFolder, StoreFollower, VerifyReport};
+pub use saves::{
+    FollowerOptions, FollowerStatus, SaveInfo, SaveReport, StoreFolder, StoreFollower, TableInfo,
+    VerifyReport,
+};
 pub use state::TableStats;
 pub use step::{Evicted, StepReport};
 pub use store::EmbeddingStore;

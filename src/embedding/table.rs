@@ -7,6 +7,7 @@ use super::config::{Setup, TableConfig};
 use super::plan::{Push, Spares};
 use super::policy::admission::WAITING_WORDS;
 use super::row::Noise;
+use super::state::{FixedRows, Rows};
 use super::versions::{Lease, Versioned, Versions};
 use crate::error::{Error, Result};
 use crate::sync::Slot;
@@ -37,6 +38,8 @@ pub(super) struct Storage {
     pub(super) waiting: Option<Arc<Versions>>,
     /// The writer's side of those two. It is stored here until the next step takes ownership of it.
     pub(super) maps: Slot<Maps>,
+    /// A follower that has a cache has its rows here instead.
+    fixed: Option<Box<dyn FixedRows>>,
 }
 
 /// What a step writes in one table.
@@ -93,6 +96,35 @@ impl Storage {
             rows: maps.rows.versions(),
             waiting: waiting.map(Versioned::versions),
             maps: Slot::empty(),
+            fixed: None,
+        }
+    }
+
+    /// An empty table of weights alone, whose format need not be that of its settings.
+    #[cfg(feature = "checkpoint")]
+    pub(super) fn for_serving(lease: &Lease, setup: Setup) -> Result<Self> {
+        let (rows, waiting) = (Versioned::new(lease, setup.format.words)?, None);
+        Ok(Self::owning(setup, Maps { rows, waiting }))
+    }
+
+    /// This table with other `rows`.
+    #[cfg(feature = "checkpoint")]
+    pub(super) fn with_fixed(&self, rows: impl FixedRows) -> Self {
+        Self {
+            setup: self.setup.clone(),
+            rows: self.rows.clone(),
+            waiting: None,
+            maps: Slot::empty(),
+            fixed: Some(Box::new(rows)),
+        }
+    }
+
+    /// The rows at the step that `lease` is on.
+    #[inline(always)]
+    pub(super) fn at<'a>(&'a self, lease: &'a Lease) -> Rows<'a> {
+        match &self.fixed {
+            Some(rows) => Rows::Fixed(&**rows),
+            None => Rows::Versioned(self.rows.at(lease)),
         }
     }
 }

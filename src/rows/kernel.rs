@@ -79,7 +79,7 @@ fn fold<T: Float>(lanes: &[T; LANES]) -> T {
 
 /// Adds the lanes, halving their number at each step.
 #[inline(always)]
-pub(super) fn add_lanes<T: Float>(lanes: &[T; LANES]) -> T {
+pub(crate) fn add_lanes<T: Float>(lanes: &[T; LANES]) -> T {
     let eight: [T; 8] = std::array::from_fn(|i| lanes[i] + lanes[i + 8]);
     let four: [T; 4] = std::array::from_fn(|i| eight[i] + eight[i + 4]);
     (four[0] + four[2]) + (four[1] + four[3])

@@ -68,4 +68,9 @@ impl Floats {
     pub(crate) fn get(&self) -> &[f32] {
         &bytemuck::cast_slice(&self.lines)[..self.len]
     }
+
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self) -> &mut [f32] {
+        &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.len]
+    }
 }

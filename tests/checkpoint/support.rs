@@ -116,7 +116,11 @@ impl Folder {
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.contents().into_keys().collect()
+        let entries = self.path().read_dir().unwrap().map(Result::unwrap);
+        let mut names =
+            Vec::from_iter(entries.map(|entry| entry.file_name().to_string_lossy().into_owned()));
+        names.sort();
+        names
     }
 }
 

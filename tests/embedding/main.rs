@@ -9,6 +9,7 @@ mod frequency;
 mod gradients;
 mod many;
 mod optimizers;
+mod ranking;
 mod reconfiguring;
 mod refusals;
 mod rows;

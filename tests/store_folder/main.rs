@@ -1,5 +1,6 @@
 //! Saving a store, restoring it and following it, through the public API.
 
+mod caching;
 #[path = "../common/mod.rs"]
 mod common;
 mod damage;
@@ -11,5 +12,6 @@ mod refusals;
 mod released;
 mod resuming;
 mod run;
+mod serving;
 #[path = "../checkpoint/support.rs"]
 mod support;

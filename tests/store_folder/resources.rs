@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use tensorhold::embedding::EmbeddingStore;
+use tensorhold::embedding::{EmbeddingStore, StoreFollower};
 use tensorhold::{Error, Result};
 
 use crate::run::{Run, digest};
@@ -32,5 +32,37 @@ fn a_save_that_fills_the_disk_changes_nothing_and_a_later_one_has_its_rows() -> 
             digest(&store.snapshot())
         );
     }
+    Ok(())
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_follower_whose_cache_fills_the_disk_goes_on_serving_and_leaves_no_file() -> Result<()> {
+    let _turn = TURN.lock();
+    let (path, cache, run) = (Folder::new(), Folder::new(), Run(60));
+    let (store, mut folder, digests) = run.save_steps(path.path(), [3])?;
+    // SAFETY: only the follower writes there.
+    let follower = unsafe { StoreFollower::options().cache(cache.path()) }.open(path.path())?;
+    let files = || cache.join(&cache.names()[0]).read_dir().unwrap().count();
+    run.go_to(7, &store)?;
+    folder.save(&store.snapshot())?;
+    let before = files();
+    for room in (0..).step_by(197) {
+        match with_room_for(room, || follower.poll()) {
+            Err(Error::Io { cause, path, .. }) => {
+                assert!(cause.kind() == ErrorKind::FileTooLarge && path.starts_with(cache.path()))
+            }
+            polled => {
+                assert!(polled? && room > 0);
+                break;
+            }
+        }
+        assert_eq!(
+            (digest(&follower.snapshot()), files()),
+            (digests[0], before),
+            "with room for {room}"
+        );
+    }
+    assert_eq!(digest(&follower.snapshot()), digest(&store.snapshot()));
     Ok(())
 }

@@ -33,6 +33,8 @@ DIM = 32
 OPTIMIZERS = {"adagrad": th.Adagrad(0.1, initial_accumulator_value=1), "sgd": th.SGD(0.01)}
 DENSE_RATE = 0.05
 REGULARISATION = 0.1
+# So many movies are found by their rows, and the whole model then ranks those.
+CANDIDATES = 100
 # What a header may call the user, the movie and the rating, in lower case and with only its letters.
 NAMES = [["userid", "user"], ["movieid", "movie", "itemid", "item"], ["rating"]]
 
@@ -96,6 +98,10 @@ class Towers(torch.nn.Module):
         users, movies = users.add(self.user(users)), movies.add(self.movie(movies))
         return users[:, 0] + movies[:, 0] + (users[:, 1:] * movies[:, 1:]).sum(1) + self.mean
 
+    def query(self, user: torch.Tensor) -> torch.Tensor:
+        """Its product with a movie's row is that movie's score, up to what the movie's tower adds."""
+        return torch.cat([torch.ones(1), user.add(self.user(user))[1:]])
+
     def load(self, snapshot: th.Snapshot) -> "Towers":
         """Takes the weights that were published with a snapshot's rows."""
         dense = snapshot.dense or {}
@@ -123,19 +129,33 @@ class Server:
 
     def __init__(self, store: th.EmbeddingStore, ratings: Ratings, mean: float) -> None:
         self.store, self.mean, self.user = store, mean, ratings.users[:1]
-        rated = ratings.movies[ratings.users == self.user]
-        self.unrated = torch.from_numpy(np.setdiff1d(ratings.movies, rated))
+        self.rated = ratings.movies[ratings.users == self.user]
+        self.unrated = torch.from_numpy(np.setdiff1d(ratings.movies, self.rated))
 
-    def predict(self, users: torch.Tensor, movies: torch.Tensor) -> torch.Tensor:
+    @torch.no_grad()
+    def predict(
+        self, users: torch.Tensor, movies: torch.Tensor, snapshot: th.Snapshot | None = None
+    ) -> torch.Tensor:
         ids = {self.store.table("users"): users, self.store.table("movies"): movies}
-        snapshot = self.store.fetch(ids)
+        snapshot = snapshot or self.store.fetch(ids)
         rows = [torch.from_numpy(snapshot.lookup(table, of)) for table, of in ids.items()]
-        with torch.no_grad():
-            return Towers(self.mean).load(snapshot).forward(*rows)
+        return Towers(self.mean).load(snapshot).forward(*rows)
 
+    @torch.no_grad()
     def recommend(self) -> str:
-        best = self.predict(self.user, self.unrated).argsort(descending=True, stable=True)[:5]
-        return f"for user {self.user.item()}: {self.unrated[best].tolist()}"
+        if dist.is_initialized():
+            # No rank has the whole table, so all fetch every unrated movie.
+            movies, snapshot = self.unrated, None
+        else:
+            snapshot = self.store.snapshot()
+            row = torch.from_numpy(snapshot.lookup(self.store.table("users"), self.user[0]))
+            query = Towers(self.mean).load(snapshot).query(row)
+            found, _ = snapshot.top_k(
+                self.store.table("movies"), query, CANDIDATES, exclude=self.rated
+            )
+            movies = torch.from_numpy(np.ma.compressed(found))
+        best = self.predict(self.user, movies, snapshot).argsort(descending=True, stable=True)[:5]
+        return f"for user {self.user.item()}: {movies[best].tolist()}"
 
     @contextmanager
     def serving(self, show: Callable[[str], None]) -> Iterator[None]:

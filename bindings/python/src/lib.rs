@@ -33,7 +33,7 @@ mod _native {
         gradients::{Gradients, Sums},
         hashing::hash_texts,
         ranks::fail,
-        read::Snapshot,
+        read::{DenseId, Snapshot},
         saves::{Folder, Follower},
         store::Store,
         table::Table,

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use numpy::{PyArray1, PyReadwriteArray2, PyUntypedArrayMethods};
+use numpy::{PyArray1, PyReadonlyArray2, PyReadwriteArray2, PyUntypedArrayMethods};
 use pyo3::prelude::*;
-use tensorhold::Error;
 use tensorhold::embedding::StoreSnapshot;
 use tensorhold::ndarray::ArrayViewMut2;
+use tensorhold::{Error, TensorId};
 
 use crate::batch::{Batch, Ids, Reader};
 use crate::error::OrRaise;
-use crate::settings::Settings;
+use crate::settings::{METRICS, PRECISIONS, Settings};
 use crate::table::Table;
 use crate::{dense, memory};
 
@@ -24,6 +24,11 @@ pub(crate) fn view_mut<'a>(
         .or_raise()
 }
 
+/// It is equal for two snapshots that have the same dense weights, and keeps none of them alive.
+#[pyclass(frozen, eq, module = "tensorhold._native")]
+#[derive(PartialEq)]
+pub(crate) struct DenseId(Vec<TensorId>);
+
 #[pyclass(frozen, module = "tensorhold._native")]
 pub(crate) struct Snapshot(pub(crate) StoreSnapshot);
 
@@ -33,14 +38,16 @@ impl Snapshot {
         self.0.step()
     }
 
+    #[pyo3(signature = (batch, out, keeps_rows = false))]
     fn read(
         &self,
         py: Python<'_>,
         batch: &Batch,
         mut out: PyReadwriteArray2<'_, f32>,
+        keeps_rows: bool,
     ) -> PyResult<()> {
         let out = view_mut(&mut out)?;
-        py.detach(|| batch.read(Reader::Snapshot(&self.0), out, false))
+        py.detach(|| batch.read(Reader::Snapshot(&self.0), out, keeps_rows))
             .or_raise()
     }
 
@@ -77,8 +84,57 @@ impl Snapshot {
         [stats.rows, stats.waiting, stats.retained, stats.bytes]
     }
 
-    fn export_to(&self, py: Python<'_>, table: &Table, path: PathBuf) -> PyResult<()> {
-        py.detach(|| self.0.export_to(&table.0, path)).or_raise()
+    /// Fills the start of each query's row of `ids` and of `scores`, and returns how far. `exclude` has all queries' ids, and where each one's end.
+    fn top_k(
+        &self,
+        table: &Table,
+        queries: PyReadonlyArray2<'_, f32>,
+        metric: &str,
+        exclude: (Ids<'_>, Vec<usize>),
+        mut ids: PyReadwriteArray2<'_, u64>,
+        mut scores: PyReadwriteArray2<'_, f32>,
+    ) -> PyResult<Vec<usize>> {
+        let (py, metric, k) = (queries.py(), METRICS.value(metric)?, ids.shape()[1]);
+        let (queries, excluded, ends) = (queries.as_array(), exclude.0.as_slice()?, &exclude.1);
+        let span =
+            |query: usize| query.checked_sub(1).map_or(0, |before| ends[before])..ends[query];
+        let exclude = memory::collect(
+            "the exclusions",
+            (0..ends.len()).map(|query| &excluded[span(query)]),
+        )?;
+        let top = py
+            .detach(|| self.0.top_k(&table.0, queries, k, metric, &exclude))
+            .or_raise()?;
+        let rows = ids
+            .as_slice_mut()?
+            .chunks_mut(k)
+            .zip(scores.as_slice_mut()?.chunks_mut(k));
+        for ((ids, scores), best) in rows.zip(top.iter()) {
+            ids[..best.0.len()].copy_from_slice(best.0);
+            scores[..best.1.len()].copy_from_slice(best.1);
+        }
+        memory::collect(
+            "the results of `top_k`",
+            top.iter().map(|(ids, _)| ids.len()),
+        )
+    }
+
+    fn changes<'py>(
+        &self,
+        py: Python<'py>,
+        table: &Table,
+        since: &Self,
+    ) -> PyResult<[Bound<'py, PyArray1<u64>>; 2]> {
+        let changes = py
+            .detach(|| self.0.changes(&table.0, &since.0))
+            .or_raise()?;
+        Ok([changes.changed, changes.removed].map(|ids| PyArray1::from_vec(py, ids)))
+    }
+
+    fn export_to(&self, py: Python<'_>, table: &Table, path: PathBuf, dtype: &str) -> PyResult<()> {
+        let precision = PRECISIONS.value(dtype)?;
+        py.detach(|| self.0.export_as(&table.0, path, precision))
+            .or_raise()
     }
 
     fn tables(&self) -> Vec<Table> {
@@ -93,6 +149,11 @@ impl Snapshot {
                 .collect()
         };
         self.0.dense().map(convert).transpose()
+    }
+
+    fn dense_id(&self) -> DenseId {
+        let tensors = self.0.dense().into_iter().flat_map(|dense| dense.iter());
+        DenseId(tensors.map(|(_, tensor)| tensor.id()).collect())
     }
 
     fn metadata(&self) -> &BTreeMap<String, String> {

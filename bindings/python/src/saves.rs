@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, PoisonError};
+use std::time::UNIX_EPOCH;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use tensorhold::embedding::{StoreFolder, StoreFollower};
+use tensorhold::Error;
+use tensorhold::embedding::{SaveInfo, StoreFolder, StoreFollower, TableInfo};
 
 use crate::error::OrRaise;
 use crate::ranks::Ranks;
 use crate::read::Snapshot;
+use crate::settings::{PRECISIONS, Settings};
 use crate::table::Table;
 
 /// Lets threads take turns, and refuses a process that was forked during a turn, which nothing there would end.
@@ -43,6 +46,17 @@ impl Turns {
     }
 }
 
+/// A [`SaveInfo`] and a [`TableInfo`], with their fields in order.
+type Described = (
+    u64,
+    bool,
+    u64,
+    Option<u64>,
+    BTreeMap<String, String>,
+    Vec<DescribedTable>,
+);
+type DescribedTable = (String, Settings, f64, usize, usize);
+
 #[pyclass(frozen, module = "tensorhold._native")]
 pub(crate) struct Folder(Mutex<StoreFolder>, Turns);
 
@@ -73,8 +87,51 @@ impl Folder {
         self.with(py, |folder| folder.steps())
     }
 
-    fn verify(&self, py: Python<'_>) -> PyResult<(Vec<u64>, Vec<String>, u64)> {
-        let report = self.with(py, |folder| folder.verify())?;
+    fn saves(&self, py: Python<'_>) -> PyResult<Vec<Described>> {
+        let table = |of: TableInfo| {
+            (
+                of.name,
+                of.config.into(),
+                of.learning_rate,
+                of.rows,
+                of.waiting,
+            )
+        };
+        let save = |of: SaveInfo| {
+            (
+                of.step,
+                of.is_full,
+                of.bytes,
+                of.dense_bytes,
+                of.metadata,
+                of.tables.into_iter().map(table).collect(),
+            )
+        };
+        Ok(self
+            .with(py, |folder| folder.saves())?
+            .into_iter()
+            .map(save)
+            .collect())
+    }
+
+    /// Ctrl-C ends it between two files.
+    fn verify(
+        &self,
+        py: Python<'_>,
+        progress: Option<Py<PyAny>>,
+    ) -> PyResult<(Vec<u64>, Vec<String>, u64)> {
+        let tell = |done: u64, total: u64| {
+            let told = Python::attach(|py| {
+                py.check_signals()?;
+                progress
+                    .iter()
+                    .try_for_each(|progress| progress.call1(py, (done, total)).map(drop))
+            });
+            told.map_err(|error| Error::Other(error.into()))
+        };
+        // A copy, so that `progress` may use this folder.
+        let folder = self.with(py, |folder| Ok(folder.clone()))?;
+        let report = py.detach(|| folder.verify_with(tell)).or_raise()?;
         let damaged = report.damaged.iter().map(ToString::to_string).collect();
         Ok((report.sound_steps, damaged, report.bytes))
     }
@@ -111,11 +168,36 @@ pub(crate) struct Follower(StoreFollower, Turns);
 #[pymethods]
 impl Follower {
     #[new]
-    fn new(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+    #[allow(unsafe_code)]
+    fn new(
+        py: Python<'_>,
+        path: PathBuf,
+        cache: Option<PathBuf>,
+        dtype: Option<&str>,
+    ) -> PyResult<Self> {
+        let mut options = StoreFollower::options();
+        if let Some(name) = dtype {
+            options = options.dtype(PRECISIONS.value(name)?);
+        }
+        if let Some(cache) = cache {
+            // SAFETY: `StoreFollower` passes the condition on to its caller, as Python's own `mmap` does. The files are private to their owner.
+            options = unsafe { options.cache(cache) };
+        }
         Ok(Self(
-            py.detach(|| StoreFollower::open(path)).or_raise()?,
+            py.detach(|| options.open(path)).or_raise()?,
             Turns::default(),
         ))
+    }
+
+    /// The time is in seconds since 1970.
+    fn status(&self) -> (Option<u64>, Option<f64>, Option<String>) {
+        let status = self.0.status();
+        let seconds = status.saved_at.map(|time| {
+            time.duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_secs_f64()
+        });
+        (status.step, seconds, status.last_error)
     }
 
     fn poll(&self, py: Python<'_>) -> PyResult<bool> {

@@ -2,7 +2,9 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tensorhold::embedding::{DType, EvictBy, Init, Method, Optimizer, TableConfig};
+use tensorhold::embedding::{
+    DType, EvictBy, Init, Method, Metric, Optimizer, Precision, TableConfig,
+};
 
 #[derive(FromPyObject, IntoPyObject)]
 #[pyo3(from_item_all)]
@@ -49,7 +51,7 @@ struct Rule {
 }
 
 /// The values of one setting, with their names.
-struct Choice<T: 'static>(&'static str, &'static [(&'static str, T)]);
+pub(crate) struct Choice<T: 'static>(&'static str, &'static [(&'static str, T)]);
 
 const DTYPES: Choice<DType> = Choice(
     "a table stores float32, float16 or bfloat16",
@@ -58,6 +60,22 @@ const DTYPES: Choice<DType> = Choice(
         ("float16", DType::F16),
         ("bfloat16", DType::BF16),
     ],
+);
+
+pub(crate) const PRECISIONS: Choice<Precision> = Choice(
+    "`dtype` is float32, float16, bfloat16, int8 or int4",
+    &[
+        ("float32", Precision::F32),
+        ("float16", Precision::F16),
+        ("bfloat16", Precision::BF16),
+        ("int8", Precision::Int8),
+        ("int4", Precision::Int4),
+    ],
+);
+
+pub(crate) const METRICS: Choice<Metric> = Choice(
+    "`metric` is dot or cosine",
+    &[("dot", Metric::Dot), ("cosine", Metric::Cosine)],
 );
 
 const POLICIES: Choice<EvictBy> = Choice(
@@ -81,7 +99,7 @@ const METHODS: Choice<Method> = Choice(
 );
 
 impl<T: Copy + PartialEq> Choice<T> {
-    fn value(&self, name: &str) -> PyResult<T> {
+    pub(crate) fn value(&self, name: &str) -> PyResult<T> {
         let found = self.1.iter().find(|&&(ours, _)| ours == name);
         found
             .map(|&(_, value)| value)

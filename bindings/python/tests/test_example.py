@@ -1,5 +1,7 @@
 import re
 import runpy
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -86,3 +88,18 @@ def test_columns_are_read_by_name(example, tmp_path, header, row):
 def test_a_file_that_leaves_doubt_is_refused(run, tmp_path, header, row, cause):
     with pytest.raises(SystemExit, match=cause):
         run(write_csv(tmp_path, header, row))
+
+
+def test_two_servers_end_on_the_trainers_recommendation(example, ratings, tmp_path):
+    folders = ["--checkpoint", tmp_path / "model", "--cache", tmp_path / "cache"]
+    command = [
+        sys.executable,
+        example.with_name("serve_two_towers.py"),
+        ratings,
+        *folders,
+        "--epochs",
+        "3",
+    ]
+    report = subprocess.check_output(command, text=True)
+    (trainers,) = re.findall(r"^for user .*", report, re.MULTILINE)
+    assert f"server 0, step 10, {trainers}" in report and "server 1, step 10, " in report

@@ -3,6 +3,7 @@
 mod buffer_reuse;
 mod dependency;
 mod device_local;
+mod follower;
 mod harness;
 mod holder;
 mod last_reader;
@@ -28,6 +29,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         variables::models(),
         stores::models(),
         store::models(),
+        follower::models(),
         pool::models(),
         last_reader::models(),
     ];

@@ -56,8 +56,7 @@ impl Reading {
     pub(in crate::embedding) fn prefetch<Block>(state: &State, jobs: &[Job<'_, Block>]) {
         if jobs.len() > 1 && !cfg!(tensorhold_model) {
             let small = jobs.iter().filter(|job| job.bags.ids.len() <= 4);
-            let views =
-                small.map(|job| (state.storage(job.table).rows.at(&state.lease), job.bags.ids));
+            let views = small.map(|job| (state.rows(job.table), job.bags.ids));
             views
                 .clone()
                 .for_each(|(view, ids)| view.prefetch_entries(ids));
@@ -110,7 +109,7 @@ impl Reading {
 
     /// Whether each of `ids` has a row.
     pub(super) fn found(state: &State, table: &Table, ids: &[u64]) -> Result<Vec<bool>> {
-        let (view, mut found) = (state.storage(table).rows.at(&state.lease), Vec::new());
+        let (view, mut found) = (state.rows(table), Vec::new());
         room::extend(&mut found, ids.iter().map(|_| true), WHAT)?;
         for (ids, found) in ids.chunks(BLOCK).zip(found.chunks_mut(BLOCK)) {
             with_scratch(ids.len(), |Self { heads, rows, .. }| {
@@ -175,7 +174,6 @@ impl Lookup<'_> {
         ) = (*self, rows);
         let format = &storage.setup.format;
         let mut found = storage
-            .rows
             .at(&state.lease)
             .find(heads, format.weights, addresses)?;
 

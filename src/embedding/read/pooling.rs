@@ -5,9 +5,9 @@ use ndarray::ArrayViewMut2;
 use pulp::Simd;
 
 use crate::embedding::bags::Bags;
-use crate::embedding::row::{Format, Kernel, Precision};
+use crate::embedding::row::{Decoder, Format, Kernel, Precision, with_precision};
 use crate::embedding::versions::Found;
-use crate::rows::kernel::{BURST, prefetch_line_to_write};
+use crate::rows::kernel::{BURST, LANES, prefetch_line_to_write};
 use crate::rows::vector::weighted_sum;
 
 /// How many rows of the output ahead are prefetched. With many tables they are too far apart for the processor to follow.
@@ -73,13 +73,39 @@ impl Kernel for Pooling<'_> {
                     false,
                 );
             } else {
-                out.fill(0.0);
-                rows.for_each(
-                    #[inline(always)]
-                    |(weight, row)| precision.add(weight, row, out),
-                );
+                with_precision!(precision, |precision| {
+                    let terms = rows.map(
+                        #[inline(always)]
+                        |(weight, row)| (weight, precision.decoder(row)),
+                    );
+                    decoded_sum(terms, out)
+                });
             }
             bags.average(positions.len(), out);
         }
     }
+}
+
+/// Like [`weighted_sum`], for rows that are decoded in registers.
+#[inline(always)]
+fn decoded_sum<'a>(terms: impl Iterator<Item = (f32, Decoder<'a>)> + Clone, mut out: &mut [f32]) {
+    let mut column = 0;
+    macro_rules! in_blocks_of {
+        ($($count:literal of $lanes:expr),*) => {$(
+            while let Some(out) = out.split_off_mut(..$count * $lanes) {
+                let mut sums = [[0.0; $lanes]; $count];
+                for (weight, row) in terms.clone() {
+                    for (number, sums) in sums.iter_mut().enumerate() {
+                        let values = row.columns::<{ $lanes }>(column + number * $lanes);
+                        for lane in 0..$lanes {
+                            sums[lane] += weight * values[lane];
+                        }
+                    }
+                }
+                out.copy_from_slice(sums.as_flattened());
+                column += $count * $lanes;
+            }
+        )*};
+    }
+    in_blocks_of!(4 of LANES, 1 of LANES, 1 of 8, 1 of 1);
 }

@@ -117,7 +117,7 @@ impl StoreSnapshot {
         self.0
             .of(table)
             .is_some_and(|state| match self.0.placement.holds(id) {
-                true => state.storage.rows.at(&self.0.lease).get(id).is_some(),
+                true => state.storage.at(&self.0.lease).contains(id),
                 false => self
                     .0
                     .fetched(table)
@@ -169,14 +169,10 @@ impl StoreSnapshot {
         let mut ids = Vec::new();
         let refused = |_| Error::out_of_memory(&format!("the ids of table `{}`", table.name()));
         ids.try_reserve_exact(self.len(table)).map_err(refused)?;
-        self.0
-            .storage(table)
-            .rows
-            .at(&self.0.lease)
-            .for_each_id(|id| {
-                ids.push(id);
-                Ok(())
-            })?;
+        self.0.rows(table).for_each_id(|id| {
+            ids.push(id);
+            Ok(())
+        })?;
         ids.sort_unstable();
         Ok(ids)
     }

@@ -48,12 +48,7 @@ impl Format {
     /// The bytes of the weights, without the half word that may pad them.
     #[cfg(feature = "checkpoint")]
     pub(crate) fn weight_bytes(&self) -> usize {
-        self.dim
-            * if self.precision == Precision::F32 {
-                4
-            } else {
-                2
-            }
+        self.precision.bytes(self.dim).0
     }
 
     #[inline(always)]

@@ -1,21 +1,48 @@
-//! The element types of stored weights, and rounding to them.
-//!
-//! The conversions are bit arithmetic with no branch, so that they vectorise and give the same bits on
-//! every processor. Stored weights are finite, so widening has no case for the rest.
+//! The types that weights are stored in, and rounding to them.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::noise::{Noise, unit};
+use super::halves::{narrow_bf16, narrow_f16};
+use super::noise::Noise;
+use super::quantised::{store_4, store_8};
 use crate::error::{Error, Result};
 use crate::tensor::DType;
 
+/// How weights are stored. A table trains in one of the first three, and can be served or exported in any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Precision {
+#[non_exhaustive]
+pub enum Precision {
+    /// 32-bit floats.
     F32,
+    /// IEEE 16-bit floats.
     F16,
+    /// 16-bit floats with the range of an `f32`.
     BF16,
+    /// A byte for each weight, and 8 for the row's scale and bias, as from PyTorch's `embedding_bag_byte_prepack`.
+    Int8,
+    /// Half a byte for each weight, and 4 for the row's scale and bias, as from PyTorch's `embedding_bag_4bit_prepack`.
+    Int4,
 }
+
+/// Compiles `body` once for each precision, which it then has as a constant.
+macro_rules! with_precision {
+    ($precision:expr, |$name:ident| $body:expr) => {
+        with_precision!($precision, $name, $body, F32, F16, BF16, Int8, Int4)
+    };
+    ($precision:expr, $name:ident, $body:expr, $($each:ident),*) => {
+        match $precision {
+            $($crate::embedding::row::Precision::$each => {
+                let $name = $crate::embedding::row::Precision::$each;
+                $body
+            })*
+        }
+    };
+}
+pub(crate) use with_precision;
+
+const NOT_TRAINED: &str = "no step writes a quantised row";
 
 impl Precision {
     pub(crate) fn of(dtype: DType) -> Result<Self> {
@@ -30,12 +57,13 @@ impl Precision {
         }
     }
 
-    /// The largest finite number.
+    /// The largest weight that can be stored. A quantised row's range must be finite, and its bias too.
     #[inline(always)]
     pub(crate) fn largest(self) -> f32 {
         match self {
             Self::F32 => f32::MAX,
-            Self::F16 => const { f16::MAX.to_f32_const() },
+            Self::Int8 => f32::MAX / 2.0,
+            Self::F16 | Self::Int4 => const { f16::MAX.to_f32_const() },
             Self::BF16 => const { bf16::MAX.to_f32_const() },
         }
     }
@@ -50,35 +78,43 @@ impl Precision {
             .fold(true, |all, value| all & (value.abs() <= largest))
     }
 
+    /// The bytes of the elements of a row of `dim` weights, and those of its scale and bias.
+    #[inline(always)]
+    pub(crate) fn bytes(self, dim: usize) -> (usize, usize) {
+        match self {
+            Self::F32 => (4 * dim, 0),
+            Self::F16 | Self::BF16 => (2 * dim, 0),
+            Self::Int8 => (dim, 8),
+            Self::Int4 => (dim.div_ceil(2), 4),
+        }
+    }
+
     /// The words that hold `dim` weights.
     #[inline(always)]
-    pub(super) fn words(self, dim: usize) -> usize {
-        if self == Self::F32 {
-            dim
-        } else {
-            dim.div_ceil(2)
-        }
+    pub(crate) fn words(self, dim: usize) -> usize {
+        let (elements, rest) = self.bytes(dim);
+        elements.div_ceil(4) + rest / 4
     }
 
+    /// Stores the nearest to `values`, unless one is too large. Says whether it did.
     #[inline(always)]
-    pub(crate) fn load(self, stored: &[u32], out: &mut [f32]) {
-        match self {
-            Self::F32 => out.copy_from_slice(cast_slice(stored)),
-            Self::F16 => zip(out, stored, |_, bits| widen_f16(bits)),
-            Self::BF16 => zip(out, stored, |_, bits| widen_bf16(bits)),
+    #[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
+    pub(crate) fn encode(self, values: &[f32], stored: &mut [u32]) -> bool {
+        if !self.holds(values) {
+            return false;
         }
-    }
-
-    /// Adds `weight · stored` to `out`.
-    #[inline(always)]
-    pub(crate) fn add(self, weight: f32, stored: &[u32], out: &mut [f32]) {
         match self {
-            Self::F32 => {
-                crate::rows::kernel::zip(out, cast_slice(stored), |sum, value| sum + weight * value)
+            Self::F32 => stored.copy_from_slice(cast_slice(values)),
+            Self::F16 => {
+                cast_slice_mut::<_, f16>(stored)[..values.len()].convert_from_f32_slice(values)
             }
-            Self::F16 => zip(out, stored, |sum, bits| sum + weight * widen_f16(bits)),
-            Self::BF16 => zip(out, stored, |sum, bits| sum + weight * widen_bf16(bits)),
+            Self::BF16 => {
+                cast_slice_mut::<_, bf16>(stored)[..values.len()].convert_from_f32_slice(values)
+            }
+            Self::Int8 => store_8(values, stored),
+            Self::Int4 => store_4(values, stored),
         }
+        true
     }
 
     /// Rounds `values` in place to the nearest that can be stored.
@@ -86,6 +122,7 @@ impl Precision {
     pub(crate) fn round(self, values: &mut [f32]) {
         match self {
             Self::F32 => {}
+            Self::Int8 | Self::Int4 => unreachable!("{NOT_TRAINED}"),
             Self::F16 => values
                 .iter_mut()
                 .for_each(|value| *value = f16::from_f32(*value).into()),
@@ -114,100 +151,7 @@ impl Precision {
             Self::F32 => stored.copy_from_slice(cast_slice(values)),
             Self::F16 => each(values, noise, cast_slice_mut(stored), narrow_f16),
             Self::BF16 => each(values, noise, cast_slice_mut(stored), narrow_bf16),
-        }
-    }
-}
-
-/// Sets each `out[i]` to `f` of itself and the `i`th half in `stored`.
-#[inline(always)]
-fn zip(out: &mut [f32], stored: &[u32], f: impl Fn(f32, u16) -> f32) {
-    for (out, &bits) in out.iter_mut().zip(cast_slice(stored)) {
-        *out = f(*out, bits);
-    }
-}
-
-/// The difference between the exponent biases of `f32` and `f16`, in place in an `f32`.
-const REBIAS: u32 = (127 - 15) << 23;
-/// The smallest normal `f16`, which is 1,024 times the smallest of all.
-const SMALLEST_NORMAL: f32 = 1.0 / (1 << 14) as f32;
-const SMALLEST: f32 = SMALLEST_NORMAL / 1024.0;
-/// A float of this size has no fraction, so its low bits are an integer.
-const WHOLE: f32 = (1 << 23) as f32;
-
-#[inline(always)]
-fn widen_f16(bits: u16) -> f32 {
-    let (sign, magnitude) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7fff));
-    let subnormal = (magnitude.cast_signed() as f32 * SMALLEST).to_bits();
-    f32::from_bits(
-        sign | if magnitude < 1024 {
-            subnormal
-        } else {
-            (magnitude << 13) + REBIAS
-        },
-    )
-}
-
-#[inline(always)]
-fn narrow_f16(value: f32, random: u32) -> u16 {
-    let (sign, magnitude) = (value.to_bits() >> 16 & 0x8000, value.abs());
-    let normal = (magnitude.to_bits() + (random >> 19)).wrapping_sub(REBIAS) >> 13;
-    let scaled = magnitude / SMALLEST;
-    let floor = scaled.floor();
-    let subnormal = ((floor + WHOLE).to_bits() & 0x7ff) + u32::from(unit(random) < scaled - floor);
-    (sign
-        | if magnitude < SMALLEST_NORMAL {
-            subnormal
-        } else {
-            normal
-        }) as u16
-}
-
-#[inline(always)]
-fn widen_bf16(bits: u16) -> f32 {
-    f32::from_bits(u32::from(bits) << 16)
-}
-
-#[inline(always)]
-fn narrow_bf16(value: f32, random: u32) -> u16 {
-    (value.to_bits().wrapping_add(random >> 16) >> 16) as u16
-}
-
-#[cfg(all(test, not(tensorhold_model)))]
-mod tests {
-    use super::*;
-
-    type Conversions = (fn(u16) -> f32, fn(u16) -> f32, fn(f32, u32) -> u16);
-
-    /// The `half` crate's widening, ours, and our narrowing.
-    const TYPES: [Conversions; 2] = [
-        (|bits| f16::from_bits(bits).into(), widen_f16, narrow_f16),
-        (|bits| bf16::from_bits(bits).into(), widen_bf16, narrow_bf16),
-    ];
-
-    #[test]
-    fn every_finite_half_widens_exactly_and_narrows_to_itself() {
-        for (exact, widen, narrow) in TYPES {
-            for bits in (0..=u16::MAX).filter(|&bits| exact(bits).is_finite()) {
-                assert_eq!(widen(bits).to_bits(), exact(bits).to_bits());
-                assert_eq!(
-                    [0, u32::MAX].map(|random| narrow(exact(bits), random)),
-                    [bits; 2]
-                );
-            }
-        }
-    }
-
-    #[test]
-    fn a_value_a_quarter_of_the_way_to_the_next_rounds_up_a_quarter_of_the_time() {
-        for (exact, _, narrow) in TYPES {
-            for bits in (0..u16::MAX).filter(|&bits| (exact(bits) - exact(bits + 1)).is_finite()) {
-                let value = exact(bits) + (exact(bits + 1) - exact(bits)) / 4.0;
-                let steps = (0..16).map(|random| narrow(value, random << 28 | 1 << 27) - bits);
-                assert_eq!(
-                    steps.fold((0, 0), |(sum, most), step| (sum + step, step.max(most))),
-                    (4, 1)
-                );
-            }
+            Self::Int8 | Self::Int4 => unreachable!("{NOT_TRAINED}"),
         }
     }
 }

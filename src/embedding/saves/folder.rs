@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::format::Newest;
+use super::info::{SaveInfo, saves};
 use super::verify::{VerifyReport, verify};
 use super::write::{Policy, SaveReport, Saving, create_folder};
 use crate::embedding::ranks::{Alone, Group, Transport};
@@ -102,6 +103,15 @@ impl StoreFolder {
         Ok(Newest::read(&self.path)?.manifest.steps())
     }
 
+    /// Describes the saves that are kept, in the order that they were made. It reads none of their rows.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open`](Self::open), also for a save's list of tables.
+    pub fn saves(&self) -> Result<Vec<SaveInfo>> {
+        with_enough_stack(|| saves(&self.path))
+    }
+
     /// Reads every file of every save that is kept, and checks it against the manifest. It changes nothing, and may
     /// run while another process saves.
     ///
@@ -112,7 +122,19 @@ impl StoreFolder {
     /// Those of [`open`](Self::open), and [`Error::Exhausted`](crate::Error::Exhausted) if memory runs out. Damage to
     /// any file but the manifest is in the report.
     pub fn verify(&self) -> Result<VerifyReport> {
-        with_enough_stack(|| verify(&self.path))
+        self.verify_with(|_, _| Ok(()))
+    }
+
+    /// Like [`verify`](Self::verify). Before each file and at the end, `progress` gets the bytes that have been read and their total.
+    ///
+    /// # Errors
+    ///
+    /// Also one that `progress` returns, which ends the check.
+    pub fn verify_with<E: From<crate::Error>>(
+        &self,
+        progress: impl FnMut(u64, u64) -> Result<(), E>,
+    ) -> Result<VerifyReport, E> {
+        with_enough_stack(|| verify(&self.path, progress))
     }
 
     /// Saves `snapshot`, from any thread, while steps go on. After a full save it deletes the saves that

@@ -6,24 +6,25 @@
 //! | `write`, `folder` | making a save; the folder that it goes to |
 //! | `read` | checking and reading the files of a save |
 //! | `restore`, `carry` | building a store from saves; adding another store's tables to it |
-//! | `apply`, `follower` | applying saves to tables that have readers; serving them |
-//! | `verify` | checking a whole folder |
+//! | `follow` | serving a folder that another process saves to |
+//! | `info`, `verify` | describing a whole folder; checking it |
 //! | `export` | writing one table as a plain file |
 //!
 //! `docs/store-format.md` specifies the format, and stored folders depend on that.
 
-mod apply;
 mod carry;
 mod export;
 mod folder;
-mod follower;
+mod follow;
 mod format;
+mod info;
 mod read;
 mod restore;
 mod verify;
 mod write;
 
 pub use folder::StoreFolder;
-pub use follower::StoreFollower;
+pub use follow::{FollowerOptions, FollowerStatus, StoreFollower};
+pub use info::{SaveInfo, TableInfo};
 pub use verify::VerifyReport;
 pub use write::SaveReport;

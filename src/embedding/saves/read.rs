@@ -11,6 +11,7 @@ use crate::checkpoint::Options;
 use crate::checkpoint::fault::{Fallible, Fault, refuse};
 use crate::checkpoint::format::listed::{Elements, Tensors};
 use crate::embedding::config::TableConfig;
+use crate::embedding::row::Precision;
 use crate::embedding::state::{Base, Origin, State};
 use crate::embedding::versions::shard_of;
 use crate::error::Result;
@@ -163,6 +164,12 @@ pub(super) fn check_count(table: &str, listed: usize, found: usize) -> Fallible<
         refuse!("it lists {listed} ids for table `{table}`, and its files give {found}");
     }
     Ok(())
+}
+
+pub(super) fn too_large(table: &str, id: u64, precision: Precision) -> Fault {
+    Fault::Refused(format!(
+        "in table `{table}`, id {id} has a weight that is too large for {precision:?}"
+    ))
 }
 
 /// The tensors of one part.

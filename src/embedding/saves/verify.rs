@@ -1,5 +1,6 @@
 //! Checks a whole folder.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use foldhash::HashMap;
@@ -19,19 +20,32 @@ pub struct VerifyReport {
     pub bytes: u64,
 }
 
-pub(super) fn verify(folder: &Path) -> Result<VerifyReport> {
-    let (manifest, mut bytes) = (Newest::read(folder)?.manifest, 0);
-    let mut faults = HashMap::default();
-    for file in manifest.saves().flat_map(Save::files) {
-        if !faults.contains_key(&*file.name) {
-            let fault = match file.verify(folder, |_| true) {
-                // A lack of memory says nothing about the file.
-                Err(error @ Error::Exhausted { .. }) => return Err(error),
-                verified => verified.inspect(|()| bytes += file.bytes).err(),
-            };
-            faults.insert(&*file.name, fault);
-        }
+pub(super) fn verify<E: From<Error>>(
+    folder: &Path,
+    mut progress: impl FnMut(u64, u64) -> Result<(), E>,
+) -> Result<VerifyReport, E> {
+    let manifest = Newest::read(folder)?.manifest;
+    let files = BTreeMap::from_iter(
+        manifest
+            .saves()
+            .flat_map(Save::files)
+            .map(|file| (&*file.name, file)),
+    );
+    let total = files
+        .values()
+        .fold(0, |total, file| file.bytes.saturating_add(total));
+    let (mut faults, mut done, mut bytes) = (HashMap::default(), 0, 0);
+    for (name, file) in files {
+        progress(done, total)?;
+        let fault = match file.verify(folder, |_| true) {
+            // A lack of memory says nothing about the file.
+            Err(error @ Error::Exhausted { .. }) => return Err(error.into()),
+            verified => verified.inspect(|()| bytes += file.bytes).err(),
+        };
+        faults.insert(name, fault);
+        done = file.bytes.saturating_add(done);
     }
+    progress(total, total)?;
 
     // `restore_step` takes the last save of a step, so that is the one that counts.
     let mut is_sound_by_step = HashMap::default();

@@ -3,6 +3,7 @@
 mod fetched;
 mod published;
 mod removals;
+mod rows;
 mod tables;
 
 pub(super) use fetched::Fetched;
@@ -10,5 +11,8 @@ pub(super) use published::State;
 #[cfg(feature = "checkpoint")]
 pub(super) use published::{Base, Identity, Origin};
 pub(super) use removals::Removals;
+pub(super) use rows::{FixedRows, Rows};
+#[cfg(feature = "checkpoint")]
+pub(super) use rows::{SCANNED, Scanner, Visitor};
 pub use tables::TableStats;
 pub(super) use tables::{MAX_TABLES, Progress, TableState, Tables};

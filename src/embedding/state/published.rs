@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::fetched::Fetched;
+use super::rows::Rows;
 use super::tables::{TableState, Tables};
 #[cfg(feature = "checkpoint")]
 use crate::checkpoint::fs::draft::random_id;
@@ -134,6 +135,11 @@ impl State {
         self.tables
             .get(table.0.number)
             .map_or(&table.0.blank, |state| &state.storage)
+    }
+
+    #[inline(always)]
+    pub(in crate::embedding) fn rows<'a>(&'a self, table: &'a Table) -> Rows<'a> {
+        self.storage(table).at(&self.lease)
     }
 
     /// The settings for the next step of such a table.

@@ -44,7 +44,7 @@ impl<'a> Found<'a> {
     /// Calls `row` for each of `len` positions in turn. One that has no row gets `zeros`, which are no longer than
     /// any row.
     #[inline(always)]
-    pub(super) fn new(
+    pub(crate) fn new(
         memory: &'a mut Addresses,
         len: usize,
         zeros: &'a [u32],

@@ -74,11 +74,11 @@ pub use hash::SHARDS;
 pub(super) use hash::{Hasher, mix, shard_of};
 pub(super) use heads::Heads;
 pub(super) use memory::{Row, RowMut};
-pub(super) use read::{Retired, Versions};
+pub(super) use read::{Retired, Versions, View};
 pub(super) use timeline::{Attempt, Lease, Timeline};
 pub(super) use write::{CLASS_SHIFT, Candidate, Editor, Replacing, Versioned, Window};
 #[cfg(feature = "checkpoint")]
 pub(super) use {
-    read::{Listed, Listing, View},
+    read::{Listed, Listing},
     write::Loading,
 };

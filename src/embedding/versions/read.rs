@@ -27,6 +27,8 @@ pub(crate) struct Versions {
     pub(super) timeline: u64,
     /// Identifies the map in this process.
     pub(super) id: u64,
+    /// No lease on an earlier step may read the map. It could follow a link to a row that was freed while the map was loaded.
+    pub(super) first: u64,
     pub(super) slots: Slots,
     /// The last step that has changed a link, or tried to.
     pub(super) written: AtomicU64,
@@ -42,6 +44,7 @@ impl Versions {
         Self {
             timeline,
             id: sync::unique_id(),
+            first: 0,
             slots: Slots::new(words),
             written: AtomicU64::new(0),
             index,
@@ -64,9 +67,12 @@ impl Versions {
     ///
     /// # Panics
     ///
-    /// If the lease is of another timeline.
+    /// If the lease is of another timeline, or is older than the map.
     pub(crate) fn at<'a>(&'a self, lease: &'a Lease) -> View<'a> {
-        assert_eq!(lease.timeline, self.timeline, "a lease of another store");
+        assert!(
+            lease.timeline == self.timeline && lease.step >= self.first,
+            "a lease that is not for this map"
+        );
         View {
             versions: self,
             step: lease.step,
@@ -186,6 +192,25 @@ impl<'a> View<'a> {
     /// Visits the ids that have rows, in no meaningful order.
     pub(crate) fn for_each_id(self, mut visit: impl FnMut(u64) -> Result<()>) -> Result<()> {
         self.for_each_since(0, |id, _| visit(id))
+    }
+
+    /// Visits the rows that were made after `step`, in no meaningful order.
+    pub(crate) fn for_each_row_since(
+        self,
+        step: u64,
+        mut visit: impl FnMut(u64, Row<'a>) -> Result<()>,
+    ) -> Result<()> {
+        // SAFETY: the link is that of a row which the lease sees.
+        self.for_each_since(step, |id, link| visit(id, unsafe { self.row(link) }))
+    }
+
+    pub(crate) fn step(self) -> u64 {
+        self.step
+    }
+
+    /// Whether `older` is a view of this map, and is not newer.
+    pub(crate) fn follows(self, older: Self) -> bool {
+        self.versions.id == older.versions.id && older.step <= self.step
     }
 
     /// Visits the rows that the lease sees and that were made after `step`.

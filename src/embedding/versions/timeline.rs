@@ -9,19 +9,15 @@ use crate::sync::{self, Arc};
 pub(crate) struct Lease {
     pub(super) timeline: u64,
     pub(super) step: u64,
-    /// Whether its timeline started at this step.
-    #[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
-    pub(super) is_first: bool,
     holders: Arc<()>,
 }
 
 impl Lease {
-    fn new(timeline: u64, step: u64, is_first: bool) -> Self {
+    fn new(timeline: u64, step: u64) -> Self {
         let holders = Arc::new(());
         Self {
             timeline,
             step,
-            is_first,
             holders,
         }
     }
@@ -56,7 +52,7 @@ pub(crate) struct Timeline {
 impl Timeline {
     /// A timeline that starts at `step`, and a lease on that.
     pub(crate) fn new(step: u64) -> (Self, Lease) {
-        let (newest, older) = (Lease::new(sync::unique_id(), step, true), Vec::new());
+        let (newest, older) = (Lease::new(sync::unique_id(), step), Vec::new());
         let lease = newest.clone();
         (
             Self {
@@ -120,7 +116,7 @@ impl Attempt<'_> {
 
     /// Makes the step readable. It takes `self`, so no map is still being written.
     pub(crate) fn publish(self) -> Lease {
-        let lease = Lease::new(self.timeline(), self.step(), false);
+        let lease = Lease::new(self.timeline(), self.step());
         let replaced = mem::replace(&mut self.timeline.newest, lease.clone());
         self.timeline.older.push(replaced);
         self.timeline.ended.clear();

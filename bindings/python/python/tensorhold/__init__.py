@@ -11,8 +11,9 @@ taken bit for bit as 64-bit numbers, so -1 is 2**64 - 1. For text, use ``hash_id
 from importlib.metadata import version as _version
 
 from tensorhold._arrays import hash_ids
+from tensorhold._follower import StoreFollower
 from tensorhold._reading import Snapshot, Table, TableStats
-from tensorhold._saves import SaveReport, StoreFolder, StoreFollower, VerifyReport
+from tensorhold._saves import SaveInfo, SaveReport, StoreFolder, TableInfo, VerifyReport
 from tensorhold._settings import (
     SGD,
     Adagrad,
@@ -38,6 +39,7 @@ __all__ = [
     "Ftrl",
     "Normal",
     "RowwiseAdagrad",
+    "SaveInfo",
     "SaveReport",
     "Snapshot",
     "StepReport",
@@ -45,6 +47,7 @@ __all__ = [
     "StoreFollower",
     "Table",
     "TableConfig",
+    "TableInfo",
     "TableStats",
     "Uniform",
     "VerifyReport",

@@ -38,7 +38,7 @@ def _word(name: str, value: Any) -> int:
     return operator.index(value) % 2**64
 
 
-def _array(name: str, values: Any) -> NDArray[Any]:
+def as_array(name: str, values: Any) -> NDArray[Any]:
     """A tensor is read without its gradient."""
     try:
         return np.asarray(values.detach() if hasattr(values, "detach") else values)
@@ -52,7 +52,7 @@ def as_ids(ids: ArrayLike, name: str = "ids") -> Ids:
         return ids.view(np.uint64)
     if np.ma.is_masked(ids):
         raise TypeError(f"{name} must be integers, and some are masked")
-    array = _array(name, ids)
+    array = as_array(name, ids)
     if array.dtype.kind in "iu":
         exact = np.int64 if array.dtype.kind == "i" else np.uint64
         return np.require(array, exact, ["C", "A"]).view(np.uint64)
@@ -67,7 +67,7 @@ def as_ids(ids: ArrayLike, name: str = "ids") -> Ids:
 
 
 def as_floats(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Floats:
-    array = _array(name, values)
+    array = as_array(name, values)
     if array.dtype.kind not in "fiu":
         raise TypeError(f"{name} must be real numbers, not {array.dtype}")
     if array.shape != shape:
@@ -99,7 +99,7 @@ def as_dense(weights: Mapping[str, ArrayLike]) -> _native.Dense:
     for name, values in weights.items():
         if id(values) in EXPORTED:
             continue
-        array = _array(f"`{name}`", values)
+        array = as_array(f"`{name}`", values)
         if array.dtype.kind not in "biuf":
             reason = "which cannot pass between NumPy and a store"
             raise TypeError(f"dense weights `{name}` are of {array.dtype.name}, {reason}")

@@ -1,6 +1,6 @@
 """Tables, snapshots, and the reads that snapshots and writers share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from os import PathLike
@@ -13,8 +13,9 @@ from tensorhold import _native
 from tensorhold._arrays import Floats, Ids, Mode, as_bags, as_ids, is_mean
 from tensorhold._native import Batch as _NativeBatch
 from tensorhold._native import Snapshot as _NativeSnapshot
+from tensorhold._ranking import top_k
 from tensorhold._ranks import Ranks
-from tensorhold._settings import TableConfig, from_native
+from tensorhold._settings import TableConfig, dtype_name, from_native
 
 
 class Unpicklable:
@@ -35,9 +36,7 @@ class Origin(NamedTuple):
 class Table:
     """Names one table to the writers and snapshots of its store, or of its follower."""
 
-    def __init__(
-        self, _table: _native.Table, _store: Any = None, _follower: _native.Follower | None = None
-    ) -> None:
+    def __init__(self, _table: _native.Table, _store: Any = None, _follower: Any = None) -> None:
         self._follower = _follower
         self._native = _table
         self._store = _store
@@ -57,7 +56,7 @@ class Table:
     @property
     def config(self) -> TableConfig:
         """The settings of its next step. A follower's table has those that its trainer saved."""
-        source = self._follower or self._store._native
+        source = (self._follower or self._store)._native
         return from_native(source.snapshot().config(native(self)))
 
     def __reduce__(self) -> Any:
@@ -66,9 +65,10 @@ class Table:
         return _table_of, (self._store, self.name)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Table) or self._store is None:
-            return self is other
-        return self._store is other._store and self.name == other.name
+        return isinstance(other, Table) and self._identity() == other._identity()
+
+    def _identity(self) -> tuple[Any, str, int | None]:
+        return self._follower or self._store, self.name, self._follower and self.dim
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -272,7 +272,10 @@ class Snapshot(Reader):
 
     _native: _NativeSnapshot
 
-    def __init__(self, _snapshot: _NativeSnapshot, _origin: Origin | None = None) -> None:
+    def __init__(
+        self, _snapshot: _NativeSnapshot, _origin: Origin | None = None, _follower: Any = None
+    ) -> None:
+        self._source = _follower if _origin is None else _origin.store
         self._native = _snapshot
         self._origin = _origin
         self._ranks: Ranks | None = None if _origin is None else _origin.store._ranks
@@ -331,9 +334,48 @@ class Snapshot(Reader):
         ids = self.ids(table)
         return ids, self.lookup(table, ids)
 
-    def export_to(self, table: Table, path: str | PathLike[str]) -> None:
-        """Writes a safetensors file with the tensors ``ids``, as uint64, and ``weights``."""
-        self._native.export_to(native(table, self._origin), path)
+    def export_to(
+        self, table: Table, path: str | PathLike[str], *, dtype: object = "float32"
+    ) -> None:
+        """Writes a safetensors file with the tensors ``ids``, as uint64, and ``weights``.
+
+        ``dtype`` may also be "float16", "bfloat16", "int8" or "int4". For the last two, ``weights`` has
+        the bytes that PyTorch's ``embedding_bag_byte_prepack`` or ``embedding_bag_4bit_prepack`` gives.
+        """
+        self._native.export_to(native(table, self._origin), path, dtype_name(dtype))
+
+    def top_k(
+        self,
+        table: Table,
+        queries: ArrayLike,
+        k: int,
+        *,
+        metric: Literal["dot", "cosine"] = "dot",
+        exclude: Iterable[ArrayLike] | ArrayLike | None = None,
+    ) -> tuple[NDArray[np.int64], Floats]:
+        """For each query, the ids of the ``k`` rows that score highest and their scores, best first.
+
+        ``queries`` is a matrix with a row for each, or one vector. ``exclude`` has the ids to leave out:
+        a list for each row of a matrix, or one list for a vector. The result is exact. Of equal
+        scores the lower id comes first, as unsigned numbers. Many queries in one call are much
+        quicker than a call for each, and give the same bits.
+
+        If a query has fewer than ``k`` candidates, ``ids`` is a masked array. Its missing places are
+        masked, and have the score ``-inf``.
+        """
+        return top_k(self._native, native(table, self._origin), queries, k, metric, exclude)
+
+    def changes(
+        self, table: Table, *, since: "Snapshot"
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The ids whose rows are new or have other weights, and the ids that have lost their rows.
+
+        ``since`` is any other snapshot of the same store or follower. Each list is in the order of ``ids``.
+        """
+        if not isinstance(since, Snapshot):
+            raise TypeError(f"`since` must be a Snapshot, not {since!r}")
+        changed, removed = self._native.changes(native(table, self._origin), since._native)
+        return changed.view(np.int64), removed.view(np.int64)
 
     def __repr__(self) -> str:
         return f"Snapshot(step={self.step}, tables={self.table_names()})"

@@ -1,8 +1,8 @@
-"""Saving a store to a folder, and serving that folder."""
+"""Saving a store to a folder."""
 
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from tensorhold import _native
 from tensorhold._arrays import count
 from tensorhold._ranks import before_a_collective_call
-from tensorhold._reading import Snapshot, Table, Unpicklable
+from tensorhold._reading import Snapshot, Unpicklable
+from tensorhold._settings import TableConfig, from_native
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,29 @@ class VerifyReport:
     bytes: int
 
 
+@dataclass(frozen=True)
+class TableInfo:
+    """One table as of one save. Its settings and its rate are those for its next step."""
+
+    name: str
+    config: TableConfig
+    learning_rate: float
+    rows: int
+    waiting: int
+
+
+@dataclass(frozen=True)
+class SaveInfo:
+    """One save that a folder keeps. ``bytes`` leaves out the dense weights, whose file saves may share."""
+
+    step: int
+    is_full: bool
+    bytes: int
+    dense_bytes: int | None
+    metadata: dict[str, str]
+    tables: list[TableInfo]
+
+
 class StoreFolder(Unpicklable):
     """A folder that snapshots are saved to, mostly as deltas. It is created if need be.
 
@@ -63,9 +87,22 @@ class StoreFolder(Unpicklable):
         """The steps that are kept, in the order that they were saved."""
         return self._native.steps()
 
-    def verify(self) -> VerifyReport:
-        """Reads every file of every save that is kept, and checks it against the manifest."""
-        return VerifyReport(*self._native.verify())
+    def saves(self) -> list[SaveInfo]:
+        """Describes the saves that are kept, in the order that they were made. It reads no row."""
+        return [
+            SaveInfo(
+                *save[:5],
+                [TableInfo(name, from_native(config), *rest) for name, config, *rest in save[5]],
+            )
+            for save in self._native.saves()
+        ]
+
+    def verify(self, progress: Callable[[int, int], object] | None = None) -> VerifyReport:
+        """Reads every file of every save that is kept, and checks it against the manifest.
+
+        Before each file and at the end, ``progress`` gets the bytes that have been read and their total.
+        """
+        return VerifyReport(*self._native.verify(progress))
 
     def save(
         self,
@@ -121,32 +158,3 @@ def as_folder(files: Mapping[str, NDArray[np.uint8]]) -> Iterator[str]:
                 raise ValueError(f"the saved store names a file outside its folder: {name!r}")
             data.tofile(Path(folder, name))
         yield folder
-
-
-class StoreFollower(Unpicklable):
-    """Serves the newest save in a folder, and keeps up with a trainer that saves there.
-
-    It holds only weights. If the folder has no save yet, it has no table until ``poll`` finds one.
-    """
-
-    def __init__(self, path: str | PathLike[str]) -> None:
-        self._native = _native.Follower(path)
-
-    def poll(self) -> bool:
-        """Applies the saves that are new, and says whether it moved on. It holds up no reader.
-
-        A missing file is an ``OSError`` and a damaged one a ``ValueError``, and the follower goes
-        on serving what it did before the call.
-        """
-        return self._native.poll()
-
-    def snapshot(self) -> Snapshot:
-        """Exactly one saved step."""
-        return Snapshot(self._native.snapshot())
-
-    def table(self, name: str) -> Table:
-        """The table named ``name``, or else a ``KeyError``.
-
-        It stays valid through later saves. While the trainer has dropped it, reads are a ``KeyError``.
-        """
-        return Table(self._native.table(name), _follower=self._native)

@@ -181,7 +181,7 @@ def to_native(settings: Mapping[str, Any]) -> dict[str, object]:
             case "evict_idle" | "max_rows" | "max_waiting":
                 converted[name] = None if value is None else count(name, value)
             case "dtype":
-                converted[name] = str(getattr(value, "__name__", value)).removeprefix("torch.")
+                converted[name] = dtype_name(value)
             case "evict_by":
                 converted[name] = str(value)
             case "frozen":
@@ -195,6 +195,11 @@ def to_native(settings: Mapping[str, Any]) -> dict[str, object]:
             case _:
                 raise TypeError(f"a table has no setting `{name}`")
     return converted
+
+
+def dtype_name(dtype: object) -> str:
+    """Of a name, or of one of NumPy's or PyTorch's types."""
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 
 def from_native(settings: Mapping[str, Any]) -> TableConfig:

@@ -24,7 +24,9 @@ def models(ranks, **options):
 
 
 def batches(count):
-    return torch.randint(ROWS, (count, 16), generator=torch.Generator().manual_seed(dist.get_rank()))
+    return torch.randint(
+        ROWS, (count, 16), generator=torch.Generator().manual_seed(dist.get_rank())
+    )
 
 
 def compare(ours, plain):

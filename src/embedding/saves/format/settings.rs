@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::embedding::config::{EvictBy, Setup, TableConfig};
-use crate::embedding::row::{Init, Method, Optimizer, Precision};
+use crate::embedding::row::{Init, Method, Optimizer};
 use crate::tensor::DType;
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -12,8 +12,7 @@ use crate::tensor::DType;
 pub(crate) struct Settings {
     pub(crate) name: String,
     dim: usize,
-    #[serde(with = "PrecisionSpelling")]
-    dtype: Precision,
+    dtype: Element,
     #[serde(with = "InitSpelling")]
     init: Init,
     #[serde(with = "OptimizerSpelling")]
@@ -30,9 +29,8 @@ pub(crate) struct Settings {
     borrows_optimizer: bool,
 }
 
-#[derive(Deserialize, Serialize)]
-#[serde(remote = "Precision")]
-enum PrecisionSpelling {
+#[derive(Clone, Copy, Deserialize, Serialize)]
+enum Element {
     F32,
     F16,
     BF16,
@@ -96,7 +94,7 @@ impl Settings {
             dim,
             init,
             optimizer,
-            dtype: _,
+            dtype,
             admit_after,
             evict_idle,
             max_rows,
@@ -105,9 +103,13 @@ impl Settings {
             frozen,
             borrows_optimizer,
         } = setup.config;
-        let (name, dtype) = (name.into(), setup.format.precision);
+        let dtype = match dtype {
+            DType::F16 => Element::F16,
+            DType::BF16 => Element::BF16,
+            _ => Element::F32,
+        };
         Self {
-            name,
+            name: name.into(),
             dim,
             dtype,
             init,
@@ -137,7 +139,11 @@ impl Settings {
             frozen,
             borrows_optimizer,
         } = *self;
-        let dtype = dtype_of(dtype);
+        let dtype = match dtype {
+            Element::F32 => DType::F32,
+            Element::F16 => DType::F16,
+            Element::BF16 => DType::BF16,
+        };
         TableConfig {
             dim,
             init,
@@ -159,19 +165,6 @@ impl Settings {
             .ok()
             .zip(Setup::new(earlier.config()).ok());
         setups.is_some_and(|(ours, earlier)| ours.has_the_rows_of(&earlier))
-    }
-
-    /// For a table that only holds weights: it has no optimiser's state, and evicts nothing.
-    pub(crate) fn config_for_serving(&self) -> TableConfig {
-        TableConfig::new(self.dim).dtype(dtype_of(self.dtype))
-    }
-}
-
-fn dtype_of(precision: Precision) -> DType {
-    match precision {
-        Precision::F32 => DType::F32,
-        Precision::F16 => DType::F16,
-        Precision::BF16 => DType::BF16,
     }
 }
 

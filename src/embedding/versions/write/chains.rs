@@ -56,6 +56,18 @@ impl Chains {
         &self.versions
     }
 
+    /// Keeps leases on steps before `first` from reading the map.
+    ///
+    /// # Panics
+    ///
+    /// If anyone else has its versions.
+    #[cfg(feature = "checkpoint")]
+    pub(super) fn start_at(&mut self, first: u64) {
+        Arc::get_mut(&mut self.versions)
+            .expect("the map is new")
+            .first = first;
+    }
+
     pub(super) fn rows(&self) -> usize {
         self.heads[0]
     }
@@ -74,10 +86,14 @@ impl Chains {
         self.claims.bytes(&self.versions.slots) + self.index.bytes() + free
     }
 
-    /// The bytes of the slots that do not have the newest row of an id.
+    /// The bytes of the slots that have the newest row of an id.
+    pub(super) fn bytes_of_rows(&self) -> usize {
+        self.rows() * self.versions.slots.bytes_of_a_row()
+    }
+
+    /// The bytes of the other slots.
     pub(super) fn spare_bytes(&self) -> usize {
-        let slots = &self.versions.slots;
-        self.claims.bytes(slots) - self.rows() * slots.bytes_of_a_row()
+        self.claims.bytes(&self.versions.slots) - self.bytes_of_rows()
     }
 
     #[inline(always)]

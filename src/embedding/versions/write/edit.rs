@@ -37,6 +37,11 @@ impl<'a> Editor<'a> {
         self.0.step
     }
 
+    #[cfg(feature = "checkpoint")]
+    pub(crate) fn map(&self) -> &Versioned {
+        self.0
+    }
+
     /// The number of ids that have a row.
     pub(crate) fn len(&self) -> usize {
         self.0.rows()

@@ -4,7 +4,7 @@ use super::map::Versioned;
 use super::replace::{refresh, replace};
 use crate::embedding::versions::heads::{Head, Heads};
 use crate::embedding::versions::memory::{Link, RowMut};
-use crate::embedding::versions::timeline::Lease;
+use crate::embedding::versions::timeline::{Attempt, Lease};
 use crate::error::Result;
 
 pub(crate) struct Loading {
@@ -17,14 +17,43 @@ pub(crate) struct Loading {
 
 impl Loading {
     /// An empty map, as from [`Versioned::new`], whose rows the step of `lease` and all later ones will see.
-    ///
-    /// # Panics
-    ///
-    /// Unless that is the first step of its timeline. An older lease could follow a link to a row that the load has freed.
     pub(crate) fn new(lease: &Lease, words: usize) -> Result<Self> {
-        assert!(lease.is_first, "a load after a step");
-        let (map, step, heads) = (Versioned::new(lease, words)?, lease.step, Heads::default());
-        Ok(Self { map, step, heads })
+        Ok(Self::of(Versioned::new(lease, words)?, lease.step))
+    }
+
+    /// The same, for the step that `attempt` is making.
+    pub(crate) fn during(attempt: &Attempt<'_>, words: usize) -> Result<Self> {
+        Ok(Self::of(
+            Versioned::on(attempt.timeline(), words)?,
+            attempt.step(),
+        ))
+    }
+
+    /// A map that starts with the newest rows of another, and that `step` will see.
+    pub(crate) fn copy_of(map: &Versioned, step: u64) -> Result<Self> {
+        Ok(Self::of(map.duplicate()?, step))
+    }
+
+    fn of(mut map: Versioned, step: u64) -> Self {
+        map.chains.start_at(step);
+        Self {
+            map,
+            step,
+            heads: Heads::default(),
+        }
+    }
+
+    /// The number of ids that have a row.
+    pub(crate) fn len(&self) -> usize {
+        self.map.rows()
+    }
+
+    /// Moves to a copy, if the map [is wasteful](Versioned::is_wasteful).
+    pub(crate) fn compact(&mut self) -> Result<()> {
+        if self.map.is_wasteful() {
+            *self = Self::copy_of(&self.map, self.step)?;
+        }
+        Ok(())
     }
 
     /// Makes room in the index for these ids, unless they have entries.

@@ -99,6 +99,13 @@ impl Versioned {
         self.chains.spare_bytes()
     }
 
+    /// Whether that share is over a quarter of its rows' size, and is large enough to be worth a copy.
+    #[cfg(feature = "checkpoint")]
+    pub(crate) fn is_wasteful(&self) -> bool {
+        let few = if MODEL_OR_FUZZING { 0 } else { 4 << 20 };
+        self.spare_bytes() > few.max(self.chains.bytes_of_rows() / 4)
+    }
+
     /// Whether the next attempt has work here, even if it writes nothing.
     pub(crate) fn is_unsettled(&self) -> bool {
         !self.changes.is_empty() || self.retained.has_released() || self.chains.index.has_replaced()

@@ -11,6 +11,7 @@ from tensorhold.torch._convert import convert
 from tensorhold.torch._dense import dense_state_dict, migrate_optimizer_state, publish_dense
 from tensorhold.torch._modules import Embedding, EmbeddingBag
 from tensorhold.torch._optimizer import StoreOptimizer
+from tensorhold.torch._pinned import pinned
 from tensorhold.torch._plain import to_torch
 from tensorhold.torch._ranks import Ranks
 
@@ -23,6 +24,7 @@ __all__ = [
     "convert",
     "dense_state_dict",
     "migrate_optimizer_state",
+    "pinned",
     "publish_dense",
     "to_torch",
 ]

@@ -28,10 +28,11 @@ NEUTRAL: dict[str, tuple[object, ...]] = {
 
 
 class TablesModule(torch.nn.Module):
-    """Its one parameter is registered as `weight`, so that it has the name that torch.nn's would."""
+    """Its one parameter is registered as `weight`, so that it has the name that torch.nn's would. A read-only module has none."""
 
     _tables: Tables
     _is_frozen: bool
+    _read_only: TableParameter
 
     def _by_prefix(self) -> dict[str, Table]:
         """Each table, by what its keys in a state_dict start with."""
@@ -43,17 +44,24 @@ class TablesModule(torch.nn.Module):
         """A value that is refused leaves the module as it was."""
         check_mode(mode)
         checked = Tables(tables, mode, padding_idx)
-        if (old := self._parameters.get("weight")) is not None and isinstance(old, TableParameter):
+        old = vars(self).pop("_read_only", self._parameters.get("weight"))
+        if isinstance(old, TableParameter):
             old.modules.discard(self)
-        self._parameters["weight"] = parameter = trainer_of(checked.store).parameter(tables)
+        if checked.is_read_only:
+            self._parameters.pop("weight", None)
+            vars(self)["_read_only"] = parameter = TableParameter.of(tables)
+        else:
+            self._parameters["weight"] = parameter = trainer_of(checked.store).parameter(tables)
         parameter.modules.add(self)
         vars(self).update(_tables=checked, padding_idx=padding_idx)
-        self.freeze = freeze
+        self.freeze = freeze or checked.is_read_only
 
     @property
     def _parameter(self) -> TableParameter:
         parameter = self._parameters.get("weight")
         if type(parameter) is not TableParameter:
+            if self._tables.is_read_only:
+                return self._read_only
             raise NotImplementedError(
                 "something has replaced the parameter of a store's table, as `functional_call`, `DataParallel`, "
                 "a parametrization or an export does; use the copy that `tensorhold.torch.to_torch(model)` makes"
@@ -67,7 +75,8 @@ class TablesModule(torch.nn.Module):
 
     @freeze.setter
     def freeze(self, freeze: bool) -> None:
-        self._is_frozen, parameter = bool(freeze), self._parameter
+        (parameter := self._parameter).check_that_it_can(not freeze)
+        self._is_frozen = bool(freeze)
         parameter.note_freezing(not all(module._is_frozen for module in parameter.modules))
 
     def requires_grad_(self: _Self, requires_grad: bool = True) -> _Self:  # noqa: PYI019
@@ -145,7 +154,7 @@ class TablesModule(torch.nn.Module):
         torch.nn.Module._save_to_state_dict(
             self._without_the_parameter(), destination, prefix, keep_vars
         )
-        if _checkpoints.leaves_tables_out():
+        if _checkpoints.leaves_tables_out() or self._tables.is_read_only:
             return
         if (
             _callers.calls("torch.jit")
@@ -171,6 +180,8 @@ class TablesModule(torch.nn.Module):
         error_msgs: list[str],
     ) -> None:
         tables = {prefix + name: table for name, table in self._by_prefix().items()}
+        if self._tables.is_read_only:
+            tables.clear()
         ours = {start + end for start in tables for end in ("ids", "weight")}
         torch.nn.Module._load_from_state_dict(
             self._without_the_parameter(),

@@ -1,12 +1,14 @@
 """Turns a model's embeddings into modules over a store's tables."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import torch
 
 from tensorhold._arrays import as_floats
+from tensorhold._follower import StoreFollower
+from tensorhold._reading import Table
 from tensorhold._settings import Normal
 from tensorhold._store import EmbeddingStore
 from tensorhold.torch import _checkpoints
@@ -39,6 +41,11 @@ _OURS: dict[type, type[Embedding | EmbeddingBag]] = {
 }
 
 
+@overload
+def convert(
+    model: torch.nn.Module, names: Iterable[str] | None = None, *, store: StoreFollower
+) -> StoreFollower: ...
+@overload
 def convert(
     model: torch.nn.Module,
     names: Iterable[str] | Mapping[str, Mapping[str, Any]] | None = None,
@@ -47,7 +54,16 @@ def convert(
     ranks: Ranks | None = None,
     seed: int = 0,
     **settings: Any,
-) -> EmbeddingStore:
+) -> EmbeddingStore: ...
+def convert(
+    model: torch.nn.Module,
+    names: Iterable[str] | Mapping[str, Mapping[str, Any]] | None = None,
+    *,
+    store: EmbeddingStore | StoreFollower | None = None,
+    ranks: Ranks | None = None,
+    seed: int = 0,
+    **settings: Any,
+) -> Any:
     """Moves each ``nn.Embedding`` and ``nn.EmbeddingBag`` of a model into a store, and returns the store.
 
     The modules change in place, and keep their weights, padding, freezing, hooks and ties. Each table
@@ -59,20 +75,50 @@ def convert(
     the store is sharded, all ranks make this call, and rank 0's weights count. Given a ``store``, such
     as a restored one, a table that it already has keeps its rows.
 
+    ``store`` may be a follower, which must have every table. The modules are then read-only, and
+    their old weights may be on the meta device.
+
     An embedding that cannot be converted is a ``NotImplementedError`` that names it, and the model is
     then as it was.
     """
     if store is not None and (ranks is not None or seed != 0):
         raise ValueError("a `store` already has its `seed` and its `ranks`")
-    chosen = _choose(model, names)
-    store = EmbeddingStore(seed, ranks=ranks) if store is None else store
+    if isinstance(store, StoreFollower):
+        if settings or (isinstance(names, Mapping) and any(names.values())):
+            raise ValueError("a follower's tables have their trainer's settings")
+        chosen = _choose(model, names, needs_values=False)
+        tables = _find_tables(store, chosen)
+    else:
+        chosen = _choose(model, names, needs_values=True)
+        store = EmbeddingStore(seed, ranks=ranks) if store is None else store
+        tables = _add_tables(store, chosen, names if isinstance(names, Mapping) else {}, settings)
+
+    weights = {id(module.weight): (module.weight, len(module.weight)) for module in chosen.values()}
+    parameters = {
+        id(module.weight): _swap(module, tables[id(module.weight)]) for module in chosen.values()
+    }
+    for key, (weight, count) in weights.items():
+        Weight.of(tables[key], count, parameters[key], old=weight)
+    # A layer that was tied to a weight now has it as a plain attribute.
+    for module in [*model.modules()]:
+        for name, weight in [*module._parameters.items()]:
+            if id(weight) in weights:
+                vars(module)[name] = module._parameters.pop(name)
+                if not isinstance(store, StoreFollower):
+                    module.add_module(f"_tied_{name}", Tie(module, name, parameters[id(weight)]))
+    return store
+
+
+def _add_tables(
+    store: EmbeddingStore, chosen: dict[str, Any], each: Mapping[str, Any], settings: dict[str, Any]
+) -> dict[int, Table]:
+    """A table with the rows of each weight, by the weight's id, since several modules may share one."""
     known, is_first = store.snapshot().table_names(), store._ranks is None or store._ranks.rank == 0
 
-    # By the id of each weight, which several modules may share.
     tables, rows = {}, {}
     for name, module in chosen.items():
         if id(weight := module.weight) not in tables:
-            own = names[name] if isinstance(names, Mapping) else {}
+            own = each.get(name, {})
             defaults = {"init": _like(weight, store, name or "weight", known), "exist_ok": True}
             table = store.add_table(
                 name or "weight", weight.shape[1], **{**defaults, **settings, **own}
@@ -87,23 +133,24 @@ def convert(
                 )
     if any(table.name not in known for table in tables.values()):
         _checkpoints.assign(store, rows, keep_state=False)
-
-    weights = {id(module.weight): (module.weight, len(module.weight)) for module in chosen.values()}
-    parameters = {
-        id(module.weight): _swap(module, tables[id(module.weight)]) for module in chosen.values()
-    }
-    for key, (weight, count) in weights.items():
-        Weight.of(tables[key], count, parameters[key], old=weight)
-    # A layer that was tied to a weight now has it as a plain attribute.
-    for module in [*model.modules()]:
-        for name, weight in [*module._parameters.items()]:
-            if id(weight) in weights:
-                vars(module)[name] = module._parameters.pop(name)
-                module.add_module(f"_tied_{name}", Tie(module, name, parameters[id(weight)]))
-    return store
+    return tables
 
 
-def _choose(model: torch.nn.Module, names: Iterable[str] | None) -> dict[str, Any]:
+def _find_tables(follower: StoreFollower, chosen: dict[str, Any]) -> dict[int, Table]:
+    tables = {}
+    for name, module in chosen.items():
+        if id(weight := module.weight) not in tables:
+            tables[id(weight)] = table = follower.table(name or "weight")
+            if table.dim != weight.shape[1]:
+                raise ValueError(
+                    f"`{name}` has rows of {weight.shape[1]}, and the follower's table has rows of {table.dim}"
+                )
+    return tables
+
+
+def _choose(
+    model: torch.nn.Module, names: Iterable[str] | None, needs_values: bool
+) -> dict[str, Any]:
     def is_plain(module: object) -> bool:
         return isinstance(module, tuple(_OURS)) and not isinstance(module, _Converted)
 
@@ -120,18 +167,18 @@ def _choose(model: torch.nn.Module, names: Iterable[str] | None) -> dict[str, An
     if not chosen:
         raise ValueError("the model has no nn.Embedding or nn.EmbeddingBag to convert")
     for name, module in chosen.items():
-        if reason := _obstacle(module):
+        if reason := _obstacle(module, needs_values):
             raise NotImplementedError(
                 f"cannot convert `{name}`, since {reason}; leave it out with `names`"
             )
     return chosen
 
 
-def _obstacle(module: Any) -> str | None:
+def _obstacle(module: Any, needs_values: bool) -> str | None:
     weight = module._parameters.get("weight")
     if type(module) not in _OURS:
         return f"it is a {type(module).__name__}, whose own code would be lost"
-    if type(weight) is not torch.nn.Parameter or weight.is_meta:
+    if type(weight) is not torch.nn.Parameter or (weight.is_meta and needs_values):
         return "its weight is not a plain parameter with values"
     if weight.dtype not in (torch.float32, torch.float16, torch.bfloat16):
         return f"its weights are of {weight.dtype}, and a table's are at most float32"
@@ -164,5 +211,7 @@ def _swap(module: Any, table: Any) -> Any:
     module._attach(
         [table], getattr(module, "mode", "sum"), module.padding_idx, not weight.requires_grad
     )
-    module._parameter.move(lambda tensor: tensor.to(weight.device, weight.dtype))
+    module._parameter.move(
+        lambda tensor: tensor.to("cpu" if weight.is_meta else weight.device, weight.dtype)
+    )
     return module._parameter

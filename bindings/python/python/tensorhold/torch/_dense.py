@@ -28,10 +28,12 @@ def publish_dense(model: torch.nn.Module) -> None:
     Call a ``StoreOptimizer``'s ``step`` after the dense layers' own.
     """
     stores = {
-        module._tables.store for module in model.modules() if isinstance(module, TablesModule)
+        module._tables.store
+        for module in model.modules()
+        if isinstance(module, TablesModule) and not module._tables.is_read_only
     }
     if not stores:
-        raise ValueError("the model has no module over a store's table")
+        raise ValueError("the model has no module over a store's table that it could train")
     reference = weakref.ref(model)
 
     def weights() -> dict[str, Any] | None:

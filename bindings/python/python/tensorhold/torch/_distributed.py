@@ -17,7 +17,7 @@ def _on_wrapping(wrapper: Any, name: str, model: Any) -> None:
     ours = {
         path: each
         for path, each in model.named_modules(remove_duplicate=False)
-        if isinstance(each, TablesModule)
+        if isinstance(each, TablesModule) and not each._tables.is_read_only
     }
     if not ours:
         return

@@ -1,6 +1,8 @@
 """Reads that autograd can go back through. Their gradients go to the tables' parameter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,11 @@ from tensorhold.torch._gradient import wrap
 from tensorhold.torch._parameter import TableParameter
 from tensorhold.torch._pending import Pending
 from tensorhold.torch._trainer import unsharded
+
+# The snapshot that modules read in place of each store's or follower's newest.
+PINNED: ContextVar[Mapping[Any, _native.Snapshot]] = ContextVar(
+    "pinned", default=MappingProxyType({})
+)
 
 
 def _buffer(shape: tuple[int, ...], is_pinned: bool) -> torch.Tensor:
@@ -99,7 +106,13 @@ def read(
     learns_weights = records and getattr(weights, "requires_grad", False)
     rows = _buffer(shape, is_moved and parameter.place[2].type == "cuda")
     out = rows.numpy() if len(shape) == 2 else rows.numpy().reshape(batch.shape)
-    store._native.forward(batch, out, training, learns_weights, store._ranks)
+    pinned = PINNED.get()
+    if store in pinned:
+        pinned[store].read(batch, out, learns_weights)
+    elif parameter.is_read_only:
+        store._native.snapshot().read(batch, out, learns_weights)
+    else:
+        store._native.forward(batch, out, training, learns_weights, store._ranks)
     if is_moved:
         rows = rows.to(parameter.place[2], parameter.place[1], non_blocking=True)
     if records and trains:

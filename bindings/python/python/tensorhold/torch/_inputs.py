@@ -68,7 +68,7 @@ def check_mode(mode: str) -> None:
 
 
 class Tables:
-    """Some tables of one store, as the native module takes them."""
+    """Some tables of one store or follower, as the native module takes them."""
 
     def __init__(self, tables: Sequence[Table], mode: str, padding_idx: int | None) -> None:
         for table in tables:
@@ -76,16 +76,14 @@ class Tables:
                 raise TypeError(
                     f"expected a store's table in place of `num_embeddings`, not {table!r}"
                 )
-            if table._store is None:
-                raise TypeError(
-                    "a follower's table has no module; use its snapshot's lookup or pool"
-                )
-            if table._store is not tables[0]._store:
+            if table._identity()[0] is not tables[0]._identity()[0]:
                 raise ValueError(f"`{table.name}` and `{tables[0].name}` are of different stores")
         padding = None if padding_idx is None else as_ids(padding_idx, "`padding_idx` and ids")
         if padding is not None and padding.ndim > 0:
             raise TypeError(f"`padding_idx` must be one id, not {padding_idx!r}")
-        self.store: EmbeddingStore = tables[0]._store
+        self.is_read_only = tables[0]._store is None
+        # A follower has as much of a store as a read needs.
+        self.store: EmbeddingStore = tables[0]._identity()[0]
         self.all, self._mode = list(tables), mode
         self._padding = None if padding is None else int(padding)
         self._source: _native.Store | None = None

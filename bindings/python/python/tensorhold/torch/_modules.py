@@ -56,6 +56,7 @@ class _TableModule(TablesModule):
         As in PyTorch, it is frozen unless you say otherwise.
         """
         module: _Self = cast(Any, cls)(table, freeze=freeze, **arguments)
+        module._parameter.check_that_it_can()
         store = table._store
         with before_a_collective_call(store._ranks):
             words = as_ids(as_array("ids", ids))
@@ -84,6 +85,9 @@ class Embedding(_TableModule):
     is an id like any other, even if negative. It gets no gradient, and reads as zeros unless it has
     been given a row. ``sparse`` changes nothing, and ``max_norm`` and ``scale_grad_by_freq`` are
     refused. Across ranks, ``forward`` is collective.
+
+    A module over a follower's table is read-only. It has no parameter and no state, and each call
+    reads the newest save, unless it is ``pinned``.
     """
 
     def __init__(

@@ -67,9 +67,13 @@ class Empty(torch.Tensor):
 
 
 class TableParameter(Empty, torch.nn.Parameter):
-    """It refers to its store weakly, since the store keeps it."""
+    """It refers to its store weakly, since the store keeps it.
 
-    store: "weakref.ref[EmbeddingStore]"
+    That of a follower's tables has no store, and is not among a model's parameters. It only has its module's type and device.
+    """
+
+    store: Callable[[], EmbeddingStore | None]
+    is_read_only: bool
     names: frozenset[str]
     # The modules that have it. It requires a gradient unless all of them are frozen.
     modules: "weakref.WeakSet[Any]"
@@ -84,11 +88,10 @@ class TableParameter(Empty, torch.nn.Parameter):
             self = torch.Tensor._make_subclass(
                 cls, torch.empty(place[0], dtype=place[1], device="cpu"), True
             )
-        self.store, self.names = (
-            weakref.ref(tables[0]._store),
-            frozenset(table.name for table in tables),
-        )
-        self.modules, self.trains = weakref.WeakSet(), True
+        self.is_read_only = tables[0]._store is None
+        self.store = (lambda: None) if self.is_read_only else weakref.ref(tables[0]._store)
+        self.names = frozenset(table.name for table in tables)
+        self.modules, self.trains = weakref.WeakSet(), not self.is_read_only
         self.place, self.is_float32_on_the_cpu = place, True
         return self
 
@@ -116,6 +119,7 @@ class TableParameter(Empty, torch.nn.Parameter):
 
     @requires_grad.setter
     def requires_grad(self, trains: bool) -> None:
+        self.check_that_it_can(trains)
         for module in self.modules:
             vars(module)["_is_frozen"] = not trains
         self.note_freezing(trains)
@@ -125,6 +129,12 @@ class TableParameter(Empty, torch.nn.Parameter):
     ) -> "TableParameter":
         self.requires_grad = mode if requires_grad is None else requires_grad
         return self
+
+    def check_that_it_can(self, change: bool = True) -> None:
+        if change and self.is_read_only:
+            raise NotImplementedError(
+                f"a follower's tables are read-only, so {sorted(self.names)} cannot be trained or written"
+            )
 
     def note_freezing(self, trains: bool) -> None:
         with plainly():
@@ -155,7 +165,10 @@ class TableParameter(Empty, torch.nn.Parameter):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         store = self.store()
-        assert store is not None, "a module keeps its store"
+        if store is None:
+            raise TypeError(
+                "a module over a follower's table cannot be pickled or copied; see `to_torch`"
+            )
         return store._trainer.recipe(self)
 
     def __repr__(self) -> str:  # type: ignore[override]

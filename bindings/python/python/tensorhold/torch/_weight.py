@@ -91,6 +91,7 @@ class Weight(torch.Tensor):
             )
 
     def write(self, rows: torch.Tensor) -> None:
+        self.parameter.check_that_it_can()
         store, table = self.tables.store, self.tables.all[0]
         if rows.shape != (self.rows, table.dim):
             raise ValueError(

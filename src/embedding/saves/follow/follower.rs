@@ -3,22 +3,28 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
 
-use super::apply::Applier;
-use super::format::{File, Newest, manifest_name};
-use super::read;
+use super::cache::Shared;
+use super::private::Private;
+use super::roster::Roster;
 use crate::checkpoint::fault::Fault;
 use crate::checkpoint::source::Stamp;
 use crate::embedding::read::StoreSnapshot;
+use crate::embedding::row::Precision;
+use crate::embedding::saves::format::{File, Newest, manifest_name};
+use crate::embedding::saves::read;
 use crate::embedding::state::State;
 use crate::embedding::table::Table;
+use crate::embedding::versions::Timeline;
 use crate::error::{Error, Result};
 use crate::sync::{ArcCell, SchedulingPoint, with_enough_stack};
 
 /// Serves the newest save in a [folder](crate::embedding::StoreFolder), and keeps up with a trainer that saves there.
 ///
 /// One thread [polls](Self::poll) while any number take [snapshots](Self::snapshot). Each snapshot is exactly
-/// one saved step. A follower holds only weights, and changes nothing in the folder.
+/// one saved step. A follower holds only weights, and changes nothing in the folder. With [options](Self::options) it
+/// shares one copy of them with the host's other processes, or keeps them in fewer bits.
 ///
 /// ```
 /// use tensorhold::embedding::{EmbeddingStore, StoreFolder, StoreFollower, TableConfig};
@@ -38,13 +44,35 @@ use crate::sync::{ArcCell, SchedulingPoint, with_enough_stack};
 pub struct StoreFollower {
     path: PathBuf,
     state: ArcCell<State>,
+    status: ArcCell<FollowerStatus>,
     poller: Mutex<Poller>,
     point: SchedulingPoint,
 }
 
+/// What a [follower](StoreFollower::status) says of itself, for monitoring.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FollowerStatus {
+    /// The step of the save that is being served, if there is one.
+    pub step: Option<u64>,
+    /// When that save was finished, by the clock of the folder's disk.
+    pub saved_at: Option<SystemTime>,
+    /// The message of the last poll's error, unless that poll succeeded.
+    pub last_error: Option<String>,
+}
+
+/// Where a follower keeps its rows.
+enum Keeper {
+    Private(Private),
+    Shared(Shared),
+}
+
 /// What one poll leaves for the next.
 struct Poller {
-    applier: Applier,
+    timeline: Timeline,
+    roster: Roster,
+    keeper: Keeper,
+    saved_at: Option<SystemTime>,
     /// The file of the dense weights that are being served.
     dense: Option<File>,
     /// The manifest that is being served, unless the last poll failed.
@@ -94,14 +122,30 @@ impl StoreFollower {
     ///
     /// Those of `poll`, and [`Error::Io`] if there is no such folder.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path =
-            std::path::absolute(&path).map_err(|cause| Fault::Io(cause).loading(path.as_ref()))?;
-        let applier = Applier::new();
+        Self::open_with(path.as_ref(), None, None)
+    }
+
+    pub(super) fn open_with(
+        path: &Path,
+        precision: Option<Precision>,
+        cache: Option<&Path>,
+    ) -> Result<Self> {
+        let path = std::path::absolute(path).map_err(|cause| Fault::Io(cause).loading(path))?;
+        let keeper = match cache {
+            Some(cache) => Keeper::Shared(Shared::new(cache, &path, precision)?),
+            None => Keeper::Private(Private::default()),
+        };
+        let (timeline, lease) = Timeline::new(0);
+        let roster = Roster::new(lease, precision);
         let follower = Self {
             path,
-            state: ArcCell::new(applier.state.clone()),
+            state: ArcCell::new(roster.state.clone()),
+            status: ArcCell::new(FollowerStatus::default()),
             poller: Mutex::new(Poller {
-                applier,
+                timeline,
+                roster,
+                keeper,
+                saved_at: None,
                 dense: None,
                 served: None,
             }),
@@ -116,7 +160,7 @@ impl StoreFollower {
     /// differ. If the trainer goes back to an earlier step, so does the follower. A [`Table`] reads whichever table has its name and
     /// its width, and gives [`Error::NotFound`] while the trainer has dropped that.
     ///
-    /// **Not lock-free:** it waits for the disk, and for any other `poll`. It holds up no reader.
+    /// **Not lock-free:** it waits for the disk, and for any other `poll` of this follower or on its cache. It holds up no reader.
     ///
     /// # Errors
     ///
@@ -131,25 +175,53 @@ impl StoreFollower {
         let mut outcome = Ok(false);
         if !poller.served.as_mut().is_some_and(Served::is_newest) {
             poller.served = None;
-            outcome = with_enough_stack(|| {
-                Newest::load_with(&self.path, |newest| self.serve(poller, newest))
+            outcome = with_enough_stack(|| self.read_folder(poller));
+            self.status.swap(FollowerStatus {
+                step: self
+                    .state
+                    .read(|state| state.origin.as_ref().map(|origin| origin.step)),
+                saved_at: poller.saved_at,
+                last_error: outcome.as_ref().err().map(Error::to_string),
             });
         }
-        poller.applier.retired.free();
+        match &mut poller.keeper {
+            Keeper::Private(private) => private.retired.free(),
+            Keeper::Shared(shared) => shared.free(),
+        }
         outcome
+    }
+
+    fn read_folder(&self, poller: &mut Poller) -> Result<bool> {
+        // The manifest is read during the turn, so that no follower takes the cache back to an older one.
+        let _turn = match &mut poller.keeper {
+            Keeper::Private(_) => None,
+            Keeper::Shared(shared) => Some(shared.take_turn()?),
+        };
+        Newest::load_with(&self.path, |newest| self.serve(poller, newest))
     }
 
     /// Applies and publishes the last save of the `newest` manifest, and says whether that is new.
     fn serve(&self, poller: &mut Poller, newest: &Newest) -> Result<bool> {
-        let (Poller { applier, .. }, served) = (&mut *poller, self.state.load());
+        let (
+            Poller {
+                timeline,
+                roster,
+                keeper,
+                ..
+            },
+            served,
+        ) = (&mut *poller, self.state.load());
         let Some(chain) = newest.manifest.chains.last() else {
             return match served.origin {
                 Some(_) => Err(Fault::Refused("its saves have gone".into()).loading(&self.path)),
                 None => Ok(false),
             };
         };
-        applier.catch_up(&self.path, chain)?;
-        let is_new = served.lease.step() != applier.state.lease.step();
+        match keeper {
+            Keeper::Private(private) => private.catch_up(roster, timeline, &self.path, chain)?,
+            Keeper::Shared(shared) => shared.catch_up(roster, timeline, &self.path, chain)?,
+        }
+        let is_new = served.lease.step() != roster.state.lease.step();
         if is_new {
             let file = &chain[chain.len() - 1].dense;
             let dense = match *file == poller.dense {
@@ -157,9 +229,10 @@ impl StoreFollower {
                 false => read::dense(&self.path, file.as_ref())?,
             };
             poller.dense.clone_from(file);
+            poller.saved_at = newest.stamp.as_ref().and_then(Stamp::modified);
             self.state.swap(State {
                 dense,
-                ..poller.applier.state.clone()
+                ..poller.roster.state.clone()
             });
         }
         poller.served = Served::of(&self.path, newest);
@@ -172,6 +245,13 @@ impl StoreFollower {
     pub fn snapshot(&self) -> StoreSnapshot {
         self.point.reach();
         StoreSnapshot(self.state.load())
+    }
+
+    /// What the last [`poll`](Self::poll) left it serving, and how that poll ended.
+    ///
+    /// **Progress:** lock-free.
+    pub fn status(&self) -> FollowerStatus {
+        self.status.read(FollowerStatus::clone)
     }
 
     /// The table named `name`.

@@ -1,0 +1,119 @@
+"""Runs a model on one step's rows and dense weights. The model does not change, so threads may share it."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from tensorhold import _native
+from tensorhold._reading import Snapshot
+from tensorhold.torch._base import TablesModule
+from tensorhold.torch._checkpoints import leaving_tables_out
+from tensorhold.torch._functions import PINNED
+from tensorhold.torch._inputs import eager
+
+# For each model, the dense weights that it was last pinned to, by name.
+_LAST: "weakref.WeakKeyDictionary[torch.nn.Module, tuple[_native.DenseId, dict[str, torch.Tensor]]]" = weakref.WeakKeyDictionary()
+
+
+class _Substituting(TorchFunctionMode):
+    """Gives each operation on this thread the pinned weights in place of the model's own."""
+
+    def __init__(self, by_id: dict[int, torch.Tensor]) -> None:
+        super().__init__()
+        self._by_id = by_id
+
+    def _swapped(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(self._swapped, value))
+        return self._by_id.get(id(value), value)
+
+    @eager
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        named = {name: self._swapped(value) for name, value in (kwargs or {}).items()}
+        return function(*self._swapped(args), **named)
+
+
+@contextmanager
+def pinned(model: torch.nn.Module, snapshot: Snapshot, *, dense: bool = True) -> Iterator[None]:
+    """Inside the block, the model reads all of its tables and dense weights from ``snapshot``.
+
+    It holds for this thread alone, and turns gradients off. The snapshot is of the follower or the
+    store that the model's tables are of, and its trainer has called ``publish_dense``. With
+    ``dense=False``, the model keeps its own dense weights.
+    """
+    if not isinstance(snapshot, Snapshot):
+        raise TypeError(f"expected a Snapshot, not {snapshot!r}")
+    if snapshot._ranks is not None:
+        raise NotImplementedError("one rank's snapshot lacks the others' rows; pin a follower's")
+    modules = dict(model.named_modules())
+    ours = {name: each for name, each in modules.items() if isinstance(each, TablesModule)}
+    if not any(module._tables.store is snapshot._source for module in ours.values()):
+        raise ValueError(
+            "the snapshot is not of the store or the follower that has the model's tables"
+        )
+    weights = _dense_weights(model, modules, snapshot) if dense else {}
+    with ExitStack() as stack:
+        stack.callback(
+            PINNED.reset, PINNED.set({**PINNED.get(), snapshot._source: snapshot._native})
+        )
+        stack.enter_context(torch.no_grad())
+        if weights:
+            stack.enter_context(_Substituting(weights))
+        yield
+
+
+def _dense_weights(
+    model: torch.nn.Module, modules: dict[str, torch.nn.Module], snapshot: Snapshot
+) -> dict[int, torch.Tensor]:
+    """The snapshot's weights, by the id of the model's tensor that each stands for."""
+    for name, module in modules.items():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise NotImplementedError(f"`{name}` is scripted, so its weights cannot be pinned")
+        if module.training and getattr(module, "track_running_stats", False):
+            raise ValueError(
+                f"`{name}` would change its pinned statistics; call `model.eval()` first"
+            )
+    key, (last_key, tensors) = snapshot._native.dense_id(), _LAST.get(model, (None, {}))
+    # An enclosing block would hide the model's own tensors.
+    with leaving_tables_out(), torch._C.DisableTorchFunction(), torch.inference_mode(False):
+        if key != last_key:
+            tensors = {
+                _plain(name): torch.from_numpy(array)
+                for name, array in (snapshot.dense or {}).items()
+            }
+            _LAST[model] = key, tensors
+        weights = {}
+        for name, own in model.state_dict(keep_vars=True).items():
+            if isinstance(own, torch.Tensor):
+                weights[id(own)] = tensors[_plain(name)] = _like(
+                    own, tensors.get(_plain(name)), name, snapshot.step
+                )
+    return weights
+
+
+def _plain(name: str) -> str:
+    """The name without what `torch.compile` adds to it."""
+    return name.replace("_orig_mod.", "")
+
+
+def _like(own: torch.Tensor, saved: torch.Tensor | None, name: str, step: int) -> torch.Tensor:
+    if saved is None:
+        raise ValueError(
+            f"step {step} has no dense weights `{name}`; call `publish_dense(model)` in the trainer, "
+            "or keep the model's own with `dense=False`"
+        )
+    if saved.shape != own.shape:
+        raise ValueError(
+            f"`{name}` has the shape {tuple(own.shape)}, and {tuple(saved.shape)} in step {step}"
+        )
+    device = torch.device("cpu") if own.is_meta else own.device
+    if (saved.device, saved.dtype, saved.requires_grad) == (device, own.dtype, own.requires_grad):
+        return saved
+    # Some of PyTorch's operations choose their order of adding by `requires_grad`.
+    return saved.detach().to(device, own.dtype).requires_grad_(own.requires_grad)

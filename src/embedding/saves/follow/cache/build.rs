@@ -1,0 +1,250 @@
+//! Writes the layers that take a cache's tables through some saves. It holds one part of a table in memory, and a bounded share of deltas.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::catalog::{CachedLayer, CachedPart, CachedTable};
+use super::folder::{Folder, stamp};
+use super::layer::{Entry, Layer, merge, order};
+use super::table::{Part, part_of};
+use crate::checkpoint::fault::{Fallible, Fault};
+use crate::embedding::row::Format;
+use crate::embedding::saves::follow::weights::{WHAT, Weights};
+use crate::embedding::saves::format::SavedTable;
+use crate::embedding::saves::read::{self, PartReader, Stage};
+use crate::embedding::versions::SHARDS;
+use crate::error::Result;
+use crate::rows::room;
+
+/// A table is cut into parts of at least about this size.
+const PART_BYTES: usize = if cfg!(fuzzing) { 256 } else { 4 << 20 };
+
+/// Deltas are gathered until they have this many words, and are then written together.
+const GATHERED_WORDS: usize = if cfg!(fuzzing) { 64 } else { 1 << 25 };
+
+/// The number of parts that suits a table.
+pub(super) fn parts_for(saved: &SavedTable, format: &Format) -> usize {
+    let bytes = saved.rows.saturating_mul(format.words * size_of::<u32>());
+    (bytes / PART_BYTES).min(SHARDS).next_power_of_two()
+}
+
+/// One table while it is being built.
+pub(super) struct Building {
+    pub(super) listed: CachedTable,
+    pub(super) parts: Vec<Part>,
+    format: Format,
+    /// For each part, what saves have brought and no layer has yet.
+    changes: Vec<Changes>,
+    /// During a full save, the parts before this one have been written.
+    finished: usize,
+}
+
+#[derive(Default)]
+struct Changes {
+    /// Each id, with the start of its row unless it is removed. Those of later saves come later.
+    entries: Vec<(u64, Option<usize>)>,
+    words: Vec<u32>,
+}
+
+/// Takes the `tables`, which are those of the last of the `stages`, through all of them.
+pub(super) fn build(
+    cache: &Folder,
+    folder: &Path,
+    stages: &[Stage<'_>],
+    tables: &mut [Building],
+) -> Result<()> {
+    let naming = |fault: Fault| fault.saving(&cache.path);
+    for stage in stages {
+        for (file, pieces) in stage.files() {
+            file.read(folder, |listed| {
+                let tensors = listed.tensors()?;
+                pieces.into_iter().try_for_each(|piece| {
+                    tables[piece.number].gather(
+                        cache,
+                        &PartReader::new(file, &tensors, piece),
+                        piece.table,
+                    )
+                })
+            })?;
+        }
+        for (number, table) in tables.iter_mut().enumerate() {
+            if stage.table(number).is_some_and(|saved| saved.is_full) {
+                table
+                    .finish_parts_before(cache, table.parts.len())
+                    .map_err(naming)?;
+            }
+        }
+        let gathered = tables
+            .iter()
+            .flat_map(|table| &table.changes)
+            .map(|changes| changes.words.len() + 6 * changes.entries.len());
+        if gathered.sum::<usize>() > GATHERED_WORDS
+            || std::ptr::eq(stage, &stages[stages.len() - 1])
+        {
+            for table in &mut *tables {
+                (0..table.parts.len())
+                    .try_for_each(|part| table.write(cache, part, false))
+                    .map_err(naming)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Building {
+    pub(super) fn new(listed: CachedTable, parts: Vec<Part>, format: Format) -> Self {
+        let changes = parts.iter().map(|_| Changes::default()).collect();
+        Self {
+            listed,
+            parts,
+            format,
+            changes,
+            finished: 0,
+        }
+    }
+
+    /// Takes in what one file has of the table. A table is full in at most one of the saves, which is the first that has it.
+    fn gather(
+        &mut self,
+        cache: &Folder,
+        part: &PartReader<'_>,
+        saved: &SavedTable,
+    ) -> Fallible<()> {
+        let (ids, removed, count) = (part.ids("ids")?, part.ids("removed")?, self.parts.len());
+        let (mut weights, words) = (
+            Weights::of(part, &ids, saved, self.format)?,
+            self.format.words,
+        );
+        for ids in ids
+            .0
+            .chunk_by(|&a, &b| part_of(a, count) == part_of(b, count))
+        {
+            let number = part_of(ids[0], count);
+            if saved.is_full {
+                self.finish_parts_before(cache, number)
+                    .map_err(|fault| fault.saving(&cache.path))?;
+            }
+            let changes = &mut self.changes[number];
+            let starts = (changes.words.len()..).step_by(words).map(Some);
+            room::reserve(&mut changes.entries, ids.len(), WHAT)?;
+            changes.entries.extend(ids.iter().copied().zip(starts));
+            room::reserve(&mut changes.words, ids.len() * words, WHAT)?;
+            ids.chunks(read::block_len(words * size_of::<u32>()))
+                .try_for_each(|ids| weights.read(ids, &mut changes.words))?;
+        }
+        for &id in &removed.0 {
+            room::push(
+                &mut self.changes[part_of(id, count)].entries,
+                (id, None),
+                WHAT,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Writes the parts that a full save has gone past.
+    fn finish_parts_before(&mut self, cache: &Folder, end: usize) -> Fallible<()> {
+        while self.finished < end {
+            self.write(cache, self.finished, true)?;
+            self.finished += 1;
+        }
+        Ok(())
+    }
+
+    /// Writes a part's changes. If they `are_all` of its rows, it loses any others.
+    fn write(&mut self, cache: &Folder, number: usize, are_all: bool) -> Fallible<()> {
+        let Changes { mut entries, words } = std::mem::take(&mut self.changes[number]);
+        let (old, listed, width) = (
+            self.parts[number].clone(),
+            &mut self.listed.parts[number],
+            self.format.words,
+        );
+        // The sort is stable, so an id's last entry comes first.
+        entries.reverse();
+        entries.sort_by_key(|&(id, _)| order(id));
+        entries.dedup_by_key(|&mut (id, _)| id);
+        let given = entries
+            .iter()
+            .map(|&(id, start)| (id, start.map(|start| &words[start..][..width])));
+        let others = are_all
+            .then(|| old.rows().map(|(id, _)| (id, None)))
+            .into_iter()
+            .flatten();
+
+        let (mut changes, mut rows) = (Vec::<Entry<'_>>::new(), i64::from(listed.rows));
+        for (id, row) in merge(others, given) {
+            let before = old.get(id);
+            rows += i64::from(row.is_some()) - i64::from(before.is_some());
+            if row != before {
+                room::push(&mut changes, (id, row), WHAT)?;
+            }
+        }
+        if changes.is_empty() {
+            return Ok(());
+        }
+
+        let overlay = collect(merge(old.overlaid(), changes.iter().copied()))?;
+        let (rows, spent) = (
+            rows as u32,
+            listed.spent.saturating_add(overlay.len() as u64),
+        );
+        // Each base has a budget of its own, from a fifth of its entries to all of them, so that parts take turns.
+        let is_due = listed.base.is_none_or(|CachedLayer { shape, .. }| {
+            spent > shape.entries() as u64 * (20 + shape.id % 81) / 100
+                || overlay.len() > shape.entries() / 6
+        });
+        if is_due {
+            drop(overlay);
+            let all =
+                collect(merge(old.rows(), changes.into_iter()).filter(|(_, row)| row.is_some()))?;
+            let (layer, base) = write_layer(cache, width, &all)?;
+            *listed = CachedPart {
+                base: Some(base),
+                overlay: None,
+                rows,
+                spent: 0,
+            };
+            self.parts[number] = Part {
+                base: Some(layer),
+                overlay: None,
+            };
+        } else {
+            let (layer, overlay) = write_layer(cache, width, &overlay)?;
+            *listed = CachedPart {
+                base: listed.base,
+                overlay: Some(overlay),
+                rows,
+                spent,
+            };
+            self.parts[number].overlay = Some(layer);
+        }
+        Ok(())
+    }
+}
+
+fn collect<'a>(mut entries: impl Iterator<Item = Entry<'a>>) -> Result<Vec<Entry<'a>>> {
+    let mut list = Vec::new();
+    entries
+        .try_for_each(|entry| room::push(&mut list, entry, WHAT))
+        .map(|()| list)
+}
+
+fn write_layer(
+    cache: &Folder,
+    words: usize,
+    entries: &[Entry<'_>],
+) -> Fallible<(Arc<Layer>, CachedLayer)> {
+    let (id, file) = cache.create()?;
+    let (shape, checksum) = Layer::write(&file, id, words, entries)?;
+    let layer = Layer::map(&file, shape)?
+        .ok_or_else(|| io::Error::other("something has changed a file that was being written"))?;
+    Ok((
+        layer.into(),
+        CachedLayer {
+            shape,
+            checksum,
+            stamp: stamp(&file.metadata()?),
+        },
+    ))
+}

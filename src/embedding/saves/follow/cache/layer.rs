@@ -1,0 +1,304 @@
+//! One file of a cache. It has four arrays, as they lie in memory: rows, the buckets of their index, their ids, and the ids that it removes.
+//!
+//! Ids are in the order of a save: by shard, and then by id. No contents can make a read panic or leave the file.
+
+use std::fs::File;
+use std::hash::Hasher;
+use std::io::{self, Write};
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable, cast_slice};
+use memmap2::Mmap;
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+
+use crate::checkpoint::fault::Fallible;
+use crate::embedding::saves::follow::weights::WHAT;
+use crate::embedding::versions::{mix, shard_of};
+use crate::rows::kernel::prefetch_line;
+use crate::rows::room;
+
+const WIDTH: usize = 5;
+
+/// The position of an id that the layer removes.
+const REMOVED: u32 = u32::MAX;
+
+/// One cache line. A full bucket overflows into the next.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Bucket {
+    ids: [u64; WIDTH],
+    positions: [u32; WIDTH],
+    len: u32,
+}
+
+/// An id with its row, or with none if it is removed.
+pub(super) type Entry<'a> = (u64, Option<&'a [u32]>);
+
+/// What entries are sorted by.
+#[inline(always)]
+pub(super) fn order(id: u64) -> (usize, u64) {
+    (shard_of(id), id)
+}
+
+/// What a catalog knows of a layer's contents.
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+pub(super) struct Shape {
+    /// A random number that names the file, and keeps anyone from choosing ids that collide in it.
+    pub(super) id: u64,
+    pub(super) rows: u32,
+    pub(super) removed: u32,
+    pub(super) words: u32,
+}
+
+impl Shape {
+    pub(super) fn entries(self) -> usize {
+        self.rows as usize + self.removed as usize
+    }
+
+    /// They are three fifths full, since most searches of an overlay are for an id that it lacks.
+    fn buckets(self) -> usize {
+        self.entries() / 3 + 1
+    }
+
+    /// The bytes of the four arrays.
+    fn spans(self) -> Option<[Range<usize>; 4]> {
+        let rows = (self.rows as usize)
+            .checked_mul(self.words as usize)?
+            .checked_mul(size_of::<u32>())?;
+        let buckets = rows.checked_next_multiple_of(size_of::<Bucket>())?;
+        let ids = buckets.checked_add(self.buckets().checked_mul(size_of::<Bucket>())?)?;
+        let removed = ids.checked_add(size_of::<u64>().checked_mul(self.rows as usize)?)?;
+        let end = removed.checked_add(size_of::<u64>().checked_mul(self.removed as usize)?)?;
+        Some([0..rows, buckets..ids, ids..removed, removed..end])
+    }
+
+    #[inline(always)]
+    fn home(self, buckets: usize, id: u64) -> usize {
+        (((mix(id ^ self.id) >> 32) * buckets as u64) >> 32) as usize
+    }
+}
+
+pub(super) struct Layer {
+    map: Mmap,
+    pub(super) shape: Shape,
+    spans: [Range<usize>; 4],
+}
+
+/// A layer's rows and index, as slices.
+#[derive(Clone, Copy)]
+pub(super) struct Index<'a> {
+    shape: Shape,
+    rows: &'a [u32],
+    buckets: &'a [Bucket],
+}
+
+impl Layer {
+    /// Maps a file of this `shape`, unless it has another length.
+    pub(super) fn map(file: &File, shape: Shape) -> io::Result<Option<Self>> {
+        let len = file.metadata()?.len();
+        let Some(spans) = shape
+            .spans()
+            .filter(|spans| spans[3].end as u64 == len && shape.words > 0)
+        else {
+            return Ok(None);
+        };
+        #[allow(unsafe_code)]
+        // SAFETY: the file is in a cache's folder, which the caller of `FollowerOptions::cache` keeps others from writing in.
+        // Followers write a file only before any catalog lists it.
+        let map = unsafe { Mmap::map(file)? };
+        // A refusal only costs speed.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        Ok(Some(Self { map, shape, spans }))
+    }
+
+    /// Writes a layer of these `entries`, which are in [`order`]. Returns its shape and its checksum.
+    pub(super) fn write(
+        file: &File,
+        id: u64,
+        words: usize,
+        entries: &[Entry<'_>],
+    ) -> Fallible<(Shape, u64)> {
+        let (rows, removed) = (
+            entries.iter().filter(|(_, row)| row.is_some()),
+            entries.iter().filter(|(_, row)| row.is_none()),
+        );
+        let count = |count: usize| u32::try_from(count).map_err(io::Error::other);
+        let shape = Shape {
+            id,
+            rows: count(rows.clone().count())?,
+            removed: count(removed.clone().count())?,
+            words: count(words)?,
+        };
+
+        let mut buckets = Vec::<Bucket>::new();
+        room::resize(&mut buckets, shape.buckets(), WHAT)?;
+        let (len, mut next) = (buckets.len(), 0);
+        for &(id, row) in entries {
+            let mut number = shape.home(len, id);
+            while buckets[number].len as usize == WIDTH {
+                number = (number + 1) % len;
+            }
+            let Bucket {
+                ids,
+                positions,
+                len,
+            } = &mut buckets[number];
+            (ids[*len as usize], positions[*len as usize]) = (id, row.map_or(REMOVED, |_| next));
+            (*len, next) = (*len + 1, next + u32::from(row.is_some()));
+        }
+
+        // Whole huge pages at a time, so that the system can keep the file on those.
+        let mut out = Chunks {
+            file,
+            chunk: Vec::new(),
+            hasher: XxHash3_64::new(),
+        };
+        room::reserve(
+            &mut out.chunk,
+            CHUNK.min(shape.spans().map_or(CHUNK, |spans| spans[3].end)),
+            WHAT,
+        )?;
+        rows.clone()
+            .filter_map(|&(_, row)| row)
+            .try_for_each(|row| out.append(cast_slice(row)))?;
+        out.append(
+            &[0; size_of::<Bucket>()][..(shape.rows as usize * words * size_of::<u32>())
+                .wrapping_neg()
+                % size_of::<Bucket>()],
+        )?;
+        out.append(cast_slice(&buckets))?;
+        rows.chain(removed)
+            .try_for_each(|(id, _)| out.append(&id.to_ne_bytes()))?;
+        out.flush()?;
+        Ok((shape, out.hasher.finish()))
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.map.len()
+    }
+
+    pub(super) fn checksum(&self) -> u64 {
+        XxHash3_64::oneshot(&self.map)
+    }
+
+    /// Takes the faults on the pages that readers search, so that no reader has to.
+    pub(super) fn warm(&self) {
+        #[cfg(target_os = "linux")]
+        let _ = self
+            .map
+            .advise_range(memmap2::Advice::PopulateRead, 0, self.spans[1].end);
+    }
+
+    fn array<T: Pod>(&self, number: usize) -> &[T] {
+        cast_slice(&self.map[self.spans[number].clone()])
+    }
+
+    #[inline(always)]
+    pub(super) fn index(&self) -> Index<'_> {
+        Index {
+            shape: self.shape,
+            rows: self.array(0),
+            buckets: self.array(1),
+        }
+    }
+
+    pub(super) fn rows(&self) -> std::slice::ChunksExact<'_, u32> {
+        self.array(0).chunks_exact(self.shape.words as usize)
+    }
+
+    /// The ids of its rows.
+    pub(super) fn ids(&self) -> &[u64] {
+        self.array(2)
+    }
+
+    pub(super) fn removed(&self) -> &[u64] {
+        self.array(3)
+    }
+
+    /// In [`order`].
+    pub(super) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        let rows = self.ids().iter().copied().zip(self.rows().map(Some));
+        merge(rows, self.removed().iter().map(|&id| (id, None)))
+    }
+}
+
+impl<'a> Index<'a> {
+    /// The bucket at which the search for `id` starts. It also starts loading that.
+    #[inline(always)]
+    pub(super) fn begin(&self, id: u64) -> usize {
+        let home = self.shape.home(self.buckets.len(), id);
+        prefetch_line(self.buckets.as_ptr().wrapping_add(home));
+        home
+    }
+
+    /// Nothing if the layer does not know `id`, whose search starts at `home`. Otherwise its row, unless it is removed.
+    #[inline(always)]
+    pub(super) fn get(&self, mut home: usize, id: u64) -> Option<Option<&'a [u32]>> {
+        let words = self.shape.words as usize;
+        for _ in self.buckets {
+            let (bucket, mut found) = (self.buckets.get(home)?, WIDTH);
+            for place in (0..WIDTH).rev() {
+                found = std::hint::select_unpredictable(bucket.ids[place] == id, place, found);
+            }
+            if found < WIDTH.min(bucket.len as usize) {
+                let start = (bucket.positions[found] as usize).checked_mul(words)?;
+                return Some(self.rows.get(start..).and_then(|rest| rest.get(..words)));
+            } else if (bucket.len as usize) < WIDTH {
+                break;
+            }
+            home = if home + 1 == self.buckets.len() {
+                0
+            } else {
+                home + 1
+            };
+        }
+        None
+    }
+}
+
+/// The entries of two lists that are in [`order`]. Of two for one id, the `newer` counts.
+pub(super) fn merge<'a>(
+    older: impl Iterator<Item = Entry<'a>>,
+    newer: impl Iterator<Item = Entry<'a>>,
+) -> impl Iterator<Item = Entry<'a>> {
+    let keyed = |entry: Entry<'a>| (order(entry.0), entry);
+    let (mut older, mut newer) = (older.map(keyed).peekable(), newer.map(keyed).peekable());
+    std::iter::from_fn(move || {
+        let Some(&(next, _)) = newer.peek() else {
+            return older.next().map(|(_, entry)| entry);
+        };
+        match older.next_if(|&(key, _)| key <= next) {
+            Some((key, entry)) if key < next => Some(entry),
+            _ => newer.next().map(|(_, entry)| entry),
+        }
+    })
+}
+
+const CHUNK: usize = crate::sync::HUGE_PAGE;
+
+struct Chunks<'a> {
+    file: &'a File,
+    chunk: Vec<u8>,
+    hasher: XxHash3_64,
+}
+
+impl Chunks<'_> {
+    #[inline]
+    fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while let Some(rest_of_chunk) = bytes.split_off(..CHUNK - self.chunk.len()) {
+            self.chunk.extend_from_slice(rest_of_chunk);
+            self.flush()?;
+        }
+        self.chunk.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.hasher.write(&self.chunk);
+        self.file
+            .write_all(&self.chunk)
+            .map(|()| self.chunk.clear())
+    }
+}

@@ -1,0 +1,65 @@
+//! How a follower is opened.
+
+use std::path::{Path, PathBuf};
+
+use super::follower::StoreFollower;
+use crate::embedding::row::Precision;
+use crate::error::Result;
+
+/// The choices for a [`StoreFollower`], from [`StoreFollower::options`].
+///
+/// ```
+/// use tensorhold::embedding::{Precision, StoreFollower};
+/// # let (model, cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+///
+/// let options = StoreFollower::options().dtype(Precision::Int8);
+/// // SAFETY: only followers write in that folder.
+/// let follower = unsafe { options.cache(&cache) }.open(&model)?;
+/// # Ok::<(), tensorhold::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct FollowerOptions {
+    precision: Option<Precision>,
+    cache: Option<PathBuf>,
+}
+
+impl StoreFollower {
+    /// Begins to describe a follower that has a cache, or rows of another precision.
+    pub fn options() -> FollowerOptions {
+        FollowerOptions::default()
+    }
+}
+
+impl FollowerOptions {
+    /// Serves all tables in this precision, whichever they were trained in. Weights are rounded to the nearest.
+    pub fn dtype(mut self, precision: Precision) -> Self {
+        self.precision = Some(precision);
+        self
+    }
+
+    /// Keeps the rows in files under `folder`, which is on a local disk, and maps them. All followers of one model and one
+    /// precision that are given this folder then share one copy. The first to see a save writes the files, and the others wait for it.
+    ///
+    /// The files are private to their owner, and may be deleted at any time. One that has been changed, or has been
+    /// through a reboot, is checked against its checksum before it is mapped, and is rebuilt if it is damaged.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may write to a file under `folder`, or truncate one, while a follower or one of its snapshots has that file mapped.
+    /// Followers themselves only add and remove files.
+    #[allow(unsafe_code)]
+    pub unsafe fn cache(mut self, folder: impl AsRef<Path>) -> Self {
+        self.cache = Some(folder.as_ref().into());
+        self
+    }
+
+    /// Like [`StoreFollower::open`].
+    ///
+    /// # Errors
+    ///
+    /// Those of `open`.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<StoreFollower> {
+        StoreFollower::open_with(path.as_ref(), self.precision, self.cache.as_deref())
+    }
+}
