@@ -96,6 +96,8 @@ def top_k(scratch: str, quick: bool) -> None:
         def ours(_: int) -> Any:
             return follower.snapshot().top_k(follower.table("t0"), queries, 20)
 
+        # By default faiss would not take a product of matrices for so few queries, and would be four times slower.
+        faiss.cvar.distance_compute_blas_threshold = 128
         np.testing.assert_allclose(
             ours(0)[1], index.search(queries, 20)[0], rtol=1e-5 if is_exact else 0.1
         )

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use tensorhold::embedding::{
-    Bags, EmbeddingStore, Precision, StoreFolder, StoreFollower, StoreSnapshot, Table, TableConfig,
+    Bags, EmbeddingStore, Metric, Precision, StoreFolder, StoreFollower, StoreSnapshot, Table,
+    TableConfig,
 };
 use tensorhold::ndarray::{Array1, Array2, Axis};
 use tensorhold::{Error, Result, checkpoint};
@@ -64,6 +65,50 @@ fn each_precision_rounds_to_the_nearest_and_pools_what_it_looks_up() -> Result<(
                 snapshot.lookup(&table, &[99])?,
                 Array2::<f32>::zeros((1, dim))
             );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn screening_loses_no_quantised_row_whatever_its_size_or_its_ties() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(1);
+    for (dim, size, spread) in [
+        (64, 1.0, 1.0),
+        (64, 1.0, 1e-6),
+        (37, 1e-20, 1e-20),
+        (300, 1e4, 1e-2),
+        (5, 1e-3, 10.0),
+    ] {
+        let (path, cache) = (Folder::new(), Folder::new());
+        saved(
+            &path,
+            &Array2::from_shape_fn((400, dim), |(_, column)| {
+                size * (column as f32).sin() + spread * random.f32()
+            }),
+        )?;
+        let queries = Array2::from_shape_fn((9, dim), |(row, _)| {
+            (random.f32() - 0.5) * 1e-4_f32.powi(row as i32 - 3)
+        });
+        for precision in [Precision::Int8, Precision::Int4] {
+            let follower = cached(&cache).dtype(precision).open(path.path())?;
+            let (snapshot, table) = (follower.snapshot(), follower.table("items")?);
+            // Every row passes a screen that has room for all.
+            let all = snapshot.top_k(&table, queries.view(), 400, Metric::Dot, &[])?;
+            let together = snapshot.top_k(&table, queries.view(), 7, Metric::Dot, &[])?;
+            for (number, (ids, scores)) in all.iter().enumerate() {
+                let alone = snapshot.top_k(
+                    &table,
+                    queries.row(number).insert_axis(Axis(0)),
+                    7,
+                    Metric::Dot,
+                    &[],
+                )?;
+                assert_eq!(
+                    [alone.of(0), together.of(number)],
+                    [(&ids[..7], &scores[..7]); 2]
+                );
+            }
         }
     }
     Ok(())

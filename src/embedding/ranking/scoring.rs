@@ -1,8 +1,10 @@
 //! A row's exact score. It is one fixed order of operations, so it has the same bits on any instruction set, and beside any other queries.
 
+use pulp::Simd;
+
 use super::best::Best;
 use crate::embedding::row::{Precision, with_precision};
-use crate::rows::kernel::{LANES, add_lanes, prefetch};
+use crate::rows::kernel::{LANES, add_lanes, prefetch_line};
 
 /// How [`top_k`](crate::embedding::StoreSnapshot::top_k) scores a row against a query.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,8 +17,13 @@ pub enum Metric {
     Cosine,
 }
 
-/// How many rows ahead are prefetched.
-pub(super) const LOOKAHEAD: usize = 24;
+/// Starts loading the memory that is some way past `row`, where a scan's later rows are.
+#[inline(always)]
+pub(super) fn prefetch_beyond(row: &[u32]) {
+    for word in (0..row.len()).step_by(16) {
+        prefetch_line(row.as_ptr().wrapping_add(2048 + word));
+    }
+}
 
 /// Some queries, and their best rows so far.
 pub(super) struct Queries {
@@ -33,16 +40,28 @@ pub(super) struct Queries {
 }
 
 #[inline(always)]
-fn score(precision: Precision, metric: Metric, query: &[f32], row: &[u32]) -> f32 {
+fn score<S: Simd>(
+    simd: S,
+    precision: Precision,
+    metric: Metric,
+    query: &[f32],
+    row: &[u32],
+) -> f32 {
+    /// Left to itself, the optimiser sees how the lanes are added up and uses vectors of two.
+    #[inline(always)]
+    fn add_products<S: Simd>(simd: S, sums: &mut [f32; LANES], a: &[f32; LANES], b: &[f32; LANES]) {
+        let (a, b) = (S::as_simd_f32s(a).0, S::as_simd_f32s(b).0);
+        for (vector, sum) in S::as_mut_simd_f32s(sums).0.iter_mut().enumerate() {
+            *sum = simd.mul_add_f32s(a[vector], b[vector], *sum);
+        }
+    }
     let ((chunks, tail), decoder) = (query.as_chunks::<LANES>(), precision.decoder(row));
     let (mut products, mut squares) = ([0.0; LANES], [0.0; LANES]);
     for (number, chunk) in chunks.iter().enumerate() {
         let weights = decoder.columns::<LANES>(number * LANES);
-        for lane in 0..LANES {
-            products[lane] = weights[lane].mul_add(chunk[lane], products[lane]);
-            if metric == Metric::Cosine {
-                squares[lane] = weights[lane].mul_add(weights[lane], squares[lane]);
-            }
+        add_products(simd, &mut products, &weights, chunk);
+        if metric == Metric::Cosine {
+            add_products(simd, &mut squares, &weights, &weights);
         }
     }
     let (mut product, mut square) = (add_lanes(&products), add_lanes(&squares));
@@ -79,33 +98,29 @@ fn cosine_in_f64(precision: Precision, query: &[f32], row: &[u32]) -> f32 {
 }
 
 impl Queries {
-    /// Scores all `rows` against all queries.
+    /// Scores all `rows` against all queries. `DIM` is their width, or else 0.
     #[inline(always)]
-    pub(super) fn score_all(&mut self, rows: &[&[u32]], id: &dyn Fn(usize) -> Option<u64>) {
+    pub(super) fn score_all<S: Simd, const DIM: usize>(
+        &mut self,
+        simd: S,
+        rows: &[&[u32]],
+        id: &dyn Fn(usize) -> Option<u64>,
+    ) {
         let Self {
-            dim,
-            words,
             values,
             best,
             not_finite,
             ..
         } = self;
+        let dim = if DIM == 0 { self.dim } else { DIM };
         macro_rules! by {
             ($metric:expr) => {
                 with_precision!(self.precision, |precision| {
-                    for (number, (query, best)) in
-                        values.chunks_exact(*dim).zip(&mut *best).enumerate()
-                    {
-                        rows.iter()
-                            .take(LOOKAHEAD)
-                            .for_each(|row| prefetch(&row[..*words]));
+                    let words = precision.words(dim);
+                    for (query, best) in values.chunks_exact(dim).zip(&mut *best) {
                         for (position, row) in rows.iter().enumerate() {
-                            if let Some(later) =
-                                rows.get(position + LOOKAHEAD).filter(|_| number == 0)
-                            {
-                                prefetch(&later[..*words]);
-                            }
-                            let score = score(precision, $metric, query, &row[..*words]);
+                            prefetch_beyond(&row[..words]);
+                            let score = score(simd, precision, $metric, query, &row[..words]);
                             consider(best, score, || id(position), not_finite);
                         }
                     }
@@ -120,14 +135,15 @@ impl Queries {
 
     /// Scores one `row` against the query of this `number`.
     #[inline(always)]
-    pub(super) fn score_one(
+    pub(super) fn score_one<S: Simd>(
         &mut self,
+        simd: S,
         number: usize,
         row: &[u32],
         id: impl FnOnce() -> Option<u64>,
     ) {
         let query = &self.values[number * self.dim..][..self.dim];
-        let score = score(self.precision, self.metric, query, &row[..self.words]);
+        let score = score(simd, self.precision, self.metric, query, &row[..self.words]);
         consider(&mut self.best[number], score, id, &mut self.not_finite);
     }
 }

@@ -4,9 +4,8 @@
 use pulp::Simd;
 
 use super::best::WHAT;
-use super::scoring::{LOOKAHEAD, Metric, Queries};
+use super::scoring::{Metric, Queries, prefetch_beyond};
 use crate::error::Result;
-use crate::rows::kernel::prefetch;
 use crate::rows::room::Floats;
 use crate::rows::vector::sum_of_squares;
 
@@ -74,8 +73,7 @@ impl Screen {
             for (position, (row, floats)) in
                 block.iter().zip(decoded.chunks_exact_mut(dim)).enumerate()
             {
-                rows.get(first + position + LOOKAHEAD)
-                    .inspect(|later| prefetch(&later[..queries.words]));
+                prefetch_beyond(&row[..queries.words]);
                 queries.precision.load(&row[..queries.words], floats);
                 let length = sum_of_squares(simd, floats).sqrt();
                 lengths[position] = match queries.metric {
@@ -88,7 +86,7 @@ impl Screen {
                         floats.fill(0.0);
                         (0..queries.best.len()).for_each(
                             #[inline(always)]
-                            |number| queries.score_one(number, row, || id(first + position)),
+                            |number| queries.score_one(simd, number, row, || id(first + position)),
                         );
                         None
                     }
@@ -116,8 +114,9 @@ impl Screen {
                             .enumerate()
                             .filter(|&(_, &margin)| margin >= 0.0);
                         for (lane, _) in passed {
-                            queries
-                                .score_one(start + lane, block[position], || id(first + position));
+                            queries.score_one(simd, start + lane, block[position], || {
+                                id(first + position)
+                            });
                             panel[lane] = queries.best[start + lane].floor;
                         }
                     }

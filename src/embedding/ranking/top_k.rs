@@ -4,10 +4,12 @@ use ndarray::ArrayView2;
 use pulp::{Arch, Simd, WithSimd};
 
 use super::best::{Best, WHAT};
+use super::integers::{Rounded, screen_all};
 use super::scoring::{Metric, Queries};
 use super::screening::Screen;
 use crate::embedding::placement::Placement;
 use crate::embedding::read::StoreSnapshot;
+use crate::embedding::row::Precision;
 use crate::embedding::table::Table;
 use crate::error::{Error, Result};
 use crate::rows::kernel::all_finite;
@@ -141,15 +143,33 @@ impl StoreSnapshot {
             best,
             not_finite: None,
         };
-        let mut screen = (count >= MANY).then(|| Screen::new(&queries)).transpose()?;
+        let mut method = match (format.precision, metric) {
+            _ if count >= MANY => Method::Matrices(Screen::new(&queries)?),
+            (Precision::Int8, Metric::Dot) => Method::Integers(
+                queries
+                    .values
+                    .chunks_exact(format.dim)
+                    .map(Rounded::of)
+                    .collect::<Result<_>>()?,
+            ),
+            _ => Method::Exact,
+        };
         self.0.rows(table).scan(&mut |rows, id| {
-            let (queries, screen) = (&mut queries, screen.as_mut());
-            arch.dispatch(Pass {
-                queries,
-                screen,
-                rows,
-                id,
-            });
+            let (queries, method) = (&mut queries, &mut method);
+            match format.dim {
+                64 if count < MANY => arch.dispatch(Pass::<64> {
+                    queries,
+                    method,
+                    rows,
+                    id,
+                }),
+                _ => arch.dispatch(Pass::<0> {
+                    queries,
+                    method,
+                    rows,
+                    id,
+                }),
+            }
             Ok(())
         })?;
         if let Some(id) = queries.not_finite {
@@ -182,22 +202,34 @@ fn normalise(query: &mut [f32]) {
         .for_each(|value| *value = (f64::from(*value) / length) as f32);
 }
 
-/// The work on one block of rows.
-struct Pass<'a> {
+/// How rows are chosen for an exact score.
+enum Method {
+    /// All are.
+    Exact,
+    Matrices(Screen),
+    Integers(Vec<Rounded>),
+}
+
+/// The work on one block of rows. `DIM` is their width, or else 0.
+struct Pass<'a, const DIM: usize> {
     queries: &'a mut Queries,
-    screen: Option<&'a mut Screen>,
+    method: &'a mut Method,
     rows: &'a [&'a [u32]],
     id: &'a dyn Fn(usize) -> Option<u64>,
 }
 
-impl WithSimd for Pass<'_> {
+impl<const DIM: usize> WithSimd for Pass<'_, DIM> {
     type Output = ();
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        match self.screen {
-            Some(screen) => screen.run(simd, self.queries, self.rows, self.id),
-            None => self.queries.score_all(self.rows, self.id),
+        let Self {
+            queries, rows, id, ..
+        } = self;
+        match self.method {
+            Method::Matrices(screen) if DIM == 0 => screen.run(simd, queries, rows, id),
+            Method::Integers(rounded) => screen_all::<S, DIM>(simd, rounded, queries, rows, id),
+            _ => queries.score_all::<S, DIM>(simd, rows, id),
         }
     }
 }

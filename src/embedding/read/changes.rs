@@ -38,7 +38,7 @@ impl StoreSnapshot {
             (Rows::Fixed(newer), Rows::Fixed(older)) => newer.for_each_difference(older, note)?,
             (Rows::Versioned(newer), Rows::Versioned(older)) if newer.follows(older) => {
                 let mut added = 0;
-                newer.for_each_row_since(older.step(), |id, _| {
+                newer.for_each_id_since(older.step(), |id| {
                     added += usize::from(older.get(id).is_none());
                     note(id)
                 })?;

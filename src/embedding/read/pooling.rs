@@ -5,7 +5,7 @@ use ndarray::ArrayViewMut2;
 use pulp::Simd;
 
 use crate::embedding::bags::Bags;
-use crate::embedding::row::{Decoder, Format, Kernel, Precision, with_precision};
+use crate::embedding::row::{ANY, Decoder, Format, Kernel, Precision, with_precision};
 use crate::embedding::versions::Found;
 use crate::rows::kernel::{BURST, LANES, prefetch_line_to_write};
 use crate::rows::vector::weighted_sum;
@@ -28,8 +28,23 @@ impl Kernel for Pooling<'_> {
 
     #[inline(always)]
     fn run<S: Simd, const DIM: usize>(self, simd: S) {
+        // Only pooling meets quantised rows, so the loops for their usual widths are made here.
+        let bytes = |dim| Format::new(dim, Precision::Int8, 0, false);
+        match self.format.known::<DIM>() {
+            format if DIM != ANY || format.precision != Precision::Int8 => self.pool(simd, format),
+            Format { dim: 16, .. } => self.pool(simd, bytes(16)),
+            Format { dim: 32, .. } => self.pool(simd, bytes(32)),
+            Format { dim: 64, .. } => self.pool(simd, bytes(64)),
+            format => self.pool(simd, bytes(format.dim)),
+        }
+    }
+}
+
+impl Pooling<'_> {
+    #[inline(always)]
+    fn pool<S: Simd>(self, simd: S, format: Format) {
         let Self {
-            format,
+            format: _,
             found,
             numbers,
             bags,
@@ -40,7 +55,7 @@ impl Kernel for Pooling<'_> {
             precision,
             weights: words,
             ..
-        } = format.known::<DIM>();
+        } = format;
         // The processor follows the rest of a very wide row by itself.
         let (prefetched, mut begun) = (words.min(256), 0);
         let later = OUTPUT_LOOKAHEAD * out.strides()[0];
@@ -58,10 +73,9 @@ impl Kernel for Pooling<'_> {
             );
             if bags.are_plain_ids() {
                 // A sum from zero would lose the sign of a negative zero.
-                rows.for_each(
-                    #[inline(always)]
-                    |(_, row)| precision.load(row, out),
-                );
+                for (_, row) in rows {
+                    precision.load(row, out);
+                }
             } else if precision == Precision::F32 {
                 weighted_sum(
                     simd,

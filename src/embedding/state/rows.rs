@@ -85,23 +85,13 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Visits all rows, in no meaningful order.
+    /// Visits all rows, in the order of their memory.
     pub(crate) fn scan(self, visit: Scanner<'_>) -> Result<()> {
-        let view = match self {
-            Self::Versioned(view) => view,
-            Self::Fixed(rows) => return rows.scan(visit),
-        };
-        let (mut ids, mut rows) = (Vec::with_capacity(SCANNED), Vec::with_capacity(SCANNED));
-        view.for_each_row_since(0, |id, row| {
-            ids.push(id);
-            rows.push(row.words);
-            if ids.len() == SCANNED {
-                visit(&rows, &|position| Some(ids[position]))?;
-                ids.clear();
-                rows.clear();
-            }
-            Ok(())
-        })?;
-        visit(&rows, &|position| Some(ids[position]))
+        match self {
+            Self::Versioned(view) => view.scan(SCANNED, |rows, id| {
+                visit(rows, &|position| Some(id(position)))
+            }),
+            Self::Fixed(rows) => rows.scan(visit),
+        }
     }
 }

@@ -4,12 +4,10 @@
 
 use std::sync::Arc;
 
-use arrayvec::ArrayVec;
-
 use super::found::{Addresses, Found};
 use super::heads::{Heads, Stamp};
 use super::index::Index;
-use super::memory::{Link, Row, Slots, Version};
+use super::memory::{Link, LinkSet, Row, Slots, Version};
 use super::timeline::Lease;
 use crate::error::Result;
 use crate::map::MODEL_OR_FUZZING;
@@ -194,14 +192,53 @@ impl<'a> View<'a> {
         self.for_each_since(0, |id, _| visit(id))
     }
 
-    /// Visits the rows that were made after `step`, in no meaningful order.
-    pub(crate) fn for_each_row_since(
+    /// Visits the ids whose rows were made after `step`, in no meaningful order.
+    pub(crate) fn for_each_id_since(
         self,
         step: u64,
-        mut visit: impl FnMut(u64, Row<'a>) -> Result<()>,
+        mut visit: impl FnMut(u64) -> Result<()>,
     ) -> Result<()> {
-        // SAFETY: the link is that of a row which the lease sees.
-        self.for_each_since(step, |id, link| visit(id, unsafe { self.row(link) }))
+        self.for_each_since(step, |id, _| visit(id))
+    }
+
+    /// Visits all rows in the order of their memory, so many at a time. `visit` also gets a function from a position among them to an id.
+    pub(crate) fn scan(
+        self,
+        count: usize,
+        mut visit: impl FnMut(&[&[u32]], &dyn Fn(usize) -> u64) -> Result<()>,
+    ) -> Result<()> {
+        let (mut links, mut rows, mut range) = (
+            Vec::with_capacity(count),
+            Vec::with_capacity(count),
+            Some(LinkSet::new()),
+        );
+        let mut flush = |links: &mut Vec<Link>| {
+            rows.clear();
+            // SAFETY: the links are those of rows that the lease sees.
+            unsafe {
+                rows.extend(links.iter().map(|&link| self.row(link).words));
+                visit(&rows, &|position| self.version(links[position]).id())?;
+            }
+            links.clear();
+            Ok(())
+        };
+        while let Some(mut set) = range {
+            self.for_each_since(
+                0,
+                #[inline(always)]
+                |_, link| set.offer(link),
+            )?;
+            set.for_each(|link| {
+                links.push(link);
+                if links.len() < count {
+                    Ok(())
+                } else {
+                    flush(&mut links)
+                }
+            })?;
+            range = set.for_the_rest();
+        }
+        flush(&mut links)
     }
 
     pub(crate) fn step(self) -> u64 {
@@ -219,27 +256,18 @@ impl<'a> View<'a> {
         step: u64,
         mut visit: impl FnMut(u64, Link) -> Result<()>,
     ) -> Result<()> {
-        let index = self.versions.index.load();
-        let mut linked = index.linked();
         // In batches, so that the cache misses on their headers overlap.
-        let mut batch = ArrayVec::<_, { 8 * LOOKAHEAD }>::new();
-        loop {
-            batch.extend(linked.by_ref().take(batch.capacity()));
-            if batch.is_empty() {
-                return Ok(());
-            } else if step == 0 && self.stamp().is_some() {
-                batch
-                    .drain(..)
-                    .filter(|(_, link)| link.is_row())
-                    .try_for_each(|(id, link)| visit(id, link))?;
-                continue;
+        self.versions.index.load().for_each_batch(|batch| {
+            if step == 0 && self.stamp().is_some() {
+                let mut rows = batch.iter().filter(|(_, link)| link.is_row());
+                return rows.try_for_each(|&(id, link)| visit(id, link));
             }
             // SAFETY: the links are from this map's index, or are what those resolve to.
             unsafe {
                 batch
                     .iter()
                     .for_each(|&(_, link)| self.prefetch_header(link));
-                for (id, link) in batch.drain(..) {
+                for &(id, link) in batch {
                     if let Some(link) = self
                         .resolve(id, link)
                         .filter(|&link| self.version(link).step() > step)
@@ -248,7 +276,8 @@ impl<'a> View<'a> {
                     }
                 }
             }
-        }
+            Ok(())
+        })
     }
 
     fn head(self, id: u64) -> Link {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::segment::{Probe, Segment};
 use crate::embedding::versions::hash::Hasher;
 use crate::embedding::versions::memory::Link;
+use crate::error::Result;
 use crate::rows::kernel::{prefetch_line, prefetch_line_to_write};
 use crate::sync::ArcCell;
 
@@ -101,6 +102,16 @@ impl Directory {
     pub(in crate::embedding::versions) fn regain_huge_pages(&self) {
         self.distinct()
             .for_each(|(_, segment)| segment.regain_huge_pages());
+    }
+
+    /// Visits what [`linked`](Self::linked) gives, in batches.
+    #[inline(always)]
+    pub(in crate::embedding::versions) fn for_each_batch(
+        &self,
+        mut visit: impl FnMut(&[(u64, Link)]) -> Result<()>,
+    ) -> Result<()> {
+        self.distinct()
+            .try_for_each(|(_, segment)| segment.for_each_batch(&mut visit))
     }
 
     /// The ids that have a link, in no meaningful order.

@@ -15,6 +15,13 @@ use crate::sync::{AtomicU32, AtomicU64, Ordering, collapse_into_huge_pages};
 /// The entries in a bucket.
 const WIDTH: usize = if cfg!(tensorhold_model) { 2 } else { 5 };
 
+/// A pass over all entries takes so many buckets at a time.
+const BATCH: usize = if cfg!(any(tensorhold_model, fuzzing)) {
+    2
+} else {
+    64
+};
+
 /// An entry's place in its segment is its bucket's number times this, plus its position.
 const STRIDE: usize = WIDTH.next_power_of_two();
 
@@ -157,6 +164,28 @@ impl Segment {
         // ORDERING: Release pairs with `Bucket::link`, and publishes the map's number of its last step, the header
         // and the entry's id.
         self.bucket(place).links[place as usize % STRIDE].store(link, Ordering::Release);
+    }
+
+    /// Visits what [`linked`](Self::linked) gives, in batches. No branch depends on whether an entry is vacant.
+    #[inline(always)]
+    pub(super) fn for_each_batch(
+        &self,
+        mut visit: impl FnMut(&[(u64, Link)]) -> Result<()>,
+    ) -> Result<()> {
+        let mut batch = [(0, Link::NONE); BATCH * WIDTH];
+        for buckets in self.buckets.chunks(BATCH) {
+            let mut len = 0;
+            for bucket in buckets {
+                for position in 0..WIDTH {
+                    let link = bucket.link(position);
+                    // ORDERING: Relaxed, since the id came with the link, and is dropped if there is none.
+                    batch[len] = (bucket.ids[position].load(Ordering::Relaxed), link);
+                    len += usize::from(link != Link::NONE);
+                }
+            }
+            visit(&batch[..len])?;
+        }
+        Ok(())
     }
 
     /// The ids that have a link, in no meaningful order.

@@ -1,5 +1,8 @@
 //! The name of a slot.
 
+use crate::error::Result;
+use crate::map::MODEL_OR_FUZZING;
+use crate::rows::room;
 use crate::sync::{AtomicU32, Ordering};
 
 /// A slot's number, with the top bit set for a tombstone's. Only a claim makes one that leads to a slot.
@@ -45,5 +48,68 @@ impl AtomicLink {
     #[inline(always)]
     pub(in crate::embedding::versions) fn store(&self, link: Link, ordering: Ordering) {
         self.0.store(link.0, ordering);
+    }
+}
+
+/// Some links of rows, with a bit for each slot of one range. It gives them back in the order of their memory.
+pub(in crate::embedding::versions) struct LinkSet {
+    bits: Vec<u64>,
+    first: u32,
+    /// The lowest slot above the range that it has been offered.
+    next: Option<u32>,
+}
+
+impl LinkSet {
+    /// Its bits take at most 2 MiB.
+    const RANGE: u32 = if MODEL_OR_FUZZING { 64 } else { 1 << 24 };
+
+    pub(in crate::embedding::versions) fn new() -> Self {
+        Self {
+            bits: Vec::new(),
+            first: 0,
+            next: None,
+        }
+    }
+
+    /// Takes the link if it is in the range.
+    #[inline(always)]
+    pub(in crate::embedding::versions) fn offer(&mut self, Link(slot): Link) -> Result<()> {
+        let place = slot.wrapping_sub(self.first);
+        if let Some(word) = self.bits.get_mut(place as usize / 64) {
+            *word |= 1 << (place % 64);
+        } else if place < Self::RANGE {
+            room::resize(
+                &mut self.bits,
+                (place as usize / 64 + 1).next_power_of_two(),
+                "a scan of a table",
+            )?;
+            self.bits[place as usize / 64] = 1 << (place % 64);
+        } else if slot > self.first {
+            self.next = Some(self.next.map_or(slot, |next| next.min(slot)));
+        }
+        Ok(())
+    }
+
+    /// Visits the links that it has taken.
+    #[inline(always)]
+    pub(in crate::embedding::versions) fn for_each(
+        &self,
+        mut visit: impl FnMut(Link) -> Result<()>,
+    ) -> Result<()> {
+        for (start, mut word) in (self.first..).step_by(64).zip(self.bits.iter().copied()) {
+            while word != 0 {
+                visit(Link(start + word.trailing_zeros()))?;
+                word &= word - 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// An empty set for the next range that had any of the links.
+    pub(in crate::embedding::versions) fn for_the_rest(self) -> Option<Self> {
+        self.next.map(|first| Self {
+            first,
+            ..Self::new()
+        })
     }
 }

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::hash::Hasher;
 use std::io::{self, Write};
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 use memmap2::Mmap;
@@ -75,7 +75,7 @@ impl Shape {
 
     #[inline(always)]
     fn home(self, buckets: usize, id: u64) -> usize {
-        (((mix(id ^ self.id) >> 32) * buckets as u64) >> 32) as usize
+        ((u128::from(mix(id ^ self.id)) * buckets as u128) >> 64) as usize
     }
 }
 
@@ -85,12 +85,11 @@ pub(super) struct Layer {
     spans: [Range<usize>; 4],
 }
 
-/// A layer's rows and index, as slices.
+/// The bucket at which the search for one id in one layer starts.
 #[derive(Clone, Copy)]
-pub(super) struct Index<'a> {
-    shape: Shape,
-    rows: &'a [u32],
-    buckets: &'a [Bucket],
+pub(super) struct Home<'a> {
+    layer: &'a Layer,
+    bucket: &'a Bucket,
 }
 
 impl Layer {
@@ -191,17 +190,29 @@ impl Layer {
             .advise_range(memmap2::Advice::PopulateRead, 0, self.spans[1].end);
     }
 
+    #[inline(always)]
     fn array<T: Pod>(&self, number: usize) -> &[T] {
         cast_slice(&self.map[self.spans[number].clone()])
     }
 
     #[inline(always)]
-    pub(super) fn index(&self) -> Index<'_> {
-        Index {
-            shape: self.shape,
-            rows: self.array(0),
-            buckets: self.array(1),
+    pub(super) fn home(&self, id: u64) -> Home<'_> {
+        let buckets = self.array(1);
+        Home {
+            layer: self,
+            bucket: &buckets[self.shape.home(buckets.len(), id)],
         }
+    }
+
+    /// Goes on with a search whose first bucket was full.
+    #[inline(never)]
+    fn position_after_home(&self, id: u64) -> Option<u32> {
+        let buckets: &[Bucket] = self.array(1);
+        let (before, after) = buckets.split_at(self.shape.home(buckets.len(), id) + 1);
+        after
+            .iter()
+            .chain(before)
+            .find_map(|bucket| bucket.position(id).break_value())?
     }
 
     pub(super) fn rows(&self) -> std::slice::ChunksExact<'_, u32> {
@@ -224,37 +235,38 @@ impl Layer {
     }
 }
 
-impl<'a> Index<'a> {
-    /// The bucket at which the search for `id` starts. It also starts loading that.
+impl Bucket {
+    /// The position of `id`, unless the search has to go on.
     #[inline(always)]
-    pub(super) fn begin(&self, id: u64) -> usize {
-        let home = self.shape.home(self.buckets.len(), id);
-        prefetch_line(self.buckets.as_ptr().wrapping_add(home));
-        home
+    fn position(&self, id: u64) -> ControlFlow<Option<u32>> {
+        let (mut found, len) = (WIDTH, self.len as usize);
+        for place in (0..WIDTH).rev() {
+            found = std::hint::select_unpredictable(self.ids[place] == id, place, found);
+        }
+        match self.positions.get(found).filter(|_| found < len) {
+            None if len >= WIDTH => ControlFlow::Continue(()),
+            position => ControlFlow::Break(position.copied()),
+        }
+    }
+}
+
+impl<'a> Home<'a> {
+    #[inline(always)]
+    pub(super) fn prefetch(self) {
+        prefetch_line(self.bucket);
     }
 
-    /// Nothing if the layer does not know `id`, whose search starts at `home`. Otherwise its row, unless it is removed.
+    /// Nothing if the layer does not know `id`. Otherwise its row, unless it is removed.
     #[inline(always)]
-    pub(super) fn get(&self, mut home: usize, id: u64) -> Option<Option<&'a [u32]>> {
-        let words = self.shape.words as usize;
-        for _ in self.buckets {
-            let (bucket, mut found) = (self.buckets.get(home)?, WIDTH);
-            for place in (0..WIDTH).rev() {
-                found = std::hint::select_unpredictable(bucket.ids[place] == id, place, found);
-            }
-            if found < WIDTH.min(bucket.len as usize) {
-                let start = (bucket.positions[found] as usize).checked_mul(words)?;
-                return Some(self.rows.get(start..).and_then(|rest| rest.get(..words)));
-            } else if (bucket.len as usize) < WIDTH {
-                break;
-            }
-            home = if home + 1 == self.buckets.len() {
-                0
-            } else {
-                home + 1
-            };
-        }
-        None
+    pub(super) fn get(self, id: u64) -> Option<Option<&'a [u32]>> {
+        let position = self
+            .bucket
+            .position(id)
+            .break_value()
+            .unwrap_or_else(|| self.layer.position_after_home(id))?;
+        let (Shape { rows, words, .. }, map) = (self.layer.shape, &self.layer.map);
+        let bytes = size_of::<u32>() * words as usize;
+        Some((position < rows).then(|| cast_slice(&map[position as usize * bytes..][..bytes])))
     }
 }
 

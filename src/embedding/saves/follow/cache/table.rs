@@ -3,14 +3,11 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::layer::{Entry, Index, Layer, merge};
+use super::layer::{Entry, Home, Layer, merge};
 use crate::embedding::state::{FixedRows, SCANNED, Scanner, Visitor};
 use crate::embedding::versions::{Addresses, Found, SHARDS, shard_of};
 use crate::error::Result;
-use crate::rows::kernel::prefetch;
-
-/// The buckets of so many ids are prefetched together, and one such burst ahead of their search.
-const BURST: usize = 16;
+use crate::rows::kernel::{BURST, prefetch};
 
 /// The rows of some consecutive shards.
 #[derive(Clone, Default)]
@@ -45,39 +42,38 @@ impl Part {
     }
 
     pub(super) fn get(&self, id: u64) -> Option<&[u32]> {
-        self.search(id).finish()
+        self.search(id).finish(id)
     }
 
     #[inline(always)]
     fn search(&self, id: u64) -> Search<'_> {
-        #[inline(always)]
-        fn begin(layer: &Option<Arc<Layer>>, id: u64) -> Option<(Index<'_>, usize)> {
-            let index = layer.as_ref()?.index();
-            Some((index, index.begin(id)))
-        }
-        Search {
-            id,
-            layers: [begin(&self.overlay, id), begin(&self.base, id)],
-        }
+        Search(
+            self.overlay.as_ref().map(|layer| layer.home(id)),
+            self.base.as_ref().map(|layer| layer.home(id)),
+        )
     }
 }
 
-/// A search whose buckets are being loaded.
+/// Where the search for an id starts, in an overlay and in its base.
 #[derive(Clone, Copy, Default)]
-struct Search<'a> {
-    id: u64,
-    layers: [Option<(Index<'a>, usize)>; 2],
-}
+struct Search<'a>(Option<Home<'a>>, Option<Home<'a>>);
 
 impl<'a> Search<'a> {
     #[inline(always)]
-    fn finish(&self) -> Option<&'a [u32]> {
-        for (index, home) in self.layers.iter().flatten() {
-            if let Some(row) = index.get(*home, self.id) {
-                return row;
-            }
+    fn prefetch(&self) {
+        self.0.inspect(|home| home.prefetch());
+        self.1.inspect(|home| home.prefetch());
+    }
+
+    #[inline(always)]
+    fn finish(&self, id: u64) -> Option<&'a [u32]> {
+        match self.0.and_then(
+            #[inline(always)]
+            |home| home.get(id),
+        ) {
+            Some(overlaid) => overlaid,
+            None => self.1?.get(id)?,
         }
-        None
     }
 }
 
@@ -97,23 +93,36 @@ impl Mapped {
 
 impl FixedRows for Mapped {
     fn find<'a>(&'a self, ids: &[u64], memory: &'a mut Addresses) -> Result<Found<'a>> {
-        let mut searches = [Search::default(); 2 * BURST];
-        let begin = |searches: &mut [Search<'a>; 2 * BURST], first: usize| {
-            for (position, &id) in ids.iter().enumerate().skip(first).take(BURST) {
-                searches[position % (2 * BURST)] = self.part(id).search(id);
+        // Each burst of buckets is prefetched while the one before it is searched.
+        let mut bursts = [[Search::default(); BURST]; 2];
+        let begin = |bursts: &mut [[Search<'a>; BURST]; 2], number: usize| {
+            let (ids, searches) = (
+                ids.chunks(BURST).nth(number).unwrap_or_default(),
+                &mut bursts[number % 2],
+            );
+            for (search, &id) in searches.iter_mut().zip(ids) {
+                *search = self.part(id).search(id);
             }
+            searches[..ids.len()].iter().for_each(Search::prefetch);
         };
-        begin(&mut searches, 0);
-        Found::new(memory, ids.len(), &self.zeros, |position| {
-            if position % BURST == 0 {
-                begin(&mut searches, position + BURST);
-            }
-            searches[position % (2 * BURST)].finish()
-        })
+        begin(&mut bursts, 0);
+        Found::new(
+            memory,
+            ids.len(),
+            &self.zeros,
+            #[inline(always)]
+            |position| {
+                if position % BURST == 0 {
+                    begin(&mut bursts, position / BURST + 1);
+                }
+                bursts[position / BURST % 2][position % BURST].finish(ids[position])
+            },
+        )
     }
 
     fn prefetch_entries(&self, ids: &[u64]) {
-        ids.iter().for_each(|&id| _ = self.part(id).search(id));
+        ids.iter()
+            .for_each(|&id| self.part(id).search(id).prefetch());
     }
 
     fn prefetch_rows(&self, ids: &[u64]) {
@@ -136,17 +145,14 @@ impl FixedRows for Mapped {
     fn scan(&self, visit: Scanner<'_>) -> Result<()> {
         let mut block = Vec::with_capacity(SCANNED);
         for part in &self.parts {
-            for (layer, above) in [
-                (&part.overlay, None),
-                (&part.base, part.overlay.as_ref().map(|layer| layer.index())),
-            ] {
+            for (layer, above) in [(&part.overlay, None), (&part.base, part.overlay.as_ref())] {
                 let Some(layer) = layer else { continue };
                 let mut rows = layer.rows();
                 for ids in layer.ids().chunks(SCANNED) {
                     block.clear();
                     block.extend(rows.by_ref().take(ids.len()));
                     let is_hidden =
-                        |id| above.is_some_and(|above| above.get(above.begin(id), id).is_some());
+                        |id| above.is_some_and(|above| above.home(id).get(id).is_some());
                     visit(&block, &|position| {
                         Some(ids[position]).filter(|&id| !is_hidden(id))
                     })?;
