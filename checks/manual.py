@@ -29,7 +29,8 @@ def problems(name: str) -> list[str]:
     """A page's broken links, and its blocks that nothing would run."""
     page, found = ROOT / name, []
     text = page.read_text()
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+    prose = re.sub(r"(?ms)^```.*?^```", "", text)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         if not target.exists() or (anchor and anchor not in anchors(target)):
             found.append(f"{name}: nothing is at {path}#{anchor}")

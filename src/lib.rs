@@ -140,6 +140,7 @@ mod manual {
         #[cfg(feature = "mpi")] Mpi: "../docs/mpi.md",
         #[cfg(all(feature = "mpi", feature = "checkpoint"))] StoreRanks: "../docs/store-ranks.md",
         #[cfg(feature = "checkpoint")] StoreSaves: "../docs/store-saves.md",
+        #[cfg(feature = "checkpoint")] Serving: "../docs/serving.md",
         StoreSettings: "../docs/store-settings.md",
         Variables: "../docs/variables.md",
         MustNotCompile: "../tests/must_not_compile.md",

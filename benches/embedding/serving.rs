@@ -96,20 +96,22 @@ pub fn run(options: &Options) -> Result<()> {
         [&answering(&cached), &answering(&private), &from_lmdb];
 
     heading();
-    let (count, mut random) = (options.scaled(4_000_000), fastrand::Rng::with_seed(1));
+    let (count, mut random) = (options.scaled(3_300_000), fastrand::Rng::with_seed(1));
     let skewed = Vec::from_iter(zipf(rows, count, &mut random).into_iter().map(id_of));
     let uniform = Vec::from_iter((0..count).map(|_| id_of(random.u64(..rows as u64))));
     for (name, ids) in [("Zipf", &skewed), ("uniform", &uniform)] {
         for batch in [20, 256, 4096] {
             let mut outs = [(); 3].map(|()| Array2::zeros((batch, DIM)));
             let samples = in_turns(3, options.scaled(7), |side| {
-                let requests = ids.chunks_exact(batch);
+                // LMDB is too slow for all of them.
+                let requests = ids[..if side == 2 { count / 8 } else { count }].chunks_exact(batch);
                 nanos(|| {
                     requests
                         .clone()
                         .for_each(|ids| sides[side](ids, &mut outs[side]))
                 }) / requests.len() as f64
             });
+            (0..3).for_each(|side| sides[side](&ids[..batch], &mut outs[side]));
             assert!(
                 outs[0] == outs[1] && outs[0] == outs[2],
                 "all three have the same rows"

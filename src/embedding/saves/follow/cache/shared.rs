@@ -123,10 +123,7 @@ impl Shared {
                 bytes,
                 ..TableStats::default()
             };
-            let storage = old.with_fixed(Mapped {
-                parts,
-                zeros: vec![0; old.setup.format.words],
-            });
+            let storage = old.with_fixed(Mapped::new(parts, old.setup.format.words)?);
             states.advance(
                 number,
                 &Progress {

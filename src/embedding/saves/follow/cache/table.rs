@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::layer::{Entry, Home, Layer, merge};
 use crate::embedding::state::{FixedRows, SCANNED, Scanner, Visitor};
-use crate::embedding::versions::{Addresses, Found, SHARDS, shard_of};
+use crate::embedding::versions::{Addresses, Found, SHARDS, mix, shard_of};
 use crate::error::Result;
 use crate::rows::kernel::{BURST, prefetch};
+use crate::rows::room;
 
 /// The rows of some consecutive shards.
 #[derive(Clone, Default)]
@@ -42,15 +43,54 @@ impl Part {
     }
 
     pub(super) fn get(&self, id: u64) -> Option<&[u32]> {
-        self.search(id).finish(id)
+        self.search(id, true).finish(id)
     }
 
     #[inline(always)]
-    fn search(&self, id: u64) -> Search<'_> {
+    fn search(&self, id: u64, may_be_overlaid: bool) -> Search<'_> {
+        let overlay = self.overlay.as_ref().filter(|_| may_be_overlaid);
         Search(
-            self.overlay.as_ref().map(|layer| layer.home(id)),
+            overlay.map(|layer| layer.home(id)),
             self.base.as_ref().map(|layer| layer.home(id)),
         )
+    }
+}
+
+/// A bit for each id of an overlay, among 16 times as many. It stays in the processor's cache, and spares most searches the overlay's bucket.
+struct Filter(Vec<u64>);
+
+impl Filter {
+    fn of(overlay: Option<&Layer>) -> Result<Self> {
+        let mut filter = Self(Vec::new());
+        room::resize(
+            &mut filter.0,
+            overlay.map_or(0, |layer| layer.shape.entries()) / 4 + 1,
+            "a cache's filter",
+        )?;
+        for &id in overlay
+            .into_iter()
+            .flat_map(|layer| layer.ids().iter().chain(layer.removed()))
+        {
+            let (word, bit) = filter.place(id);
+            filter.0[word] |= bit;
+        }
+        Ok(filter)
+    }
+
+    /// The top bits of this hash choose the shard, so it takes the others.
+    #[inline(always)]
+    fn place(&self, id: u64) -> (usize, u64) {
+        let hash = mix(id);
+        (
+            ((u64::from(hash as u32) * self.0.len() as u64) >> 32) as usize,
+            1 << (hash >> 32 & 63),
+        )
+    }
+
+    #[inline(always)]
+    fn may_have(&self, id: u64) -> bool {
+        let (word, bit) = self.place(id);
+        self.0[word] & bit != 0
     }
 }
 
@@ -79,15 +119,30 @@ impl<'a> Search<'a> {
 
 pub(super) struct Mapped {
     /// Their number is a power of two, and at most that of the shards.
-    pub(super) parts: Vec<Part>,
+    parts: Vec<Part>,
+    /// One for each part.
+    filters: Vec<Filter>,
     /// What an id with no row reads as. It is as long as every layer's rows.
-    pub(super) zeros: Vec<u32>,
+    zeros: Vec<u32>,
 }
 
 impl Mapped {
+    pub(super) fn new(parts: Vec<Part>, words: usize) -> Result<Self> {
+        let filters = parts
+            .iter()
+            .map(|part| Filter::of(part.overlay.as_deref()))
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            parts,
+            filters,
+            zeros: vec![0; words],
+        })
+    }
+
     #[inline(always)]
-    fn part(&self, id: u64) -> &Part {
-        &self.parts[part_of(id, self.parts.len())]
+    fn search(&self, id: u64) -> Search<'_> {
+        let number = part_of(id, self.parts.len());
+        self.parts[number].search(id, self.filters[number].may_have(id))
     }
 }
 
@@ -101,7 +156,7 @@ impl FixedRows for Mapped {
                 &mut bursts[number % 2],
             );
             for (search, &id) in searches.iter_mut().zip(ids) {
-                *search = self.part(id).search(id);
+                *search = self.search(id);
             }
             searches[..ids.len()].iter().for_each(Search::prefetch);
         };
@@ -121,18 +176,17 @@ impl FixedRows for Mapped {
     }
 
     fn prefetch_entries(&self, ids: &[u64]) {
-        ids.iter()
-            .for_each(|&id| self.part(id).search(id).prefetch());
+        ids.iter().for_each(|&id| self.search(id).prefetch());
     }
 
     fn prefetch_rows(&self, ids: &[u64]) {
         ids.iter()
-            .filter_map(|&id| self.part(id).get(id))
+            .filter_map(|&id| self.search(id).finish(id))
             .for_each(|row| prefetch(&row[..row.len().min(128)]));
     }
 
     fn contains(&self, id: u64) -> bool {
-        self.part(id).get(id).is_some()
+        self.search(id).finish(id).is_some()
     }
 
     fn for_each_id(&self, visit: Visitor<'_>) -> Result<()> {
