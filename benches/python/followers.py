@@ -24,6 +24,8 @@ def assign(store: th.EmbeddingStore, ids: Any, random: np.random.Generator) -> N
 
 def serve(pipe: Connection, model: Path, rows: int, options: dict[str, Any]) -> None:
     """Tells its time to a first answer. Then at each word it polls and reads every row, so all are in its memory."""
+    pipe.send(None)
+    pipe.recv()
     start = time.perf_counter()
     follower = th.StoreFollower(model, **options)
     follower.snapshot().lookup(follower.table("items"), np.arange(256))
@@ -52,10 +54,18 @@ def measure(scratch: Path, rows: int, deltas: int, options: dict[str, Any]) -> l
         )
         servers[-1].start()
         pipes.append(ours)
-        starts.append(ours.recv())
+        ours.recv()
+
+    def resident() -> float:
+        return sum(megabytes("Pss", server.pid) for server in servers)
+
+    interpreters = resident()
+    for pipe in pipes:
+        pipe.send(None)
+        starts.append(pipe.recv())
 
     def total() -> float:
-        return sum(megabytes("Pss", server.pid) for server in servers) * 1.024e6 / (4 * DIM * rows)
+        return (resident() - interpreters) * 1.024e6 / (4 * DIM * rows)
 
     peak, settled, polls = 0.0, [], []
     for _ in range(deltas):

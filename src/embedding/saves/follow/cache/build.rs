@@ -38,6 +38,8 @@ pub(super) struct Building {
     changes: Vec<Changes>,
     /// During a full save, the parts before this one have been written.
     finished: usize,
+    /// How many more parts may get a base before their overlays force one. Until all processes have moved on, a host holds both bases.
+    bases_left: usize,
 }
 
 #[derive(Default)]
@@ -96,6 +98,7 @@ impl Building {
     pub(super) fn new(listed: CachedTable, parts: Vec<Part>, format: Format) -> Self {
         let changes = parts.iter().map(|_| Changes::default()).collect();
         Self {
+            bases_left: parts.len().div_ceil(10),
             listed,
             parts,
             format,
@@ -191,11 +194,12 @@ impl Building {
         );
         // Each base has a budget of its own, from a fifth of its entries to all of them, so that parts take turns.
         let is_due = listed.base.is_none_or(|CachedLayer { shape, .. }| {
-            spent > shape.entries() as u64 * (20 + shape.id % 81) / 100
-                || overlay.len() > shape.entries() / 6
+            let has_paid = spent > shape.entries() as u64 * (20 + shape.id % 81) / 100;
+            (has_paid && self.bases_left > 0) || overlay.len() > shape.entries() / 6
         });
         if is_due {
             drop(overlay);
+            self.bases_left = self.bases_left.saturating_sub(1);
             let all =
                 collect(merge(old.rows(), changes.into_iter()).filter(|(_, row)| row.is_some()))?;
             let (layer, base) = write_layer(cache, width, &all)?;

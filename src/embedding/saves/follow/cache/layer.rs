@@ -56,7 +56,7 @@ impl Shape {
         self.rows as usize + self.removed as usize
     }
 
-    /// They are three fifths full, since most searches of an overlay are for an id that it lacks.
+    /// They are three fifths full, so few searches go past their first.
     fn buckets(self) -> usize {
         self.entries() / 3 + 1
     }
