@@ -180,7 +180,9 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
             }
         if self._rates:
             self._apply_rates()
-        gradients = [*dict.fromkeys(trainer.handed_over + trainer.gradients())]
+        gradients = trainer.gradients()
+        if trainer.handed_over:
+            gradients = [*dict.fromkeys(trainer.handed_over + gradients)]
         lists = [pending.close() for pending in gradients]
         for pending in gradients:
             pending.check()
