@@ -115,6 +115,41 @@ fn screening_loses_no_quantised_row_whatever_its_size_or_its_ties() -> Result<()
 }
 
 #[test]
+fn screening_loses_no_small_row_to_a_huge_query() -> Result<()> {
+    let (path, mut random) = (Folder::new(), fastrand::Rng::with_seed(1));
+    saved(
+        &path,
+        &Array2::from_shape_simple_fn((50, 4), || 1e-3 * random.f32()),
+    )?;
+    for precision in [Precision::F32, Precision::Int8] {
+        let follower = StoreFollower::options()
+            .dtype(precision)
+            .open(path.path())?;
+        let (snapshot, table) = (follower.snapshot(), follower.table("items")?);
+        for (power, count) in (100..128).flat_map(|power| [(power, 1), (power, 8)]) {
+            // A power of two changes no rounding, and so no order.
+            let queries =
+                Array2::from_shape_fn((count, 4), |(_, column)| [-1.0, -1.5, 0.25, -1.0][column]);
+            let huge = &queries * 2.0_f32.powi(power);
+            for k in [3, 50] {
+                assert_eq!(
+                    snapshot
+                        .top_k(&table, huge.view(), k, Metric::Dot, &[])?
+                        .of(0)
+                        .0,
+                    snapshot
+                        .top_k(&table, queries.view(), k, Metric::Dot, &[])?
+                        .of(0)
+                        .0,
+                    "{precision:?}, {count} queries times 2^{power}"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn an_export_has_the_codes_that_a_follower_serves() -> Result<()> {
     let (path, out) = (Folder::new(), Folder::new());
     let (store, table, _) = saved(

@@ -44,7 +44,12 @@ impl Rounded {
             unit,
             sum: values.sum::<f64>() as f32,
             slack: slack as f32,
-            largest: (1e36 / size.max(1.0)) as f32,
+            // A rough score meets the row's scale last, so for a query this large it could overflow whatever the row. All rows then pass.
+            largest: if size < 1e35 {
+                (1e36 / size.max(1.0)) as f32
+            } else {
+                0.0
+            },
         })
     }
 

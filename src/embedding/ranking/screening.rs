@@ -38,7 +38,8 @@ impl Screen {
                 .sqrt() as f32;
             longest = longest.max(length);
             // Each order of adding, and the floor among the terms, errs by under `dim` units in the last place of the product of the lengths.
-            let slack = (length + 1e-18) * (2 * dim + 32) as f32 * f32::EPSILON;
+            // The second factor is below 1, so the slack is finite if any row is screened. A NaN would hide a tile's other margins.
+            let slack = (length + 1e-18) * ((2 * dim + 32) as f32 * f32::EPSILON);
             let lane = floats[number / PANEL * PANEL * (dim + 2) + number % PANEL..]
                 .iter_mut()
                 .step_by(PANEL);
