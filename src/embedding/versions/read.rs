@@ -87,6 +87,11 @@ impl Retired {
         self.0.push(versions);
     }
 
+    #[cfg(all(test, feature = "checkpoint", not(tensorhold_model)))]
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     /// Frees those that no reader has.
     pub(crate) fn free(&mut self) {
         let unread = self

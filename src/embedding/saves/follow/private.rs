@@ -55,6 +55,8 @@ impl Private {
         for stage in &stages {
             self.apply(roster, timeline, folder, stage, &newest.contents.tables)?;
             self.aim = Some(newest.save.id.0);
+            // Each save may leave a copy of a table behind, which no reader has seen.
+            self.retired.free();
         }
         Ok(())
     }
@@ -276,5 +278,34 @@ impl TableApplier<'_> {
             })?;
         }
         self.target.remove(absent)
+    }
+}
+
+#[cfg(all(test, not(tensorhold_model)))]
+mod tests {
+    use ndarray::Array2;
+
+    use super::*;
+    use crate::embedding::saves::format::Newest;
+    use crate::embedding::{EmbeddingStore, StoreFolder, TableConfig};
+
+    #[test]
+    #[cfg_attr(miri, ignore)]
+    fn copies_do_not_pile_up_while_several_large_deltas_are_applied() -> Result<()> {
+        let (path, store) = (tempfile::tempdir().unwrap(), EmbeddingStore::new(1));
+        let table = store.add_table("items", TableConfig::new(1024))?;
+        let mut folder = StoreFolder::open(&path)?;
+        for (rows, weight) in [(4096, 1.0), (1400, 2.0), (1400, 3.0)] {
+            let (mut writer, ids) = (store.writer(0), Vec::from_iter(0..rows as u64));
+            writer.assign(&table, &ids, Array2::from_elem((rows, 1024), weight).view())?;
+            writer.commit().and_then(|()| store.step())?;
+            folder.save(&store.snapshot())?;
+        }
+        let (newest, (mut timeline, lease)) = (Newest::read(path.path())?, Timeline::new(0));
+        let chain = newest.manifest.chains.last().unwrap();
+        let (mut private, mut roster) = (Private::default(), Roster::new(lease, None));
+        private.catch_up(&mut roster, &mut timeline, path.path(), chain)?;
+        assert_eq!((chain.len(), private.retired.len()), (3, 0));
+        Ok(())
     }
 }
