@@ -274,6 +274,51 @@ fn other_models_and_precisions_never_meet_and_unused_folders_go() -> Result<()> 
 }
 
 #[test]
+fn a_folder_whose_removal_was_cut_short_goes_and_a_namesake_stays() -> Result<()> {
+    let (path, cache) = (Folder::new(), Folder::new());
+    Run(16).save_steps(path.path(), [7])?;
+    drop(cached(&cache).dtype(Precision::Int4).open(path.path())?);
+    let name = cache.names().remove(0);
+    fs::remove_file(cache.join(&name).join("users.lock")).unwrap();
+    let namesake = cache.join(&format!("{}notes-of-someone", &name[..name.len() - 16]));
+    fs::create_dir(&namesake).unwrap();
+
+    cached(&cache).open(path.path())?;
+    assert!(!cache.join(&name).exists());
+    assert_eq!(namesake.read_dir().unwrap().count(), 0);
+    Ok(())
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_poll_and_not_a_reader_unmaps_a_file_that_has_been_replaced() -> Result<()> {
+    let (path, cache, run) = (Folder::new(), Folder::new(), Run(16));
+    let (store, mut folder, _) = run.save_steps(path.path(), [7])?;
+    let follower = cached(&cache).open(path.path())?;
+    let removed_but_mapped = || {
+        let (maps, name) = (
+            fs::read_to_string("/proc/self/maps").unwrap(),
+            cache.names().remove(0),
+        );
+        maps.lines()
+            .filter(|line| line.contains(&name) && line.ends_with("(deleted)"))
+            .count()
+    };
+    let (held, files) = (follower.snapshot(), layers(&cache));
+    files.iter().for_each(|file| replace(file, |_| ()));
+    run.step(&store)?;
+    folder
+        .save(&store.snapshot())
+        .and_then(|_| follower.poll())?;
+
+    drop(held);
+    assert_eq!(removed_but_mapped(), files.len());
+    follower.poll()?;
+    assert_eq!(removed_but_mapped(), 0);
+    Ok(())
+}
+
+#[test]
 #[cfg(unix)]
 fn its_files_are_private_and_a_cache_that_is_a_file_is_named() -> Result<()> {
     use std::os::unix::fs::PermissionsExt;

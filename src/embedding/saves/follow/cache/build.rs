@@ -40,6 +40,8 @@ pub(super) struct Building {
     finished: usize,
     /// How many more parts may get a base before their overlays force one. Until all processes have moved on, a host holds both bases.
     bases_left: usize,
+    /// The ids of the layers that it started with. The catalog may list those, so their files stay until it is replaced.
+    inherited: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -99,6 +101,11 @@ impl Building {
         let changes = parts.iter().map(|_| Changes::default()).collect();
         Self {
             bases_left: parts.len().div_ceil(10),
+            inherited: parts
+                .iter()
+                .flat_map(Part::layers)
+                .map(|layer| layer.shape.id)
+                .collect(),
             listed,
             parts,
             format,
@@ -223,6 +230,12 @@ impl Building {
             };
             self.parts[number].overlay = Some(layer);
         }
+        // A build through many saves may write a part many times, and needs room for only the last of those.
+        let replaced = old.overlay.iter().chain(old.base.iter().filter(|_| is_due));
+        replaced
+            .map(|layer| layer.shape.id)
+            .filter(|id| !self.inherited.contains(id))
+            .for_each(|id| cache.remove(id));
         Ok(())
     }
 }
@@ -251,4 +264,48 @@ fn write_layer(
             stamp: stamp(&file.metadata()?),
         },
     ))
+}
+
+#[cfg(all(test, not(tensorhold_model)))]
+mod tests {
+    use super::*;
+    use crate::embedding::row::Precision;
+
+    #[test]
+    #[cfg_attr(miri, ignore)]
+    fn a_build_removes_its_own_layers_as_it_replaces_them_and_keeps_the_catalogs() {
+        let path = tempfile::tempdir().unwrap();
+        let mut cache = Folder::new(path.path(), path.path(), None).unwrap();
+        let (_turn, format) = (
+            cache.take_turn().unwrap(),
+            Format::new(1, Precision::F32, 0, false),
+        );
+        let write = |table: &mut Building, rows: usize, word| {
+            table.changes[0] = Changes {
+                entries: Vec::from_iter((0..rows).map(|row| (row as u64, Some(row)))),
+                words: vec![word; rows],
+            };
+            assert!(table.write(&cache, 0, false).is_ok());
+            let files = cache
+                .path
+                .read_dir()
+                .unwrap()
+                .map(|file| file.unwrap().path());
+            files
+                .filter(|path| path.extension().is_some_and(|end| end == "rows"))
+                .count()
+        };
+        let listed = CachedTable {
+            name: "items".into(),
+            format: String::new(),
+            parts: vec![CachedPart::default()],
+        };
+        let mut first = Building::new(listed, vec![Part::default()], format);
+        assert_eq!(write(&mut first, 100, 0), 1);
+
+        let mut second = Building::new(first.listed, first.parts, format);
+        let files = [(1, 1), (1, 2), (100, 3), (1, 4), (100, 5)]
+            .map(|(rows, word)| write(&mut second, rows, word));
+        assert_eq!(files, [2, 2, 2, 3, 2]);
+    }
 }

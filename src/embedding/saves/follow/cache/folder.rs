@@ -86,7 +86,7 @@ impl Folder {
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
         builder.recursive(true).create(&self.path)?;
-        if user().is_some() && owner(&fs::symlink_metadata(&self.path)?) != user() {
+        if !is_the_users(&fs::symlink_metadata(&self.path)?) {
             return Err(io::Error::new(
                 ErrorKind::PermissionDenied,
                 "it belongs to another user",
@@ -126,6 +126,11 @@ impl Folder {
             .map(|file| (id, file))
     }
 
+    /// Removes a layer's file. If it stays, it is left to the next sweep.
+    pub(super) fn remove(&self, id: u64) {
+        let _ = fs::remove_file(self.file(id));
+    }
+
     /// Removes all layers but those of these `ids`. Any that stays is left to the next sweep.
     pub(super) fn sweep(&self, ids: impl Iterator<Item = u64>) {
         let kept = BTreeSet::from_iter(ids.map(|id| self.file(id)));
@@ -150,9 +155,12 @@ impl Folder {
                 .file_name()
                 .and_then(|name| name.to_str())
                 .unwrap_or_default();
-            let is_a_cache = name.starts_with(PREFIX) && name.len() == self.model.len() + 16;
+            let is_ours = |found: fs::Metadata| found.is_dir() && is_the_users(&found);
+            let is_a_cache =
+                is_a_caches_name(name) && fs::symlink_metadata(&path).is_ok_and(is_ours);
+            // A removal that was cut short may have taken the lock's file and left the layers.
             let Some(users) = is_a_cache
-                .then(|| private().open(path.join(USERS)).ok())
+                .then(|| private().create(true).open(path.join(USERS)).ok())
                 .flatten()
             else {
                 continue;
@@ -172,6 +180,20 @@ impl Folder {
             }
         }
     }
+}
+
+fn is_a_caches_name(name: &str) -> bool {
+    let is_a_hash =
+        |text: &str| text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let hashes = name
+        .strip_prefix(PREFIX)
+        .and_then(|rest| rest.split_once('-'));
+    hashes.is_some_and(|(model, kind)| is_a_hash(model) && is_a_hash(kind))
+}
+
+/// Whether a file belongs to this process's user. Any does, where the system does not say who that is.
+fn is_the_users(found: &fs::Metadata) -> bool {
+    user().is_none() || owner(found) == user()
 }
 
 fn list(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -17,7 +17,8 @@
 //!
 //! A table has up to 64 *parts*. Each has a *base*, and an *overlay* with whatever has changed since. A save gives the parts that
 //! it touches new overlays. Once a part's overlays have cost as much as a base, it gets a new base instead. Parts reach that point
-//! at different saves, so a host never needs room for a second copy of the table.
+//! at different saves, so small deltas need little room beyond the table's. But an overlay of over a sixth of its base forces a new base.
+//! So a poll that changes that share of all rows, or rebuilds a damaged cache, needs room for a second copy until the old one is unmapped.
 //!
 //! Between **processes** there is one lock. Whoever holds it reads the catalog, writes the layers that the newest save lacks,
 //! replaces the catalog by a rename, removes the files that it no longer lists, and maps those that it does. So a builder that is killed leaves

@@ -25,6 +25,8 @@ pub(crate) struct Shared {
     folder: Folder,
     /// Every layer that this follower has mapped, by its id.
     layers: HashMap<u64, Arc<Layer>>,
+    /// The earlier mappings of layers that were mapped again because their files had changed. Snapshots may still have them.
+    replaced: Vec<Arc<Layer>>,
 }
 
 fn describe(format: &Format) -> String {
@@ -39,6 +41,7 @@ impl Shared {
         Ok(Self {
             folder,
             layers: HashMap::default(),
+            replaced: Vec::new(),
         })
     }
 
@@ -159,7 +162,8 @@ impl Shared {
             let Some(layer) = layer.filter(is_sound) else {
                 return false;
             };
-            self.layers.insert(listed.shape.id, layer.into());
+            let earlier = self.layers.insert(listed.shape.id, layer.into());
+            self.replaced.extend(earlier);
         }
         listed.stamp = stamp;
         true
@@ -253,5 +257,6 @@ impl Shared {
     /// Unmaps the layers that no snapshot has.
     pub(crate) fn free(&mut self) {
         self.layers.retain(|_, layer| Arc::strong_count(layer) > 1);
+        self.replaced.retain(|layer| Arc::strong_count(layer) > 1);
     }
 }
