@@ -148,3 +148,86 @@ def test_a_followers_modules_are_read_only_and_let_other_layers_train(trained):
         model.load_state_dict({**model.state_dict(), "0.weight": torch.ones(1, 4)})
     with pytest.raises(TypeError, match="cannot be pickled"):
         copy.deepcopy(model)
+
+
+class Mixing(nn.Module):
+    def __init__(self, is_buffer):
+        super().__init__()
+        self.words, self.out = nn.Embedding(9, 4), nn.Linear(4, 2, bias=False)
+        self.register_buffer("unused", torch.ones(1), persistent=False)
+        if is_buffer:
+            self.register_buffer("mix", torch.eye(4), persistent=False)
+        else:
+            self.mix = torch.eye(4)
+
+    def forward(self, ids):
+        return self.out(nn.functional.linear(self.words(ids), self.mix))
+
+
+def train(model, *optimizers):
+    model.zero_grad()
+    model(IDS).square().mean().backward()
+    for optimizer in optimizers:
+        optimizer.step()
+
+
+@pytest.mark.parametrize("is_buffer", [True, False])
+def test_a_tensor_with_no_values_is_refused_by_name(tmp_path, is_buffer):
+    store = convert(trainer := Mixing(is_buffer))
+    publish_dense(trainer)
+    train(trainer, torch.optim.SGD(trainer.parameters(), 0.1))
+    store.save(tmp_path)
+    with torch.device("meta"):
+        model = Mixing(is_buffer)
+    snapshot = convert(model, store=th.StoreFollower(tmp_path)).snapshot()
+    with pytest.raises(ValueError, match="`mix` is on the meta"), pinned(model, snapshot):
+        model(IDS)
+    model.mix = torch.eye(4)
+    with pytest.raises(ValueError, match="`out.weight` is"), pinned(model, snapshot, dense=False):
+        model(IDS)
+    with pinned(model, snapshot):
+        assert torch.equal(model(IDS), trainer(IDS))
+
+
+@pytest.mark.parametrize(
+    ("is_frozen", "loads_the_optimizer"), [(False, False), (False, True), (True, False)]
+)
+def test_a_load_publishes_its_dense_weights_with_its_rows(is_frozen, loads_the_optimizer):
+    store = convert(model := Mixing(True))
+    model.words.requires_grad_(not is_frozen)
+    publish_dense(model)
+    train(model, optimizer := torch.optim.SGD(model.parameters(), 0.1))
+    best, expected = copy.deepcopy(model.state_dict()), model(IDS)
+    train(model, optimizer)
+    if loads_the_optimizer:
+        optimizer.load_state_dict(optimizer.state_dict())
+    step = store.snapshot().step
+    model.load_state_dict(best)
+    assert store.snapshot().step == step + 1
+    with pinned(model, store.snapshot()):
+        assert torch.equal(model(IDS), expected)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_save_warns_of_dense_weights_that_no_step_has_published(tmp_path):
+    store = convert(model := Mixing(True))
+    publish_dense(model)
+    store.save(tmp_path)
+    sparse = torch.optim.SparseAdam([*model.words.parameters()])
+    dense = torch.optim.Adam(model.out.parameters())
+    for optimizers in [(sparse, dense), (dense,)]:
+        train(model, dense, sparse)
+        store.save(tmp_path)
+        train(model, *optimizers)
+        with pytest.warns(UserWarning, match="`out.weight` has changed") as caught:
+            store.save(tmp_path)
+        assert caught[0].filename == __file__
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(store.save, tmp_path).result()
+
+
+def test_arguments_of_the_wrong_type_are_named():
+    with pytest.raises(TypeError, match="`store` must be"):
+        convert(Model(), store="folder")
+    with pytest.raises(TypeError, match="expected a torch.nn.Module"):
+        publish_dense(th.EmbeddingStore())

@@ -78,6 +78,7 @@ class EmbeddingStore:
     """
 
     on_evict: Callable[[Evicted], object] | None = None
+    _before_a_save: Callable[["EmbeddingStore"], None] | None = None
 
     def __init__(self, seed: int = 0, *, ranks: Ranks | None = None) -> None:
         self._ranks = check_ranks(ranks)
@@ -338,6 +339,8 @@ class EmbeddingStore:
         with before_a_collective_call(self._ranks):
             if not os.fspath(path):
                 raise ValueError("the path is empty")
+            if self._before_a_save is not None:
+                self._before_a_save(self)
             key = os.path.realpath(path)
             if key not in self._folders:
                 self._folders[key] = StoreFolder(key)

@@ -4,15 +4,16 @@ A model's has its tables' weights, and its optimiser's has a full save of the st
 that save, in either order, since weights that equal a table's are not written again.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
-from tensorhold._arrays import Floats, Ids
+from tensorhold._arrays import Floats, Ids, as_array
 from tensorhold._ranks import before_a_collective_call
 from tensorhold._reading import native
 from tensorhold._saves import as_files, as_folder
@@ -64,9 +65,32 @@ def _rows_of(store: EmbeddingStore, name: str, are_all: bool) -> Rows:
     return Rows(ids.view(np.uint64), weights, are_all)
 
 
-def assign(store: EmbeddingStore, tables: Mapping[str, Rows], keep_state: bool = True) -> None:
-    """Gives the tables these rows in one step, which makes no row idle."""
-    has_changes = store._ranks is not None
+def _dense_of(store: EmbeddingStore) -> Mapping[str, ArrayLike] | None:
+    """The model's dense weights as they now are, if it publishes them."""
+    weights = trainer_of(store).dense
+    return weights() if weights else None
+
+
+def outdated(
+    store: EmbeddingStore, dense: Mapping[str, ArrayLike], names: Iterable[str]
+) -> str | None:
+    """The first of these names that the newest step has other dense weights for."""
+    published = store.snapshot().dense or {}
+    for name in sorted({*names} & {*published} & {*dense}):
+        if published[name].tobytes() != as_array(name, dense[name]).tobytes():
+            return name
+    return None
+
+
+def assign(
+    store: EmbeddingStore,
+    tables: Mapping[str, Rows],
+    keep_state: bool = True,
+    dense: Mapping[str, ArrayLike] | None = None,
+    always_steps: bool = False,
+) -> None:
+    """Gives the tables these rows in one step, which makes no row idle and publishes `dense`."""
+    has_changes = always_steps or store._ranks is not None
     with before_a_collective_call(store._ranks), store.writer() as writer:
         for name, (ids, weights, are_all) in tables.items():
             table = store.table(name)
@@ -86,7 +110,7 @@ def assign(store: EmbeddingStore, tables: Mapping[str, Rows], keep_state: bool =
             writer.assign(table, ids, weights, keep_state=keep_state)
             has_changes = True
     if has_changes:
-        store.step(is_load=True)
+        store.step(dense, is_load=True)
 
 
 def load_weights(store: EmbeddingStore, tables: Mapping[str, Rows]) -> None:
@@ -94,7 +118,9 @@ def load_weights(store: EmbeddingStore, tables: Mapping[str, Rows]) -> None:
     trainer = trainer_of(store)
     trainer.loaded.update(tables)
     if trainer.checkpoint is None:
-        return assign(store, tables)
+        dense = _dense_of(store)
+        is_new = dense is not None and outdated(store, dense, dense) is not None
+        return assign(store, tables, dense=dense, always_steps=is_new)
     return load_store(store, trainer.checkpoint, True, tables)
 
 
@@ -130,7 +156,8 @@ def load_store(
             for name in names
             if name not in (weights or {})
         }
-        assign(loaded, {**kept, **(weights or {})})
+        # Dense weights alone cause no step here, since a resumed run must count its steps as before.
+        assign(loaded, {**kept, **(weights or {})}, dense=_dense_of(store))
 
     trainer.clear_gradients()
     store.discard_pending()

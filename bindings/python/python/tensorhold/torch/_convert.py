@@ -81,6 +81,8 @@ def convert(
     An embedding that cannot be converted is a ``NotImplementedError`` that names it, and the model is
     then as it was.
     """
+    if not isinstance(store, EmbeddingStore | StoreFollower | None):
+        raise TypeError(f"`store` must be an EmbeddingStore or a StoreFollower, not {store!r}")
     if store is not None and (ranks is not None or seed != 0):
         raise ValueError("a `store` already has its `seed` and its `ranks`")
     if isinstance(store, StoreFollower):

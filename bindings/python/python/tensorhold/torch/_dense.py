@@ -1,13 +1,16 @@
 """The part of a model, or of its optimiser, that is not in a store."""
 
 import itertools
+import threading
+import warnings
 import weakref
 from typing import Any
 
 import torch
 
+from tensorhold._store import EmbeddingStore
 from tensorhold.torch._base import TablesModule
-from tensorhold.torch._checkpoints import leaving_tables_out
+from tensorhold.torch._checkpoints import leaving_tables_out, outdated
 from tensorhold.torch._parameter import TableParameter
 from tensorhold.torch._trainer import trainer_of
 
@@ -25,8 +28,14 @@ def publish_dense(model: torch.nn.Module) -> None:
     """Has each step that an optimiser takes publish the model's dense weights with the rows.
 
     Snapshots, saves and followers then have them as ``dense``, and those of bfloat16 as float32.
-    Call a ``StoreOptimizer``'s ``step`` after the dense layers' own.
+    Loading the model's whole ``state_dict`` publishes them too.
+
+    With two optimisers, step the one that holds the tables, or the ``StoreOptimizer``, last. One must
+    hold them even while they are frozen, or the store takes no step. ``store.save`` warns if the
+    model's parameters have changed since the step that it saves.
     """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"expected a torch.nn.Module, not {model!r}")
     stores = {
         module._tables.store
         for module in model.modules()
@@ -34,15 +43,30 @@ def publish_dense(model: torch.nn.Module) -> None:
     }
     if not stores:
         raise ValueError("the model has no module over a store's table that it could train")
-    reference = weakref.ref(model)
+    reference, thread = weakref.ref(model), threading.get_ident()
 
     def weights() -> dict[str, Any] | None:
+        nonlocal thread
+        thread = threading.get_ident()
         if (model := reference()) is None:
             return None
         return {name: _for_numpy(value) for name, value in dense_state_dict(model).items()}
 
+    def warn_if_outdated(store: EmbeddingStore) -> None:
+        # Another thread may save in the middle of an optimiser's step, and is right to.
+        if thread != threading.get_ident() or (model := reference()) is None:
+            return
+        if name := outdated(store, weights() or {}, dict(model.named_parameters())):
+            warnings.warn(
+                f"`{name}` has changed since the store's last step, so this save has its older "
+                "values. Step the optimiser that holds the tables last, and give it the tables' "
+                "parameters even while they are frozen",
+                stacklevel=3,
+            )
+
     for store in stores:
         trainer_of(store).dense = weights
+        store._before_a_save = warn_if_outdated
 
 
 def _for_numpy(value: Any) -> Any:

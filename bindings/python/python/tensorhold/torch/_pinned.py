@@ -22,13 +22,22 @@ _LAST: "weakref.WeakKeyDictionary[torch.nn.Module, tuple[_native.DenseId, dict[s
 class _Substituting(TorchFunctionMode):
     """Gives each operation on this thread the pinned weights in place of the model's own."""
 
-    def __init__(self, by_id: dict[int, torch.Tensor]) -> None:
+    def __init__(
+        self, by_id: dict[int, torch.Tensor], empty: dict[int, tuple[str, torch.Tensor]]
+    ) -> None:
         super().__init__()
-        self._by_id = by_id
+        self._by_id, self._empty = by_id, empty
 
     def _swapped(self, value: Any) -> Any:
         if type(value) in (list, tuple):
             return type(value)(map(self._swapped, value))
+        # Some of PyTorch's operations take such a tensor, and return uninitialised memory.
+        if id(value) in self._empty:
+            raise ValueError(
+                f"`{self._empty[id(value)][0]}` is on the meta device, so it has no values. A snapshot "
+                "gives only what is in the model's `state_dict`, and nothing with `dense=False`; build "
+                "the model on the CPU, or give that tensor its values"
+            )
         return self._by_id.get(id(value), value)
 
     @eager
@@ -46,6 +55,10 @@ def pinned(model: torch.nn.Module, snapshot: Snapshot, *, dense: bool = True) ->
     It holds for this thread alone, and turns gradients off. The snapshot is of the follower or the
     store that the model's tables are of, and its trainer has called ``publish_dense``. With
     ``dense=False``, the model keeps its own dense weights.
+
+    The model also keeps what its ``state_dict`` lacks, such as buffers that are not persistent. Using
+    one of those that is on the meta device is a ``ValueError``. A function of ``torch.jit.script`` or
+    of a C++ extension is given the model's own weights, so pass it ``weight.detach()``.
     """
     if not isinstance(snapshot, Snapshot):
         raise TypeError(f"expected a Snapshot, not {snapshot!r}")
@@ -58,14 +71,31 @@ def pinned(model: torch.nn.Module, snapshot: Snapshot, *, dense: bool = True) ->
             "the snapshot is not of the store or the follower that has the model's tables"
         )
     weights = _dense_weights(model, modules, snapshot) if dense else {}
+    empty = _without_values(modules, weights)
     with ExitStack() as stack:
         stack.callback(
             PINNED.reset, PINNED.set({**PINNED.get(), snapshot._source: snapshot._native})
         )
         stack.enter_context(torch.no_grad())
-        if weights:
-            stack.enter_context(_Substituting(weights))
+        if weights or empty:
+            stack.enter_context(_Substituting(weights, empty))
         yield
+
+
+def _without_values(
+    modules: dict[str, torch.nn.Module], weights: dict[int, torch.Tensor]
+) -> dict[int, tuple[str, torch.Tensor]]:
+    """The model's tensors on the meta device that no weight stands for, with their names, by id."""
+    with torch._C.DisableTorchFunction():
+        return {
+            id(value): (f"{prefix}.{name}".lstrip("."), value)
+            for prefix, module in modules.items()
+            for members in (module._parameters, module._buffers, vars(module))
+            for name, value in [*members.items()]
+            if type(value) in (torch.Tensor, torch.nn.Parameter)
+            and id(value) not in weights
+            and value.is_meta
+        }
 
 
 def _dense_weights(
@@ -105,8 +135,8 @@ def _plain(name: str) -> str:
 def _like(own: torch.Tensor, saved: torch.Tensor | None, name: str, step: int) -> torch.Tensor:
     if saved is None:
         raise ValueError(
-            f"step {step} has no dense weights `{name}`; call `publish_dense(model)` in the trainer, "
-            "or keep the model's own with `dense=False`"
+            f"step {step} has no dense weights `{name}`; call `publish_dense(model)` in the trainer "
+            "before a step of the optimiser that holds the tables, or keep the model's own with `dense=False`"
         )
     if saved.shape != own.shape:
         raise ValueError(
