@@ -98,15 +98,14 @@ fn bad_input_is_refused_by_name() -> Result<()> {
             |error| error.to_string().contains(cause) && error.to_string().contains("items")
         ));
     }
-    assert!(matches!(
-        top(array![[f32::NAN, 1.0]], 1, &[]),
-        Err(Error::NotFiniteEmbedding { what: "query", .. })
-    ));
     for count in [1, 8] {
-        assert!(matches!(
-            top(Array2::from_elem((count, 2), 1e30), 1, &[]),
-            Err(Error::NotFiniteEmbedding { id: Some(7), .. })
-        ));
+        for (value, cause) in [
+            (f32::NAN, "holds a NaN"),
+            (1e30, "the score of id 7 overflows"),
+        ] {
+            let result = top(Array2::from_elem((count, 2), value), 1, &[]);
+            assert!(matches!(result, Err(Error::Invalid { reason, .. }) if reason.contains(cause)));
+        }
     }
     assert_eq!(
         top(array![[1e30, 1.0]], usize::MAX, &[&[7]])?.of(0).0.len(),

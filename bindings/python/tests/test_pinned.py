@@ -208,22 +208,25 @@ def test_a_load_publishes_its_dense_weights_with_its_rows(is_frozen, loads_the_o
         assert torch.equal(model(IDS), expected)
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_save_warns_of_dense_weights_that_no_step_has_published(tmp_path):
-    store = convert(model := Mixing(True))
+def test_a_save_has_the_dense_weights_that_no_step_has_published(tmp_path):
+    store, follower = convert(model := Mixing(True)), th.StoreFollower(tmp_path)
     publish_dense(model)
-    store.save(tmp_path)
     sparse = torch.optim.SparseAdam([*model.words.parameters()])
     dense = torch.optim.Adam(model.out.parameters())
-    for optimizers in [(sparse, dense), (dense,)]:
-        train(model, dense, sparse)
-        store.save(tmp_path)
+    for optimizers, more in [((dense, sparse), 0), ((sparse, dense), 1), ((dense,), 1)]:
         train(model, *optimizers)
-        with pytest.warns(UserWarning, match="`out.weight` has changed") as caught:
-            store.save(tmp_path)
-        assert caught[0].filename == __file__
+        step = store.snapshot().step
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(store.save, tmp_path).result()
+            assert thread.submit(store.save, tmp_path).result().step == step
+        assert store.save(tmp_path).step == step + more and follower.poll()
+        assert follower.snapshot().dense["out.weight"].tolist() == model.out.weight.tolist()
+
+
+def test_a_model_with_no_weights_of_its_own_runs_only_while_it_is_pinned(trained):
+    model = served(trained[1], "meta")
+    with pytest.raises(ValueError, match="meta device.*`pinned`"):
+        model(IDS)
+    assert model.to_empty(device="cpu")(IDS).shape == (2, 9)
 
 
 def test_arguments_of_the_wrong_type_are_named():

@@ -84,7 +84,7 @@ def test_top_k_takes_one_query_or_many_and_masks_what_a_query_lacks():
         ({"k": 0}, "`k`"),
         ({"metric": "l2"}, "dot or cosine"),
         ({"queries": [[1, 2, 3]]}, "shape"),
-        ({"queries": [[1, np.nan]]}, "query"),
+        ({"queries": [[1, np.nan]]}, "holds a NaN"),
         ({"exclude": [7]}, "one list of ids for each"),
         ({"exclude": [[7], [9]]}, "one list of ids for each"),
     ]:
@@ -146,10 +146,7 @@ def test_the_command_inspects_verifies_and_exports(tmp_path):
     ] == [(1, 1500, name), (2, 1200, name)]
 
     out = tmp_path / "out.safetensors"
-    assert (
-        command("export", model, name, out, "--dtype", "float16")[0]
-        == 0
-    )
+    assert command("export", model, name, out, "--dtype", "float16")[0] == 0
     assert tensors(out)["weights"][:2] == ("F16", [1200, 2])
     assert command("verify", model)[0] == 0
     (file,) = model.glob("000000000002*rows*")

@@ -9,7 +9,7 @@ use tensorhold::embedding::{
 use tensorhold::ndarray::Array2;
 use tensorhold_loom_tests::Model;
 
-/// A table of this size gets an overlay for one changed row, and a new base or a copy when all have changed.
+/// A table of this size gets an overlay for one changed row, and a new base when all have changed. Without a cache, any change makes a copy of it.
 const IDS: usize = 6;
 
 fn scratch() -> TempDir {
@@ -31,22 +31,17 @@ fn save_a_step(store: &EmbeddingStore, folder: &mut StoreFolder, ids: usize) {
     folder.save(&store.snapshot()).unwrap();
 }
 
-/// The step, and the first id's weight in each table.
+/// The step, and the first id's weight in the first table and in the last.
 fn read(snapshot: &StoreSnapshot) -> [u64; 3] {
-    let mut weights = snapshot
-        .tables()
-        .map(|table| snapshot.lookup(table, &[0]).unwrap()[[0, 0]] as u64);
-    [
-        snapshot.step(),
-        weights.next().unwrap(),
-        weights.next().unwrap(),
-    ]
+    let weight = |table| snapshot.lookup(table, &[0]).unwrap()[[0, 0]] as u64;
+    let weights = Vec::from_iter(snapshot.tables().map(weight));
+    [snapshot.step(), weights[0], weights[weights.len() - 1]]
 }
 
-/// A follower of step 1, with a delta of so many `ids` waiting for it.
+/// A follower of step 1, with a delta of so many `ids` waiting for it. Without a cache it has one table, since a second is too much to exhaust.
 fn behind(is_cached: bool, ids: usize) -> (StoreFollower, [TempDir; 2]) {
     let (paths, store) = ([scratch(), scratch()], EmbeddingStore::new(1));
-    for name in ["users", "items"] {
+    for name in &["users", "items"][..1 + usize::from(is_cached)] {
         store.add_table(name, TableConfig::new(1)).unwrap();
     }
     let (mut folder, mut options) = (
@@ -94,6 +89,6 @@ pub fn models() -> Vec<Model> {
     vec![
         against_a_reader("new_base", true, IDS),
         against_a_reader("new_overlay", true, 1),
-        against_a_reader("private_copy", false, IDS),
+        against_a_reader("private_copy", false, 1),
     ]
 }

@@ -22,11 +22,23 @@ impl Plans {
     /// The positions of the plans for `table`. Tables mostly come in the order of their numbers, which needs no search.
     fn of(&self, table: &Table) -> std::ops::Range<usize> {
         let (plans, number) = (&self.0, table.0.number);
-        let guess = plans.first().map_or(0, |&(first, _)| number.saturating_sub(first).min(plans.len()));
+        let guess = plans.first().map_or(0, |&(first, _)| {
+            number.saturating_sub(first).min(plans.len())
+        });
         let is_before = |&(ours, _): &(usize, _)| ours < number;
-        let is_right = plans[..guess].last().is_none_or(is_before) && !plans.get(guess).is_some_and(is_before);
-        let start = if is_right { guess } else { plans.partition_point(is_before) };
-        start..start + plans[start..].iter().take_while(|&&(ours, _)| ours == number).count()
+        let is_right =
+            plans[..guess].last().is_none_or(is_before) && !plans.get(guess).is_some_and(is_before);
+        let start = if is_right {
+            guess
+        } else {
+            plans.partition_point(is_before)
+        };
+        start
+            ..start
+                + plans[start..]
+                    .iter()
+                    .take_while(|&&(ours, _)| ours == number)
+                    .count()
     }
 
     /// Forgets the plans for `table`.

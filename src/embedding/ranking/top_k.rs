@@ -68,12 +68,13 @@ impl StoreSnapshot {
     /// # Ok::<(), tensorhold::Error>(())
     /// ```
     ///
-    /// **Progress:** lock-free, on this thread. **Memory:** that of the queries, their exclusions and their results, however large the table is.
+    /// **Progress:** lock-free, on this thread. **Memory:** that of the queries, their exclusions and their results, and at most
+    /// 2 MiB and 160 rows more, however large the table is.
     ///
     /// # Errors
     ///
-    /// Those of [`lookup`](Self::lookup). [`Error::NotFiniteEmbedding`] for a NaN or an infinity in a query, or a score that
-    /// overflows. [`Error::Invalid`] for a `k` of 0, another width or number of exclusions, or a snapshot of one of several ranks.
+    /// Those of [`lookup`](Self::lookup). [`Error::Invalid`] for a NaN or an infinity in a query, a score that overflows, a `k` of 0,
+    /// another width or number of exclusions, or a snapshot of one of several ranks.
     pub fn top_k(
         &self,
         table: &Table,
@@ -123,7 +124,7 @@ impl StoreSnapshot {
         let (mut values, mut best) = (Vec::new(), Vec::new());
         room::extend(&mut values, queries.iter().copied(), WHAT)?;
         if !all_finite(&values) {
-            return Err(table.not_finite("query", None, None));
+            return refuse("queries", "one holds a NaN or an infinity".into());
         } else if metric == Metric::Cosine {
             values.chunks_exact_mut(format.dim).for_each(normalise);
         }
@@ -173,7 +174,7 @@ impl StoreSnapshot {
             Ok(())
         })?;
         if let Some(id) = queries.not_finite {
-            return Err(table.not_finite("score", Some(id), None));
+            return refuse("queries", format!("the score of id {id} overflows"));
         }
 
         let mut top = TopK::default();

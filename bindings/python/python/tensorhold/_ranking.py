@@ -18,7 +18,10 @@ def top_k(
     metric: str,
     exclude: Any,
 ) -> tuple[NDArray[np.int64], Floats]:
-    given = as_array("`queries`", queries)
+    if not isinstance(metric, str) or isinstance(k, bool):
+        raise TypeError(f"`k` must be an integer and `metric` a name, not {k!r} and {metric!r}")
+    # NumPy has no bfloat16.
+    given = as_array("`queries`", getattr(queries, "float", lambda: queries)())
     shape = given.shape[:-1][:1]
     rows = as_floats("`queries`", given, (*shape, table.dim)).reshape(-1, table.dim)
     lists = [] if exclude is None else _lists(exclude if shape else [exclude], len(rows))

@@ -339,11 +339,11 @@ class EmbeddingStore:
         with before_a_collective_call(self._ranks):
             if not os.fspath(path):
                 raise ValueError("the path is empty")
-            if self._before_a_save is not None:
-                self._before_a_save(self)
             key = os.path.realpath(path)
             if key not in self._folders:
                 self._folders[key] = StoreFolder(key)
+        if self._before_a_save is not None:
+            self._before_a_save(self)
         return self._folders[key].save(self.snapshot(), metadata, overwrite=overwrite)
 
     def __reduce__(self) -> Any:

@@ -1,5 +1,6 @@
 """Turns a model's embeddings into modules over a store's tables."""
 
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, overload
 
@@ -101,6 +102,9 @@ def convert(
     }
     for key, (weight, count) in weights.items():
         Weight.of(tables[key], count, parameters[key], old=weight)
+    if isinstance(store, StoreFollower):
+        for module in chosen.values():
+            module._parameter.hollow = weakref.ref(model)
     # A layer that was tied to a weight now has it as a plain attribute.
     for module in [*model.modules()]:
         for name, weight in [*module._parameters.items()]:

@@ -2,7 +2,6 @@
 
 import itertools
 import threading
-import warnings
 import weakref
 from typing import Any
 
@@ -30,9 +29,9 @@ def publish_dense(model: torch.nn.Module) -> None:
     Snapshots, saves and followers then have them as ``dense``, and those of bfloat16 as float32.
     Loading the model's whole ``state_dict`` publishes them too.
 
-    With two optimisers, step the one that holds the tables, or the ``StoreOptimizer``, last. One must
-    hold them even while they are frozen, or the store takes no step. ``store.save`` warns if the
-    model's parameters have changed since the step that it saves.
+    With two optimisers, step the one that holds the tables, or the ``StoreOptimizer``, last. If the
+    model's parameters have changed since the store's last step, ``store.save`` on the training thread
+    first publishes them, in a step that is a load.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"expected a torch.nn.Module, not {model!r}")
@@ -52,21 +51,16 @@ def publish_dense(model: torch.nn.Module) -> None:
             return None
         return {name: _for_numpy(value) for name, value in dense_state_dict(model).items()}
 
-    def warn_if_outdated(store: EmbeddingStore) -> None:
+    def publish_if_outdated(store: EmbeddingStore) -> None:
         # Another thread may save in the middle of an optimiser's step, and is right to.
         if thread != threading.get_ident() or (model := reference()) is None:
             return
-        if name := outdated(store, weights() or {}, dict(model.named_parameters())):
-            warnings.warn(
-                f"`{name}` has changed since the store's last step, so this save has its older "
-                "values. Step the optimiser that holds the tables last, and give it the tables' "
-                "parameters even while they are frozen",
-                stacklevel=3,
-            )
+        if outdated(store, dense := weights() or {}, dict(model.named_parameters())):
+            store.step(dense, is_load=True)
 
     for store in stores:
         trainer_of(store).dense = weights
-        store._before_a_save = warn_if_outdated
+        store._before_a_save = publish_if_outdated
 
 
 def _for_numpy(value: Any) -> Any:

@@ -110,6 +110,7 @@ def read(
     if store in pinned:
         pinned[store].read(batch, out, learns_weights)
     elif parameter.is_read_only:
+        parameter.check_that_its_model_has_weights()
         store._native.snapshot().read(batch, out, learns_weights)
     else:
         store._native.forward(batch, out, training, learns_weights, store._ranks)

@@ -74,6 +74,8 @@ class TableParameter(Empty, torch.nn.Parameter):
 
     store: Callable[[], EmbeddingStore | None]
     is_read_only: bool
+    # The model that it was converted in, while that has dense weights on the meta device.
+    hollow: Callable[[], torch.nn.Module | None] | None = None
     names: frozenset[str]
     # The modules that have it. It requires a gradient unless all of them are frozen.
     modules: "weakref.WeakSet[Any]"
@@ -135,6 +137,15 @@ class TableParameter(Empty, torch.nn.Parameter):
             raise NotImplementedError(
                 f"a follower's tables are read-only, so {sorted(self.names)} cannot be trained or written"
             )
+
+    def check_that_its_model_has_weights(self) -> None:
+        """Some of PyTorch's operations take weights on the meta device, and return uninitialised memory."""
+        model = self.hollow() if self.hollow else None
+        if model is not None and any(each.is_meta for each in model.parameters()):
+            raise ValueError(
+                "the model has weights on the meta device, so it runs only inside `pinned`"
+            )
+        self.hollow = None
 
     def note_freezing(self, trains: bool) -> None:
         with plainly():

@@ -155,7 +155,7 @@ class Tie(torch.nn.Module):
     def __init__(self, layer: torch.nn.Module, name: str, parameter: TableParameter) -> None:
         super().__init__()
         self.name, self._parameters["weight"] = name, parameter
-        self.hook = layer._register_load_state_dict_pre_hook(self._skip_the_copy).id
+        self.hook = layer._register_load_state_dict_pre_hook(self._skip_the_copy).id  # type: ignore[no-untyped-call]
 
     def _skip_the_copy(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
         """A plain model's state has the rows under the layer's name too."""

@@ -22,7 +22,7 @@ const TURN: &str = "turn.lock";
 /// Every follower that uses the folder shares this file's lock.
 const USERS: &str = "users.lock";
 
-/// Another model's folder is removed once it has had no follower for this long.
+/// Another model's folder is removed once it has no follower, and none has taken a turn there for this long.
 const ABANDONED: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(super) struct Folder {
@@ -77,7 +77,7 @@ impl Folder {
         });
         self.users = Some(users.unwrap_or_else(|| self.join())?);
         let turn = private().create(true).open(self.path.join(TURN))?;
-        turn.lock().map(|()| Turn(turn))
+        through_signals(|| turn.lock()).map(|()| Turn(turn))
     }
 
     fn join(&self) -> io::Result<File> {
@@ -94,7 +94,7 @@ impl Folder {
         }
         let (path, now) = (self.path.join(USERS), SystemTime::now());
         let users = private().create(true).open(&path)?;
-        users.lock_shared()?;
+        through_signals(|| users.lock_shared())?;
         users.set_modified(now)?;
         fs::metadata(path).map(|_| users)
     }
@@ -178,6 +178,16 @@ impl Folder {
             {
                 let _ = fs::remove_dir_all(hidden);
             }
+        }
+    }
+}
+
+/// Waits again whenever a signal's handler has ended the wait.
+fn through_signals(wait: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    loop {
+        match wait() {
+            Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
+            outcome => return outcome,
         }
     }
 }

@@ -78,8 +78,17 @@ impl Shared {
 
         let on_disk = self.folder.read_catalog();
         let mut catalog = on_disk.clone();
-        if !catalog.layers().all(|layer| self.open(layer)) {
-            catalog = Catalog::default();
+        let first_unsound = catalog
+            .layers()
+            .map(|layer| self.open(layer))
+            .find(|opened| !matches!(opened, Ok(true)));
+        match first_unsound {
+            // A lack of memory or of descriptors says nothing about the files, which other processes may be using.
+            Some(Err(cause)) if cause.kind() != io::ErrorKind::NotFound => {
+                return Err(self.naming(cause));
+            }
+            Some(_) => catalog = Catalog::default(),
+            None => {}
         }
         // That makes room, if a builder was killed or the disk has filled.
         self.folder
@@ -141,32 +150,27 @@ impl Shared {
     }
 
     /// Maps a layer unless it has been mapped, and says whether it is sound.
-    fn open(&mut self, listed: &mut CachedLayer) -> bool {
+    fn open(&mut self, listed: &mut CachedLayer) -> io::Result<bool> {
         let path = self.folder.file(listed.shape.id);
-        let Ok(stamp) = fs::metadata(&path).map(|found| stamp(&found)) else {
-            return false;
-        };
+        let stamp = stamp(&fs::metadata(&path)?);
         let is_unchanged = stamp == listed.stamp;
         let mapped = self
             .layers
             .get(&listed.shape.id)
             .filter(|layer| is_unchanged && layer.shape == listed.shape);
         if mapped.is_none() {
-            let layer = File::open(&path)
-                .and_then(|file| Layer::map(&file, listed.shape))
-                .ok()
-                .flatten();
+            let layer = Layer::map(&File::open(&path)?, listed.shape)?;
             let is_sound = |layer: &Layer| {
                 (is_unchanged && stamp.is_some()) || layer.checksum() == listed.checksum
             };
             let Some(layer) = layer.filter(is_sound) else {
-                return false;
+                return Ok(false);
             };
             let earlier = self.layers.insert(listed.shape.id, layer.into());
             self.replaced.extend(earlier);
         }
         listed.stamp = stamp;
-        true
+        Ok(true)
     }
 
     /// The tables of the `newest` save, made from those of the `catalog` and the saves of `chain` that it lacks.
