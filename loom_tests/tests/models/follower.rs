@@ -82,7 +82,12 @@ fn against_a_reader(name: &str, is_cached: bool, ids: usize) -> Model {
             seen
         },
     );
-    model.always_unbounded().without_the_epoch()
+    let model = model.without_the_epoch();
+    if is_cached {
+        model.always_unbounded()
+    } else {
+        model
+    }
 }
 
 pub fn models() -> Vec<Model> {

@@ -13,7 +13,7 @@ use crate::checkpoint::fs::draft::random_id;
 use crate::embedding::row::Precision;
 
 /// It changes with the layout of the files, if that does so within one release.
-const LAYOUT: u32 = 2;
+const LAYOUT: u32 = 3;
 
 const PREFIX: &str = "tensorhold-";
 const CATALOG: &str = "catalog";

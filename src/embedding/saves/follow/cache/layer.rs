@@ -73,9 +73,10 @@ impl Shape {
         Some([0..rows, buckets..ids, ids..removed, removed..end])
     }
 
+    /// The part and the filter need the same `mix`, so a search computes it once.
     #[inline(always)]
     fn home(self, buckets: usize, id: u64) -> usize {
-        ((u128::from(mix(id ^ self.id)) * buckets as u128) >> 64) as usize
+        ((u128::from(mix(id).wrapping_mul(self.id | 1)) * buckets as u128) >> 64) as usize
     }
 }
 
