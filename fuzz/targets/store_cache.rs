@@ -20,7 +20,7 @@ use twox_hash::XxHash3_64;
 
 use crate::run::{Run, digest_of};
 
-#[derive(Arbitrary, Debug)]
+#[derive(Arbitrary, Clone, Debug)]
 enum Op {
     Save {
         steps: bool,
