@@ -18,6 +18,8 @@ use crate::Options;
 use crate::workload::{DIM, Trainer, config, id_of, nanos, quantile, zipf};
 
 type Rows = Database<U64<BigEndian>, Bytes>;
+/// Looks some ids up into an array.
+type Side<'a> = &'a dyn Fn(&[u64], &mut Array2<f32>);
 
 /// Gives this share of the rows new weights, and saves them.
 fn change(trainer: &Trainer, folder: &mut StoreFolder, rows: usize, share: f64) -> Result<()> {
@@ -92,8 +94,7 @@ pub fn run(options: &Options) -> Result<()> {
             bytemuck::cast_slice_mut(out).copy_from_slice(row);
         }
     };
-    let sides: [&dyn Fn(&[u64], &mut Array2<f32>); 3] =
-        [&answering(&cached), &answering(&private), &from_lmdb];
+    let sides: [Side<'_>; 3] = [&answering(&cached), &answering(&private), &from_lmdb];
 
     heading();
     let (count, mut random) = (options.scaled(3_300_000), fastrand::Rng::with_seed(1));
