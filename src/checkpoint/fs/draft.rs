@@ -27,7 +27,7 @@ const ENDING: &str = ".draft";
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Linux draws a random id at each boot, which containers share, as they share its locks.
-static BOOT_ID: LazyLock<Option<Vec<u8>>> =
+pub(crate) static BOOT_ID: LazyLock<Option<Vec<u8>>> =
     LazyLock::new(|| fs::read("/proc/sys/kernel/random/boot_id").ok());
 
 /// A number that no other call returns, in this process or any other.

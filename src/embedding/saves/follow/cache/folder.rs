@@ -246,12 +246,11 @@ pub(super) fn stamp(found: &fs::Metadata) -> Option<u64> {
     #[cfg(target_os = "linux")]
     {
         use std::os::unix::fs::MetadataExt;
-        use std::sync::LazyLock;
 
-        static BOOT: LazyLock<Option<String>> =
-            LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok());
+        use crate::checkpoint::fs::draft::BOOT_ID;
+
         let facts = (
-            BOOT.as_ref()?,
+            BOOT_ID.as_ref()?,
             found.dev(),
             found.ino(),
             found.len(),
