@@ -28,21 +28,24 @@ impl Kernel for Pooling<'_> {
 
     #[inline(always)]
     fn run<S: Simd, const DIM: usize>(self, simd: S) {
-        // Only pooling meets quantised rows, so the loops for their usual widths are made here.
-        let bytes = |dim| Format::new(dim, Precision::Int8, 0, false);
-        match self.format.known::<DIM>() {
-            format if DIM != ANY || format.precision != Precision::Int8 => self.pool(simd, format),
-            Format { dim: 16, .. } => self.pool(simd, bytes(16)),
-            Format { dim: 32, .. } => self.pool(simd, bytes(32)),
-            Format { dim: 64, .. } => self.pool(simd, bytes(64)),
-            format => self.pool(simd, bytes(format.dim)),
+        let format = self.format.known::<DIM>();
+        // Only pooling meets quantised rows, so the loops for their usual widths are made here. A branch on a constant is not compiled.
+        if const { DIM == ANY && !cfg!(tensorhold_model) } && format.precision == Precision::Int8 {
+            let bytes = |dim| Format::new(dim, Precision::Int8, 0, false);
+            return match format.dim {
+                16 => self.pool::<S, ANY>(simd, bytes(16)),
+                32 => self.pool::<S, ANY>(simd, bytes(32)),
+                64 => self.pool::<S, ANY>(simd, bytes(64)),
+                dim => self.pool::<S, ANY>(simd, bytes(dim)),
+            };
         }
+        self.pool::<S, DIM>(simd, format);
     }
 }
 
 impl Pooling<'_> {
     #[inline(always)]
-    fn pool<S: Simd>(self, simd: S, format: Format) {
+    fn pool<S: Simd, const DIM: usize>(self, simd: S, format: Format) {
         let Self {
             format: _,
             found,
@@ -74,9 +77,13 @@ impl Pooling<'_> {
             if bags.are_plain_ids() {
                 // A sum from zero would lose the sign of a negative zero.
                 for (_, row) in rows {
-                    precision.load(row, out);
+                    if const { DIM != ANY } {
+                        out.copy_from_slice(cast_slice(row));
+                    } else {
+                        precision.load(row, out);
+                    }
                 }
-            } else if precision == Precision::F32 {
+            } else if const { DIM != ANY } || precision == Precision::F32 {
                 weighted_sum(
                     simd,
                     rows.map(
