@@ -1,4 +1,4 @@
-"""Draw the charts of docs/performance.md from what `benches/run` measured."""
+"""Draw the charts of docs/reference/performance.md from what `benches/run` measured."""
 
 import argparse
 import importlib

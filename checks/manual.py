@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-OF_FEATURES = {"docs/candle.md", "docs/cuda.md"}
+OF_FEATURES = {"docs/serve/candle.md", "docs/serve/cuda.md"}
 KINDS = {"rust", "compile_fail", "python", "sh", "text"}
 # The files that make pages into doctests.
 INCLUDERS = ("src/lib.rs", "examples/hot_swap/src/lib.rs", "checks/user_loom/src/lib.rs")

@@ -1,4 +1,4 @@
-//! What the benchmarks share. Their results are in `docs/performance.md`.
+//! What the benchmarks share. Their results are in `docs/reference/performance.md`.
 
 pub mod heap;
 pub mod race;

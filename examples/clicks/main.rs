@@ -1,5 +1,5 @@
 //! A click model with a table for each of 39 features, which reads and trains all of them in one call
-//! each way. `docs/clicks.md` is its manual.
+//! each way. `docs/train/clicks.md` is its manual.
 
 #![forbid(unsafe_code)]
 

@@ -1,5 +1,5 @@
 //! A recommender on the embedding store: it factorises a file of ratings, and serves recommendations
-//! from snapshots while it trains. `docs/recommend.md` is its manual.
+//! from snapshots while it trains. `docs/train/recommend.md` is its manual.
 
 #![forbid(unsafe_code)]
 

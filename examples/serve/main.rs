@@ -1,7 +1,7 @@
 //! Serves a small network while another thread keeps training it.
 //!
 //! Start with [`model`], which turns a snapshot into shared variables, and [`graph`], which runs one
-//! request over them. The manual is `docs/serve.md`.
+//! request over them. The manual is `docs/serve/serve-example.md`.
 
 #![forbid(unsafe_code)]
 

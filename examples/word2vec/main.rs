@@ -1,7 +1,7 @@
 //! A skip-gram trainer whose result does not depend on the number of threads.
 //!
 //! Start with [`training`], which runs rounds over two shared tables, and [`worker`], which
-//! changes their rows. The manual is `docs/word2vec.md`.
+//! changes their rows. The manual is `docs/concurrent-types/word2vec.md`.
 
 #![forbid(unsafe_code)]
 

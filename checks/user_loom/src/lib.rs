@@ -1,2 +1,2 @@
 //! Runs the manual's page on loom as tests.
-#![doc = include_str!("../../../docs/loom.md")]
+#![doc = include_str!("../../../docs/concurrent-types/loom.md")]

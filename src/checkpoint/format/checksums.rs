@@ -1,7 +1,7 @@
 //! The checksums that we keep where other readers ignore them. Each is XXH3-64, in 16 hex digits.
 //!
 //! They cover what a file means and not how it is spelled, so they survive a program that reorders
-//! it or adds metadata. `docs/checkpoints.md` specifies them, and stored files depend on that.
+//! it or adds metadata. `docs/concurrent-types/checkpoints.md` specifies them, and stored files depend on that.
 
 use std::collections::BTreeSet;
 use std::hash::Hasher;

@@ -10,7 +10,7 @@
 //! | `info`, `verify` | describing a whole folder; checking it |
 //! | `export` | writing one table as a plain file |
 //!
-//! `docs/store-format.md` specifies the format, and stored folders depend on that.
+//! `docs/reference/store-format.md` specifies the format, and stored folders depend on that.
 
 mod carry;
 mod export;
