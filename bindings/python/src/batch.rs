@@ -1,4 +1,5 @@
-//! A call's ids and bags for some tables, copied and checked once for its read and for its push.
+//! The ids and bags of one call, which are copied and checked once, and then used both to read rows
+//! and to push gradients.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -15,7 +16,8 @@ use crate::lists::{IDS, Lists, OFFSETS, WEIGHTS, without_the_last};
 use crate::memory;
 use crate::table::Table;
 
-/// The table of each feature, and how their bags are pooled.
+/// The table of each feature, and how bags are pooled. Its methods build a [`Batch`] from each of
+/// the input layouts.
 #[pyclass(frozen, module = "tensorhold._native")]
 pub(crate) struct Features {
     pub(crate) tables: Arc<[embedding::Table]>,
@@ -36,7 +38,8 @@ impl Features {
         }
     }
 
-    /// A bag for each id, of any shape, in the one table.
+    /// Builds a batch for a plain lookup in a single table. `ids` may have any shape, and each id
+    /// is a bag of its own.
     fn of_ids(&self, ids: PyReadonlyArrayDyn<'_, u64>) -> PyResult<Batch> {
         let ids = ids.as_slice()?;
         let batch = self.batch(Lists {
@@ -49,7 +52,8 @@ impl Features {
         Ok(Batch { padding, ..batch })
     }
 
-    /// Bags for the one table, as `torch.nn.EmbeddingBag` takes them: a vector of ids with offsets, or a matrix without.
+    /// Builds a batch for a single table from the input of `torch.nn.EmbeddingBag`: a vector of ids
+    /// with offsets, or a matrix of ids without.
     fn of_bags(
         &self,
         ids: PyReadonlyArrayDyn<'_, u64>,
@@ -85,9 +89,12 @@ impl Features {
         })
     }
 
-    /// Bags for all tables: a matrix with a column for each feature, or a vector that has the features one after another
-    /// with the offsets of all their bags and of the end. `picks` has, if the input's features are not ours in order, their
-    /// number and the position of each of ours.
+    /// Builds a batch for all features. `ids` is either a matrix with a column for each feature, or
+    /// a vector with one feature after another. A vector needs the `offsets` of all bags and of the
+    /// end.
+    ///
+    /// `picks` is given if the input's features are not exactly ours in order. It has the number of
+    /// features in the input, and the position of each of ours among them.
     fn of_many(
         &self,
         ids: PyReadonlyArrayDyn<'_, u64>,
@@ -126,7 +133,7 @@ impl Features {
 }
 
 type Offsets<'py> = PyReadonlyArrayDyn<'py, u64>;
-/// The package has checked that there is one for each id.
+/// Per-sample weights. The Python package has checked that there is one for each id.
 type Weights<'py> = PyReadonlyArrayDyn<'py, f32>;
 
 fn wrong_shape(matrix: &str, shape: &[usize], has_offsets: bool) -> PyErr {
@@ -155,9 +162,11 @@ fn copy_offsets(offsets: &Offsets<'_>) -> PyResult<Vec<usize>> {
 }
 
 impl Features {
+    /// Makes a batch of `lists`, with the padding id removed from every bag.
     fn batch(&self, mut lists: Lists) -> PyResult<Batch> {
         if let Some(padding) = self.padding.filter(|padding| lists.ids.contains(padding)) {
-            // The weights of padding do not count, so only the offsets are checked here.
+            // The weights of padding ids are ignored and may be invalid, so only the offsets are
+            // checked before the padding is removed.
             let weights = lists.weights.take();
             (0..self.tables.len())
                 .try_for_each(|feature| lists.bags(feature, false).map(drop))
@@ -175,17 +184,20 @@ impl Features {
     }
 }
 
-/// No other thread can change it.
+/// The input of one call. It owns copies of the ids, offsets and weights, so no other thread can
+/// change them after they have been checked.
 #[pyclass(frozen, module = "tensorhold._native")]
 pub(crate) struct Batch {
     tables: Arc<[embedding::Table]>,
     is_mean: bool,
     lists: Lists,
-    /// In a lookup, the id that each empty bag stands for. It reads as its row if it has one, and gets no gradient.
+    /// The padding id, if this is a plain lookup that had it. Each empty bag then stands for that
+    /// id, which reads as its row if it has one, and gets no gradient.
     padding: Option<u64>,
-    /// What its read found, until its push.
+    /// Where the forward pass found the ids. They are kept here so that the backward pass need not
+    /// search again.
     plans: Mutex<Plans>,
-    /// Each feature's rows, if its read was asked to keep them for the gradients of the weights.
+    /// Each feature's unpooled rows, if the read kept them for `weight_gradients`.
     rows: Mutex<Vec<Array2<f32>>>,
 }
 
@@ -197,6 +209,7 @@ pub(crate) enum Reader<'a> {
 }
 
 impl Batch {
+    /// Checks the bags, and calls `work` with each feature's table and bags.
     pub(crate) fn with_features<R>(
         &self,
         work: impl FnOnce(&[(&embedding::Table, &Bags<'_>)]) -> tensorhold::Result<R>,
@@ -216,7 +229,7 @@ impl Batch {
         )
     }
 
-    /// The ids that it reads, with their tables.
+    /// The ids that a read needs, with their tables, including the padding id of a plain lookup.
     pub(crate) fn ids_to_fetch(&self) -> impl Iterator<Item = (&embedding::Table, &[u64])> {
         self.ids().chain(
             self.tables
@@ -225,6 +238,8 @@ impl Batch {
         )
     }
 
+    /// Writes the pooled rows to `out`. With `keeps_rows`, it also stores the unpooled rows for
+    /// `weight_gradients`.
     pub(crate) fn read(
         &self,
         reader: Reader<'_>,
@@ -255,7 +270,7 @@ impl Batch {
         Ok(())
     }
 
-    /// Exchanges its plans for these.
+    /// Stores `plans` in the batch, and returns the plans that it had.
     pub(crate) fn swap_plans(&self, plans: Plans) -> Plans {
         std::mem::replace(
             &mut self.plans.lock().unwrap_or_else(PoisonError::into_inner),
@@ -266,7 +281,7 @@ impl Batch {
 
 #[pymethods]
 impl Batch {
-    /// That of its pooled rows.
+    /// The shape of the pooled result: the number of examples, and the total width of the tables.
     #[getter]
     fn shape(&self) -> (usize, usize) {
         (
@@ -275,12 +290,13 @@ impl Batch {
         )
     }
 
-    /// Checks the bags now, and not at the read.
+    /// Checks the bags now. Otherwise they are first checked by the read.
     fn check(&self) -> PyResult<()> {
         self.with_features(|_| Ok(())).or_raise()
     }
 
-    /// The gradients of the `count` weights that were given, from those of the pooled rows.
+    /// Computes the gradients of the `count` per-sample weights, in the caller's order, from the
+    /// `gradients` of the pooled rows. The read must have been made with `keeps_rows`.
     fn weight_gradients<'py>(
         &self,
         py: Python<'py>,

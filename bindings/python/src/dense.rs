@@ -1,4 +1,5 @@
-//! Dense weights, which cross as NumPy's name for their type, their shape and their bytes.
+//! Dense weights. Each tensor passes between Python and Rust as its name, the name of its NumPy
+//! dtype, its shape and its bytes.
 
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyTypeError;
@@ -15,6 +16,7 @@ pub(crate) type Outgoing<'py> = (String, &'static str, Vec<usize>, Bound<'py, Py
 
 const WHAT: &str = "dense weights";
 
+/// A copy of a model's dense weights, ready for a step to publish.
 #[pyclass(frozen, module = "tensorhold._native")]
 pub(crate) struct Dense(pub(crate) Snapshot);
 
@@ -30,7 +32,7 @@ impl Dense {
     }
 }
 
-/// The package has aligned the `bytes`, unless there are none.
+/// Copies `bytes` into a tensor of `T`. The Python package has aligned them, unless they are empty.
 fn tensor<T: Element + bytemuck::Pod>(shape: &[usize], bytes: &[u8]) -> PyResult<Tensor> {
     let elements: &[T] = if bytes.is_empty() {
         &[]
@@ -40,14 +42,15 @@ fn tensor<T: Element + bytemuck::Pod>(shape: &[usize], bytes: &[u8]) -> PyResult
     Tensor::from_slice(shape, elements).or_raise()
 }
 
+/// Copies `bytes` into a tensor of `bool`, in which any byte but zero is true.
 fn flags(shape: Vec<usize>, bytes: &[u8]) -> PyResult<Tensor> {
     let flags = memory::collect(WHAT, bytes.iter().map(|&byte| byte != 0))?;
     let array = ArrayD::from_shape_vec(shape, flags).map_err(Error::from);
     array.map(Tensor::from).or_raise()
 }
 
-/// Nothing if the elements are not of type `T`. A store's tensors are row-major, whether they came from
-/// NumPy or from a save.
+/// Returns the tensor's bytes, or `None` if its elements are not of type `T`. A store's tensors are
+/// always row-major, whether they came from NumPy or from a save.
 fn bytes<T: Element + bytemuck::NoUninit>(tensor: &Tensor) -> Option<&[u8]> {
     Some(bytemuck::cast_slice(tensor.view::<T>().ok()?.to_slice()?))
 }

@@ -1,4 +1,4 @@
-//! The gradients of modules, which wait in their parameters until an optimiser's step.
+//! The gradients from PyTorch modules, which their parameters hold until an optimiser's step.
 
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
@@ -7,10 +7,11 @@ use tensorhold::embedding::{self, GradientSums};
 use crate::error::OrRaise;
 use crate::memory;
 
+/// The gradients from one backward pass, in the form that a step takes.
 #[pyclass(frozen, module = "tensorhold._native")]
 pub(crate) struct Gradients(pub(crate) embedding::Gradients);
 
-/// The gradients in a list.
+/// Extracts the Rust value from each [`Gradients`] in a Python list.
 pub(crate) fn unwrap_all(list: &Bound<'_, PyAny>) -> PyResult<Vec<embedding::Gradients>> {
     let each = list
         .try_iter()?
@@ -18,6 +19,7 @@ pub(crate) fn unwrap_all(list: &Bound<'_, PyAny>) -> PyResult<Vec<embedding::Gra
     each.collect()
 }
 
+/// The distinct ids of some summed gradients. Python holds the sums themselves, as an array.
 #[pyclass(frozen, module = "tensorhold._native")]
 pub(crate) struct Sums(pub(crate) GradientSums);
 
@@ -32,6 +34,7 @@ impl Sums {
         ))
     }
 
+    /// Makes gradients that give these ids `values` in place of their original sums.
     fn with_values(
         &self,
         py: Python<'_>,

@@ -1,4 +1,4 @@
-//! Ids for texts.
+//! Hashes text to ids.
 
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
@@ -7,7 +7,9 @@ use twox_hash::XxHash3_64;
 
 use crate::memory;
 
-/// `other` gives the id of a value that is no text, or raises. It is asked once for a run of the same value, and for one of NaNs.
+/// Hashes each `str` or `bytes` with XXH3-64. For any other value it calls `other`, which returns
+/// an id or raises. The last answer is reused if the next such value is the same object, or if both
+/// are NaN.
 #[pyfunction]
 pub(crate) fn hash_texts<'py>(
     texts: PyReadonlyArray1<'py, Py<PyAny>>,
@@ -21,7 +23,8 @@ pub(crate) fn hash_texts<'py>(
     };
     let (mut hashes, mut last) = (memory::with_capacity("the hashes", len)?, None);
     for position in 0..len {
-        // `other` may let a thread change the array, so no borrow of it lasts past one value.
+        // Calling `other` may let another thread change the array, so we borrow the array anew for
+        // each value.
         let value = texts.as_slice()?[position].bind(py).clone();
         hashes.push(if let Ok(text) = value.cast::<PyString>() {
             XxHash3_64::oneshot(text.to_str()?.as_bytes())

@@ -1,10 +1,12 @@
-//! The store, for the Python package around this module.
+//! The native module behind the `tensorhold` Python package.
 //!
-//! That package converts what users pass, and has the documentation. Here arrays are contiguous and have their
-//! exact types, and everything that can take long runs without the GIL.
+//! The Python package converts users' arguments, and has the documentation. So the arrays that
+//! arrive here are contiguous and have exact types. Everything that can take long runs without the
+//! GIL.
 //!
-//! Another thread may refill an array while a call reads it. So ids, offsets and weights are copied here before
-//! anything checks them or reads them twice, and a `StoreWriter` checks its own copy of the rows.
+//! Another thread may refill an array while a call reads it. So ids, offsets and weights are copied
+//! here before anything checks them or reads them twice, and a `StoreWriter` checks its own copy of
+//! the rows.
 
 mod batch;
 mod dense;

@@ -7,10 +7,12 @@ use tensorhold::embedding::Bags;
 use crate::error::OrRaise;
 use crate::memory;
 
+// These name the allocation in a `MemoryError`.
 pub(crate) const IDS: &str = "a copy of the ids";
 pub(crate) const OFFSETS: &str = "a copy of the offsets";
 pub(crate) const WEIGHTS: &str = "a copy of the weights";
 
+/// Removes the final offset, after checking that it equals the number of `ids`.
 pub(crate) fn without_the_last(mut offsets: Vec<usize>, ids: usize) -> PyResult<Vec<usize>> {
     match offsets.pop() {
         Some(last) if last == ids => Ok(offsets),
@@ -28,15 +30,17 @@ pub(crate) struct Lists {
     pub(crate) starts: Vec<usize>,
     /// The number of bags in each feature.
     pub(crate) bags: usize,
-    /// The offsets of each feature's bags, from that feature's first id. Nothing if each id is a bag.
+    /// The offsets of each feature's bags, relative to that feature's first id. It is `None` if
+    /// each id is a bag of its own.
     pub(crate) offsets: Option<Vec<usize>>,
     pub(crate) weights: Option<Vec<f32>>,
-    /// If there are weights and the ids are not as they were given: the position that each had.
+    /// The position that each id had in the caller's input. It is set only if there are weights and
+    /// the ids may have been rearranged.
     pub(crate) sources: Option<Vec<usize>>,
 }
 
 impl Lists {
-    /// Takes a matrix with a row for each example and a column for each feature.
+    /// Builds the lists from a matrix with a row for each example and a column for each feature.
     pub(crate) fn of_columns(
         ids: &[u64],
         weights: Option<&[f32]>,
@@ -68,7 +72,8 @@ impl Lists {
         })
     }
 
-    /// Takes the features at `picks` from so many that are `given`.
+    /// Builds the lists from a vector of ids that has `given` features one after another. Only the
+    /// features at the positions `picks` are kept, in that order.
     pub(crate) fn of_features(
         ids: &[u64],
         all_offsets: Vec<usize>,
@@ -108,7 +113,8 @@ impl Lists {
             lists.ids.extend_from_slice(&ids[span(pick)]);
             lists.starts.push(lists.ids.len());
         }
-        // Offsets that only count up are left out, which saves reading them in every later pass.
+        // If the offsets are 0, 1, 2 and so on, each bag has one id. We then leave them out, which
+        // saves reading them in every later pass.
         if !(0..)
             .zip(&all_offsets)
             .fold(ids.len() == all_offsets.len(), |all, (bag, &offset)| {
@@ -138,6 +144,7 @@ impl Lists {
         Ok(lists)
     }
 
+    /// Checks and returns the bags of one feature.
     pub(crate) fn bags(&self, feature: usize, is_mean: bool) -> tensorhold::Result<Bags<'_>> {
         let positions = self.starts[feature]..self.starts[feature + 1];
         let bags = match &self.offsets {
@@ -153,7 +160,7 @@ impl Lists {
             .map_or(Ok(bags), |weights| bags.weighted(&weights[positions]))
     }
 
-    /// The positions of the ids in one bag, whose offsets have been checked.
+    /// Returns the positions in `ids` of one bag. The offsets must have been checked.
     pub(crate) fn span(&self, feature: usize, bag: usize) -> std::ops::Range<usize> {
         let start = |bag: usize| match &self.offsets {
             _ if bag == self.bags => self.starts[feature + 1],
@@ -163,14 +170,15 @@ impl Lists {
         start(bag)..start(bag + 1)
     }
 
-    /// The position that an id had among those that were given, if there are weights.
+    /// Maps a position in `ids` to the position in the caller's input. It is valid only if there
+    /// are weights.
     pub(crate) fn source(&self, position: usize) -> usize {
         self.sources
             .as_ref()
             .map_or(position, |sources| sources[position])
     }
 
-    /// The same bags without the id `padding`. Their offsets must have been checked.
+    /// Returns the same bags without the id `padding`. The offsets must have been checked.
     pub(crate) fn without(&self, padding: u64) -> PyResult<Self> {
         let features = self.starts.len() - 1;
         let (mut kept, mut starts) = (memory::with_capacity(IDS, self.ids.len())?, vec![0]);

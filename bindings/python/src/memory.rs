@@ -1,4 +1,5 @@
-//! Vectors whose size the caller decides, so that running out of memory is a `MemoryError`.
+//! Fallible allocation for vectors whose size depends on the user's input, so that running out of
+//! memory raises `MemoryError` instead of aborting.
 
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;

@@ -15,6 +15,7 @@ use crate::settings::{METRICS, PRECISIONS, Settings};
 use crate::table::Table;
 use crate::{dense, memory};
 
+/// Borrows a contiguous NumPy matrix as a mutable `ndarray` view.
 pub(crate) fn view_mut<'a>(
     array: &'a mut PyReadwriteArray2<'_, f32>,
 ) -> PyResult<ArrayViewMut2<'a, f32>> {
@@ -24,7 +25,8 @@ pub(crate) fn view_mut<'a>(
         .or_raise()
 }
 
-/// It is equal for two snapshots that have the same dense weights, and keeps none of them alive.
+/// Identifies a snapshot's dense weights without keeping them alive. Two snapshots that share their
+/// dense tensors have equal ids.
 #[pyclass(frozen, eq, module = "tensorhold._native")]
 #[derive(PartialEq)]
 pub(crate) struct DenseId(Vec<TensorId>);
@@ -84,7 +86,9 @@ impl Snapshot {
         [stats.rows, stats.waiting, stats.retained, stats.bytes]
     }
 
-    /// Fills the start of each query's row of `ids` and of `scores`, and returns how far. `exclude` has all queries' ids, and where each one's end.
+    /// Writes each query's results at the start of its row of `ids` and `scores`, and returns the
+    /// number of results for each query. `exclude` has the excluded ids of all queries in one
+    /// array, and the position where each query's ids end.
     fn top_k(
         &self,
         table: &Table,

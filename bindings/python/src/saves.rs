@@ -17,21 +17,25 @@ use crate::read::Snapshot;
 use crate::settings::{PRECISIONS, Settings};
 use crate::table::Table;
 
-/// Lets threads take turns, and refuses a process that was forked during a turn, which nothing there would end.
+/// Detects a fork that happened while another thread was inside a call on a folder or a follower.
+/// That thread does not exist in the child, so its lock would never be released. The child's calls
+/// raise instead of waiting for ever.
 #[derive(Default)]
 struct Turns {
-    /// How many threads have or want a turn, and of which process. They change only under the GIL.
+    /// The number of threads that hold or are waiting for the lock, and the id of their process.
+    /// Both change only under the GIL.
     threads: AtomicU32,
     process: AtomicU32,
 }
 
 impl Turns {
+    /// Runs `work`, which takes the lock, without the GIL.
     fn run<R: Send>(
         &self,
         py: Python<'_>,
         work: impl FnOnce() -> tensorhold::Result<R> + Send,
     ) -> PyResult<R> {
-        // ORDERING: Relaxed, since the GIL orders them.
+        // ORDERING: Relaxed, since the GIL orders all accesses to both fields.
         let (ours, relaxed) = (std::process::id(), Ordering::Relaxed);
         if self.threads.load(relaxed) > 0 && self.process.load(relaxed) != ours {
             return Err(PyRuntimeError::new_err(
@@ -46,7 +50,7 @@ impl Turns {
     }
 }
 
-/// A [`SaveInfo`] and a [`TableInfo`], with their fields in order.
+/// A [`SaveInfo`] as a tuple of its fields, in order.
 type Described = (
     u64,
     bool,
@@ -55,6 +59,7 @@ type Described = (
     BTreeMap<String, String>,
     Vec<DescribedTable>,
 );
+/// A [`TableInfo`] as a tuple of its fields, in order.
 type DescribedTable = (String, Settings, f64, usize, usize);
 
 #[pyclass(frozen, module = "tensorhold._native")]
@@ -114,7 +119,7 @@ impl Folder {
             .collect())
     }
 
-    /// Ctrl-C ends it between two files.
+    /// Checks every file of the folder. Ctrl-C interrupts the check between two files.
     fn verify(
         &self,
         py: Python<'_>,
@@ -129,7 +134,8 @@ impl Folder {
             });
             told.map_err(|error| Error::Other(error.into()))
         };
-        // A copy, so that `progress` may use this folder.
+        // Verify a clone without holding the lock, so that `progress` may call this folder's
+        // methods.
         let folder = self.with(py, |folder| Ok(folder.clone()))?;
         let report = py.detach(|| folder.verify_with(tell)).or_raise()?;
         let damaged = report.damaged.iter().map(ToString::to_string).collect();
@@ -180,7 +186,9 @@ impl Follower {
             options = options.dtype(PRECISIONS.value(name)?);
         }
         if let Some(cache) = cache {
-            // SAFETY: `StoreFollower` passes the condition on to its caller, as Python's own `mmap` does. The files are private to their owner.
+            // SAFETY: nothing else may write to a cache file while it is mapped. The Python class
+            // `StoreFollower` documents that condition for its caller, as Python's own `mmap`
+            // leaves it to the caller. The files are private to their owner.
             options = unsafe { options.cache(cache) };
         }
         Ok(Self(
@@ -189,7 +197,8 @@ impl Follower {
         ))
     }
 
-    /// The time is in seconds since 1970.
+    /// Returns the step that is being served, the time of its save in seconds since 1970, and the
+    /// last poll's error.
     fn status(&self) -> (Option<u64>, Option<f64>, Option<String>) {
         let status = self.0.status();
         let seconds = status.saved_at.map(|time| {

@@ -1,4 +1,5 @@
-//! A table's settings, which cross as a dictionary under the names that the package gives them.
+//! A table's settings, which pass between Python and Rust as a dictionary with the Python package's
+//! names.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -6,11 +7,13 @@ use tensorhold::embedding::{
     DType, EvictBy, Init, Method, Metric, Optimizer, Precision, TableConfig,
 };
 
+/// A [`TableConfig`] in the form of that dictionary.
 #[derive(FromPyObject, IntoPyObject)]
 #[pyo3(from_item_all)]
 pub(crate) struct Settings {
     dim: usize,
     dtype: String,
+    /// The kind of initialiser, and its two parameters.
     init: (String, f32, f32),
     optimizer: Rule,
     borrows_optimizer: bool,
@@ -22,7 +25,8 @@ pub(crate) struct Settings {
     frozen: bool,
 }
 
-/// An optimiser's settings. Those that it lacks are left out, and those that have their defaults may be.
+/// An optimiser's settings. The dictionary omits the settings that this kind of optimiser lacks,
+/// and may omit those that have their default values.
 #[derive(FromPyObject, IntoPyObject)]
 #[pyo3(from_item_all)]
 struct Rule {
@@ -50,7 +54,8 @@ struct Rule {
     dense_eps: bool,
 }
 
-/// The values of one setting, with their names.
+/// The allowed values of one setting: the start of the error message for an unknown name, and each
+/// name with its value.
 pub(crate) struct Choice<T: 'static>(&'static str, &'static [(&'static str, T)]);
 
 const DTYPES: Choice<DType> = Choice(

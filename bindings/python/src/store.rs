@@ -20,11 +20,12 @@ use crate::table::Table;
 use crate::threads::{CallerAndPool, on_pool};
 use crate::writer::Writer;
 
-/// A store, and the key of its modules' writers, which is its rank.
+/// A store, and the writer key that PyTorch modules use with it, which is this process's rank.
 #[pyclass(frozen, module = "tensorhold._native")]
 pub(crate) struct Store(EmbeddingStore, u64);
 
-/// A step's number, its counts, and the ids that each table lost if they were asked for.
+/// The result of a step: its number, the counts of its report, and each table's evicted ids if the
+/// caller asked for them.
 type Stepped<'py> = (u64, [usize; 7], Vec<(String, Bound<'py, PyArray1<u64>>)>);
 
 fn key_of(ranks: Option<&Ranks>) -> u64 {
@@ -65,7 +66,8 @@ impl Store {
         ))
     }
 
-    /// The package has copied the ids, so that a failure to copy them reaches all ranks.
+    /// Fetches rows from the other ranks. The Python package has already copied the ids, at a point
+    /// where a failure to copy them is reported to all ranks.
     fn fetch(
         &self,
         py: Python<'_>,
@@ -80,7 +82,8 @@ impl Store {
             .or_raise()
     }
 
-    /// A module's forward pass. In `training` it reads as a writer does, and leaves its plans in the batch.
+    /// Runs a module's forward pass, after fetching the ids if there are other ranks. In `training`
+    /// it reads through a writer, and leaves the lookup's plans in the batch for `backward`.
     fn forward(
         &self,
         py: Python<'_>,
@@ -106,7 +109,7 @@ impl Store {
         py.detach(read).or_raise()
     }
 
-    /// Its backward pass, from the `gradients` of the rows that it read.
+    /// Runs a module's backward pass, given the `gradients` of the rows that `forward` returned.
     fn backward(
         &self,
         py: Python<'_>,
@@ -126,7 +129,8 @@ impl Store {
         py.detach(push).or_raise()
     }
 
-    /// Each id's sum, in the tables of these `names`.
+    /// Sums the gradients of each id, in the tables that have these `names`. Returns the ids and
+    /// the flattened sums.
     fn sum_gradients<'py>(
         &self,
         gradients: &Bound<'py, PyAny>,
@@ -141,6 +145,7 @@ impl Store {
         Ok((Sums(sums), PyArray1::from_vec(py, values)))
     }
 
+    /// Sums the gradients of all ranks, and returns the sums for the ids that this rank holds.
     fn sum_gradients_across<'py>(
         &self,
         gradients: &Bound<'py, PyAny>,
@@ -151,7 +156,8 @@ impl Store {
         Ok(PyArray1::from_vec(py, values.or_raise()?))
     }
 
-    /// A store from a save, with the tables of this one that the save lacks.
+    /// Restores a new store from a save, and copies into it the tables of this store that the save
+    /// lacks.
     fn restore_over(&self, py: Python<'_>, path: PathBuf) -> PyResult<Self> {
         let store = on_pool(py, || {
             EmbeddingStore::restore_over(path, &self.0.snapshot()).or_raise()
@@ -198,7 +204,7 @@ impl Store {
         self.0.set_learning_rate(&table.0, rate).or_raise()
     }
 
-    /// Sets the rate of each of the features' tables, where it differs.
+    /// Sets the learning rate of each feature's table, unless the table already has that rate.
     fn set_learning_rates(&self, features: &Features, rates: Vec<f64>) -> PyResult<()> {
         for (table, rate) in features.tables.iter().zip(rates) {
             if self.0.learning_rate(table).or_raise()? != rate {
@@ -216,8 +222,9 @@ impl Store {
         Snapshot(self.0.snapshot())
     }
 
-    /// It applies the gradients in some `lists`, and empties those if it succeeds. Python raises `KeyboardInterrupt` only between its
-    /// own instructions, so each gradient is then either still in its list or applied.
+    /// Takes a step that also applies the gradients in `lists`, and removes them from the lists if
+    /// it succeeds. Python raises `KeyboardInterrupt` only between its own instructions, so after
+    /// Ctrl-C each gradient has either been applied or is still in its list.
     fn step<'py>(
         &self,
         py: Python<'py>,

@@ -1,4 +1,5 @@
-//! The pool that large calls share their work with. A forked process has none of its parent's threads, so it makes its own.
+//! The thread pool that large calls share their work with. A forked process has none of its
+//! parent's threads, so it starts a pool of its own.
 
 use std::cell::Cell;
 use std::num::NonZero;
@@ -15,14 +16,18 @@ use tensorhold::embedding::Threads;
 /// The number of threads, or 0 until it has been worked out.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
-/// The pool, with the process that started it. Nobody waits for this lock, since a fork may have left it locked for good.
+/// The pool, with the id of the process that started it. We only ever `try_lock` this mutex,
+/// because a fork may have left it locked for ever.
 static POOL: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
 
-/// The same limit as the package's `set_num_threads` has.
+/// The largest number of threads. The Python package's `set_num_threads` has the same limit.
 const MOST_THREADS: NonZero<usize> = NonZero::new(1024).unwrap();
 
-/// A variable that is not a positive number counts as unset, as it does for rayon and OpenMP. OpenMP's may list
-/// a number for each level of nesting, of which the first is the outermost.
+/// Reads the default number of threads from the environment, or else counts the cores.
+///
+/// A variable that is not a positive number counts as unset, as it does for rayon and OpenMP.
+/// `OMP_NUM_THREADS` may list a number for each level of nesting, and we use the first, which is
+/// for the outermost level.
 fn default_count() -> NonZero<usize> {
     let read = |name| env::var(name).ok()?.split(',').next()?.trim().parse().ok();
     (read("RAYON_NUM_THREADS").or_else(|| read("OMP_NUM_THREADS")))
@@ -30,10 +35,11 @@ fn default_count() -> NonZero<usize> {
         .map_or(NonZero::<usize>::MIN, |count| count.min(MOST_THREADS))
 }
 
-/// It takes the GIL, under which Python changes the environment.
+/// Returns the number of threads. The first call reads the environment, so this requires the GIL,
+/// which Python holds when it changes the environment.
 #[pyfunction]
 pub(crate) fn get_num_threads(_py: Python<'_>) -> usize {
-    // ORDERING: Relaxed, here and below, since the number is the whole message.
+    // ORDERING: Relaxed, here and below, since `COUNT` publishes no other data.
     if COUNT.load(Ordering::Relaxed) == 0 {
         set_num_threads(default_count());
     }
@@ -52,7 +58,8 @@ fn start(count: usize) -> Result<Arc<ThreadPool>, rayon::ThreadPoolBuildError> {
         .map(Arc::new)
 }
 
-/// The pool of `count` threads, unless another thread is getting it or it cannot be started.
+/// Returns this process's pool, and starts one if there is none with `count` threads. Returns
+/// `None` if the mutex is locked or the threads cannot be started.
 fn pool(count: usize) -> Option<Arc<ThreadPool>> {
     let mut pool = POOL.try_lock().ok()?;
     // Dropping a parent's pool would take locks that its threads may have held.
@@ -66,7 +73,7 @@ fn pool(count: usize) -> Option<Arc<ThreadPool>> {
     pool.as_ref().map(|(_, pool)| pool.clone())
 }
 
-/// A store's threads: the caller's own, and one fewer than their number from the pool.
+/// Runs a store's parallel work on the calling thread and on `COUNT - 1` threads of the pool.
 pub(crate) struct CallerAndPool(());
 
 impl CallerAndPool {
@@ -100,9 +107,11 @@ impl Threads for CallerAndPool {
     }
 }
 
-/// Waking a thread can take a tenth of a millisecond, so one that expects to be needed soon yields for this long before it sleeps.
+/// How long a thread that expects more work soon keeps yielding before it sleeps. Waking a sleeping
+/// thread can take a tenth of a millisecond.
 const AWAKE: Duration = Duration::from_micros(500);
 
+/// Yields until `is_waiting` returns false, for at most [`AWAKE`].
 fn stay_awake(mut is_waiting: impl FnMut() -> bool) {
     let start = Instant::now();
     while is_waiting() && start.elapsed() < AWAKE {
@@ -110,10 +119,11 @@ fn stay_awake(mut is_waiting: impl FnMut() -> bool) {
     }
 }
 
-/// Keeps one of the pool's threads awake until it has had another job.
+/// Keeps a pool thread awake until it has run another job, for at most [`AWAKE`].
 fn linger() {
     thread_local!(static IS_LINGERING: Cell<bool> = const { Cell::new(false) });
-    // One that came from another thread must not pile up on this one's stack.
+    // `yield_now` may run a `linger` job that another thread spawned. That job must return at once,
+    // or such jobs would pile up on this thread's stack.
     if !IS_LINGERING.replace(true) {
         stay_awake(|| rayon::yield_now() == Some(rayon::Yield::Idle));
         IS_LINGERING.set(false);

@@ -13,7 +13,8 @@ use crate::memory;
 use crate::read::{Snapshot, view_mut};
 use crate::table::Table;
 
-/// Empty once it has been committed or discarded. The lock is taken without the GIL.
+/// A writer, or `None` once it has been committed or discarded. The lock is only taken while the
+/// GIL is released.
 #[pyclass(frozen, module = "tensorhold._native")]
 pub(crate) struct Writer(Mutex<Option<StoreWriter>>);
 

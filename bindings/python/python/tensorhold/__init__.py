@@ -1,11 +1,16 @@
-"""Embedding tables by any 64-bit id, served and saved while they train.
+"""Embedding tables keyed by any 64-bit id, which can be served and saved while they train.
 
-Writers read rows and commit gradients. A step sums them, runs each table's optimiser and publishes.
-A snapshot reads one whole step of all tables, on any thread. The same seed and the same commits
-give the same bits on any number of threads. ``tensorhold.torch`` has modules for PyTorch.
+An ``EmbeddingStore`` holds the tables. Writers read rows and commit gradients. A *step* sums the
+committed gradients, runs each table's optimiser and publishes the new rows. A snapshot reads all
+tables as of one step, on any thread. The same seed and the same commits give bit-identical results
+on any number of threads. ``tensorhold.torch`` has modules for PyTorch.
 
-Ids may be of any integer type and shape: arrays, lists, pandas columns or tensors. Signed ones are
-taken bit for bit as 64-bit numbers, so -1 is 2**64 - 1. For text, use ``hash_ids``.
+Ids may be of any integer type and shape: arrays, lists, pandas columns or tensors. Signed ids are
+reinterpreted as unsigned 64-bit numbers, so -1 is 2**64 - 1. For text, use ``hash_ids``.
+
+Besides the errors that each call lists, an argument of the wrong type raises ``TypeError``, and one
+with a wrong shape or value raises ``ValueError``. An id that does not fit in 64 bits raises
+``OverflowError``, an unknown or dropped table ``KeyError``, and a lack of memory ``MemoryError``.
 """
 
 from importlib.metadata import version as _version

@@ -1,4 +1,4 @@
-"""Looks into a store's folder. No command changes the folder."""
+"""Inspects, verifies or exports from a folder of saves. No command changes the folder."""
 
 import argparse
 import json
@@ -15,11 +15,15 @@ _DTYPES = ["float32", "float16", "bfloat16", "int8", "int4"]
 
 
 def _text(value: object) -> str:
-    """Escapes whatever a terminal would act on or hide. A folder's names and metadata may be anyone's."""
+    """Escapes the characters that a terminal would act on or hide.
+
+    The table names and metadata in a folder are untrusted input.
+    """
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
 
 
 def _size(count: float) -> str:
+    """Formats a number of bytes in decimal units, such as "1.5 MB"."""
     power = min(4, (len(f"{count:.0f}") - 1) // 3)
     return f"{count / 1000**power:.{min(power, 1)}f} {['B', 'kB', 'MB', 'GB', 'TB'][power]}"
 
@@ -36,6 +40,7 @@ def _weight_bytes(table: TableInfo) -> int:
 
 
 def _limits(config: TableConfig) -> str:
+    """Lists the settings that differ from the defaults and have no column of their own."""
     plain = EmbeddingStore().add_table("plain", 1).config
     names = [name for name in vars(config) if name not in ("dim", "dtype", "optimizer")]
     return ", ".join(
@@ -115,7 +120,10 @@ def _draw_bar(done: int, total: int) -> None:
 
 
 def verify(options: argparse.Namespace) -> int:
-    """Checks every file, and names the newest sound step. It exits with 1 if any file is damaged."""
+    """Checks every file, and names the newest step that can be restored.
+
+    Exits with status 1 if any file is damaged or missing, or if no step can be restored.
+    """
     report = StoreFolder(options.folder).verify(_draw_bar if sys.stderr.isatty() else None)
     for message in report.damaged:
         print(_text(message))

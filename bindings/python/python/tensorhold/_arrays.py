@@ -1,4 +1,4 @@
-"""Turns what users pass into the contiguous arrays of exact types that the native module takes."""
+"""Converts users' arguments to the contiguous, exactly typed arrays of the native module."""
 
 import operator
 import weakref
@@ -14,14 +14,15 @@ Ids: TypeAlias = NDArray[np.uint64]
 Floats: TypeAlias = NDArray[np.float32]
 Mode: TypeAlias = Literal["sum", "mean"]
 
-# The tensors of tables in modules' state_dicts, by their ids. They are no dense weights.
+# The tensors that modules have put in a state_dict for their tables, keyed by `id(tensor)`.
+# `as_dense` skips them, so that tables are not published a second time as dense weights.
 EXPORTED: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 _WORDS = np.dtype(np.int64), np.dtype(np.uint64)
 
 
 def count(name: str, value: SupportsIndex, bits: int = 64) -> int:
-    """An integer that is not negative."""
+    """Checks that the argument `name` is an unsigned integer of `bits` bits, and returns it."""
     if not hasattr(value, "__index__"):
         raise TypeError(f"`{name}` must be an integer, not {type(value).__name__}")
     if not 0 <= operator.index(value) < 2**bits:
@@ -30,6 +31,7 @@ def count(name: str, value: SupportsIndex, bits: int = 64) -> int:
 
 
 def _word(name: str, value: Any) -> int:
+    """Converts one signed or unsigned id to an unsigned 64-bit integer."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         hint = "; use tensorhold.hash_ids for text" if isinstance(value, str | bytes) else ""
         raise TypeError(f"{name} must be integers, and one is {value!r}{hint}")
@@ -39,7 +41,7 @@ def _word(name: str, value: Any) -> int:
 
 
 def as_array(name: str, values: Any) -> NDArray[Any]:
-    """A tensor is read without its gradient."""
+    """Converts `values` to a NumPy array. A tensor is first detached from autograd."""
     try:
         return np.asarray(values.detach() if hasattr(values, "detach") else values)
     except TypeError as error:
@@ -47,7 +49,7 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
 
 
 def as_ids(ids: ArrayLike, name: str = "ids") -> Ids:
-    """Of the same shape. Signed integers are taken bit for bit."""
+    """Converts ids to a uint64 array of the same shape. Signed integers keep their bits."""
     if type(ids) is np.ndarray and ids.dtype in _WORDS and ids.flags.carray:
         return ids.view(np.uint64)
     if np.ma.is_masked(ids):
@@ -84,7 +86,10 @@ def is_mean(mode: str) -> bool:
 def as_bags(
     ids: ArrayLike, offsets: ArrayLike | None, weights: ArrayLike | None
 ) -> tuple[Ids, Ids | None, Floats | None]:
-    """Only their types are checked here, and the native module checks the rest."""
+    """Converts the ids, offsets and weights of some bags to arrays.
+
+    This checks their types and the shape of the weights. The native module checks the rest.
+    """
     words = as_ids(ids)
     return (
         words,
@@ -94,7 +99,10 @@ def as_bags(
 
 
 def as_dense(weights: Mapping[str, ArrayLike]) -> _native.Dense:
-    """The native module makes the one copy, unless an array has to be rearranged first."""
+    """Converts dense weights to the native form, and skips the tensors in `EXPORTED`.
+
+    Each array is copied once, by the native module, unless it has to be rearranged first.
+    """
     tensors = []
     for name, values in weights.items():
         if id(values) in EXPORTED:
@@ -109,13 +117,14 @@ def as_dense(weights: Mapping[str, ArrayLike]) -> _native.Dense:
 
 
 def hash_ids(texts: ArrayLike, *, missing: int | None = None) -> NDArray[np.int64]:
-    """An id for each ``str`` or ``bytes`` in ``texts``, in the same shape.
+    """Hashes each ``str`` or ``bytes`` in ``texts`` to an id, and returns an array of that shape.
 
-    It is XXH3-64, with seed 0, of the UTF-8 bytes, and it will never change. Text is not
+    The hash is XXH3-64, with seed 0, of the UTF-8 bytes, and it will never change. Text is not
     normalised. Among a billion texts, the chance that any two share an id is 3%.
 
-    ``None``, NaN, pandas's ``NA`` and ``NaT`` and masked values get the id ``missing``, such as a
-    module's ``padding_idx``. Without that they are a ``TypeError``, as is any other value.
+    ``missing`` is the id for missing values, such as a module's ``padding_idx``. Missing values are
+    ``None``, NaN, pandas's ``NA`` and ``NaT``, and masked entries. They raise ``TypeError`` if
+    ``missing`` is not given. Any other value that is not text always raises ``TypeError``.
     """
     word = None if missing is None else _word("`missing` and ids", missing)
 

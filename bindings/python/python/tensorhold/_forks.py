@@ -1,4 +1,7 @@
-"""Gives tables their huge pages back, once forked processes such as a DataLoader's workers have ended."""
+"""Puts tables back on huge pages after forked children, such as DataLoader workers, have ended.
+
+A table loses the huge pages that a step writes to while a forked child is alive.
+"""
 
 import os
 import sys
@@ -6,7 +9,7 @@ import time
 
 from tensorhold import _native
 
-# How often this process has forked.
+# The number of times that this process has forked.
 count = 0
 
 
@@ -20,13 +23,20 @@ if sys.platform == "linux":
 
 
 class Pages:
-    """Those of one store."""
+    """Tracks whether one store may have lost huge pages to a fork.
+
+    `forks` is the value that `count` had when the store was made or last regained its huge pages.
+    """
 
     def __init__(self) -> None:
         self.forks, self._next_look = count, 0.0
 
     def regain(self, store: _native.Store) -> None:
-        """Comes with each step while `forks` is behind `count`. While a child lives, the pages would only be lost again."""
+        """Asks Linux for the huge pages again, unless a `multiprocessing` child is still alive.
+
+        Each step calls this while `forks` is behind `count`, and it checks at most once a second.
+        While a child is alive, the pages would only be lost again.
+        """
         if (now := time.monotonic()) >= self._next_look:
             self._next_look, processes = now + 1, sys.modules.get("multiprocessing.process")
             if processes is None or not processes.active_children():

@@ -18,6 +18,7 @@ def top_k(
     metric: str,
     exclude: Any,
 ) -> tuple[NDArray[np.int64], Floats]:
+    """Implements ``Snapshot.top_k``: converts its arguments, and shapes and masks its results."""
     if not isinstance(metric, str) or isinstance(k, bool):
         raise TypeError(f"`k` must be an integer and `metric` a name, not {k!r} and {metric!r}")
     # NumPy has no bfloat16.
@@ -39,6 +40,7 @@ def top_k(
 
 
 def _lists(exclude: Any, queries: int) -> list[Ids]:
+    """Converts `exclude` to one vector of ids for each query."""
     if isinstance(exclude, dict | set | frozenset) or not hasattr(exclude, "__iter__"):
         raise TypeError(
             f"`exclude` must have a list of ids for each query in turn, and is a {type(exclude).__name__}"

@@ -1,4 +1,4 @@
-"""What a store needs from the ranks that share it."""
+"""The interface through which a sharded store talks to the other ranks."""
 
 import threading
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from tensorhold import _native
 
 
 class Ranks(Protocol):
-    """A ``tensorhold.torch.Ranks``, which this package must not import."""
+    """The interface of ``tensorhold.torch.Ranks``, declared here to avoid importing PyTorch."""
 
     rank: int
     size: int
@@ -31,7 +31,7 @@ class Ranks(Protocol):
 
 
 def check_ranks(ranks: Ranks | None) -> Ranks | None:
-    """One rank alone needs no transport."""
+    """Checks the type of `ranks`, and returns it, or None if there is only one rank."""
     if ranks is not None and not hasattr(ranks, "_all_to_all"):
         raise TypeError(f"`ranks` must be a tensorhold.torch.Ranks, not {ranks!r}")
     return ranks if ranks is not None and ranks.size > 1 else None
@@ -43,9 +43,13 @@ _ALONE = nullcontext()
 def before_a_collective_call(
     ranks: Ranks | None, call: str | None = None, store: Any = None, is_load: bool = False
 ) -> AbstractContextManager[None]:
-    """An exception in the block takes the place of that call, which so fails on all ranks.
+    """Guards the code that prepares a collective call, so that all ranks fail together.
 
-    Name the `call` if it comes straight after the block.
+    If the block raises, this rank sends the error to the others in place of making the call, so
+    they raise too and do not wait for it.
+
+    Pass the name of the `call` if it comes straight after the block. It is then announced with its
+    `store` and `is_load`, for any ranks that are waiting inside `join()`.
     """
     return _ALONE if ranks is None else _failing_together(ranks, call, store, is_load)
 

@@ -19,6 +19,8 @@ from tensorhold._settings import TableConfig, dtype_name, from_native
 
 
 class Unpicklable:
+    """A base class that makes pickling and copying raise a `TypeError` with advice."""
+
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             f"this {type(self).__name__} cannot be pickled or copied; "
@@ -27,25 +29,31 @@ class Unpicklable:
 
 
 class Origin(NamedTuple):
-    """A reader's store, and what was then behind it. Loading an optimiser's state replaces that."""
+    """The store that a snapshot or writer came from, and its native store at that time.
+
+    Loading an optimiser's state replaces `store._native`, but existing readers keep the old one.
+    """
 
     store: Any
     native: _native.Store
 
 
 class Table:
-    """Names one table to the writers and snapshots of its store, or of its follower."""
+    """A handle that identifies one table to the writers and snapshots of its store or follower.
+
+    Get one from ``EmbeddingStore.add_table``, or from ``table(name)`` of a store or a follower.
+    """
 
     def __init__(self, _table: _native.Table, _store: Any = None, _follower: Any = None) -> None:
         self._follower = _follower
         self._native = _table
         self._store = _store
-        # What was behind the store when `_native` was got from it.
+        # The native store that the handle `_native` belongs to.
         self._source: _native.Store | None = None if _store is None else _store._native
 
     @property
     def name(self) -> str:
-        """The name that it was added under."""
+        """The name that the table was added under."""
         return self._native.name
 
     @property
@@ -55,7 +63,7 @@ class Table:
 
     @property
     def config(self) -> TableConfig:
-        """The settings of its next step. A follower's table has those that its trainer saved."""
+        """The settings for the table's next step, or for a follower those that were saved."""
         source = (self._follower or self._store)._native
         return from_native(source.snapshot().config(native(self)))
 
@@ -82,7 +90,11 @@ def _table_of(store: Any, name: str) -> Any:
 
 
 def native(table: Table, origin: Origin | None = None) -> _native.Table:
-    """As the reader with that `origin` knows it, or else as its store does now."""
+    """Returns the native handle of `table`, for the reader with this `origin`.
+
+    Without an `origin`, the handle is for the store's current native store. The two differ once
+    loading an optimiser's state has replaced the native store.
+    """
     if not isinstance(table, Table):
         raise TypeError(f"expected a Table, from add_table or table(name), not {table!r}")
     if table._store is None:
@@ -99,6 +111,7 @@ def native(table: Table, origin: Origin | None = None) -> _native.Table:
 def features(
     tables: Sequence[Table], origin: Origin | None, mode: str = "sum", padding: int | None = None
 ) -> _native.Features:
+    """Describes a read or a push to the native module: each feature's table, and the pooling."""
     if isinstance(tables, Table):
         raise TypeError("expected a list of tables, with one for each feature")
     return _native.Features([native(table, origin) for table in tables], is_mean(mode), padding)
@@ -106,7 +119,13 @@ def features(
 
 @dataclass(frozen=True)
 class TableStats:
-    """A table's rows, its waiting ids, the old versions that it retains, and its memory."""
+    """A table's counts at one step. In a sharded store they cover only this rank's share.
+
+    - ``rows``: the number of ids that have a row.
+    - ``waiting``: the number of ids that have been pushed but have not reached ``admit_after``.
+    - ``retained``: the number of old row versions and removal marks whose memory is not yet reused.
+    - ``bytes``: the memory of the rows, in use or free, and of the table's indexes.
+    """
 
     rows: int
     waiting: int
@@ -120,6 +139,8 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def noting_refusal(method: _Method) -> _Method:
+    """Makes a method record its errors in `_refusals`, so that the next step fails on all ranks."""
+
     @wraps(method)
     def noting(self: "Reader", /, *arguments: Any, **named: Any) -> Any:
         try:
@@ -133,9 +154,11 @@ def noting_refusal(method: _Method) -> _Method:
 
 
 class Reader(Unpicklable):
+    """The read methods that ``Snapshot`` and ``Writer`` share."""
+
     _native: _native.Snapshot | _native.Writer
     _origin: Origin | None
-    # The store's, if this is a writer and there are other ranks.
+    # For a writer of a sharded store, the store's list of errors from writers. Otherwise None.
     _refusals: list[str] | None = None
 
     @overload
@@ -148,9 +171,11 @@ class Reader(Unpicklable):
     def lookup(
         self, table: Table, ids: ArrayLike, *, return_found: bool = False
     ) -> Floats | WithFound:
-        """A row for each id, in a new array of the shape ``(*ids.shape, table.dim)``.
+        """Returns the row of each id, as a new float32 array of shape ``(*ids.shape, table.dim)``.
 
-        With ``return_found``, every read also returns whether each id has a row, in the shape of ``ids``.
+        An id with no row reads as zeros from a snapshot, and as its initial row from a writer. With
+        ``return_found``, the result is ``(rows, found)``, where ``found`` has the shape of ``ids``
+        and says whether each id has a row.
         """
         words = as_ids(ids)
         rows = self._read(features([table], self._origin).of_ids(words))
@@ -190,10 +215,14 @@ class Reader(Unpicklable):
         per_sample_weights: ArrayLike | None = None,
         return_found: bool = False,
     ) -> Floats | WithFound:
-        """A row for each bag: the sum or the mean of its ids' rows, each times its weight.
+        """Returns the sum or the mean of the rows in each bag, in the shape ``(bags, table.dim)``.
 
-        Bags are the rows of a matrix of ``ids``, or else start at ``offsets`` in a vector of them.
-        An empty bag gives zeros. ``EmbeddingBag``'s default mode is PyTorch's, "mean".
+        A bag is a group of ids. If ``ids`` is a matrix, each of its rows is a bag. If it is a
+        vector, ``offsets`` gives the position where each bag starts. An empty bag gives zeros.
+
+        ``mode`` is "sum" or "mean". The default differs from that of ``EmbeddingBag``, which
+        follows PyTorch in using "mean". ``per_sample_weights`` has the shape of ``ids``, and
+        multiplies each id's row. ``return_found`` is as for ``lookup``.
         """
         bags = as_bags(ids, offsets, per_sample_weights)
         rows = self._read(features([table], self._origin, mode).of_bags(*bags, False))
@@ -232,11 +261,16 @@ class Reader(Unpicklable):
         per_sample_weights: ArrayLike | None = None,
         return_found: bool = False,
     ) -> Floats | WithFound:
-        """Pools a feature for each of ``tables``, which may recur and may differ in width.
+        """Pools several features in one call, and returns them side by side, one row per example.
 
-        The result has a row for each example, with the features' columns side by side. ``ids`` is a
-        matrix with one id for each example and feature. Or it is a vector with all bags of one
-        feature after another, and there are ``features * examples + 1`` ``offsets``.
+        ``tables`` has the table of each feature. A table may recur, and widths may differ. ``ids``
+        has one of two layouts:
+
+        - A matrix with a row for each example and a column for each feature, without ``offsets``.
+        - A vector with all bags of the first feature, then all bags of the second, and so on. The
+          ``features * examples + 1`` ``offsets`` give the start of each bag, and then ``len(ids)``.
+
+        The other arguments are as for ``pool``.
         """
         words, starts, weights = as_bags(ids, offsets, per_sample_weights)
         rows = self._read(
@@ -263,11 +297,13 @@ class Reader(Unpicklable):
 
 
 class Snapshot(Reader):
-    """All of a store's tables at one step. It never changes, and reading it never waits.
+    """A view of all of a store's tables at one step. It never changes, and reading it never waits.
 
-    An id with no row reads as zeros. While it lives, the store keeps one old version of each row
-    that is updated. Across ranks it counts and lists its own rank's rows, and reading another's id
-    is a ``ValueError`` unless that was fetched first.
+    Get one from ``snapshot()`` of a store or a follower. An id with no row reads as zeros. While a
+    snapshot is alive, the store keeps one old version of each row that is updated.
+
+    In a sharded store, a snapshot counts and lists only its own rank's rows. Reading an id that
+    another rank holds raises ``ValueError``, unless ``EmbeddingStore.fetch`` fetched it first.
     """
 
     _native: _NativeSnapshot
@@ -285,12 +321,12 @@ class Snapshot(Reader):
 
     @property
     def step(self) -> int:
-        """The number of steps that had been taken."""
+        """The number of steps that the store had taken when this snapshot was made."""
         return self._native.step()
 
     @property
     def dense(self) -> dict[str, NDArray[Any]] | None:
-        """Copies of the dense weights of the latest step that was given any."""
+        """Copies of the dense weights most recently published up to this step, or ``None``."""
         tensors = self._native.dense()
         if tensors is None:
             return None
@@ -301,46 +337,53 @@ class Snapshot(Reader):
 
     @property
     def metadata(self) -> dict[str, str]:
-        """That of the save that a follower is serving, or that the store was restored from."""
+        """The metadata of the save that a follower is serving or a store was restored from."""
         return self._native.metadata()
 
     def table_names(self) -> list[str]:
-        """In the order that the tables were added."""
+        """Returns the names of the tables, in the order that they were added."""
         return [table.name for table in self._native.tables()]
 
     def len(self, table: Table) -> int:
-        """The number of ids that have a row."""
+        """Returns the number of ids that have a row in ``table``."""
         return self.stats(table).rows
 
     def stats(self, table: Table) -> TableStats:
-        """The table's counts at this step."""
+        """Returns the table's counts and memory use at this step."""
         return TableStats(*self._native.stats(native(table, self._origin)))
 
     def contains(self, table: Table, ids: ArrayLike) -> NDArray[np.bool_]:
-        """Whether each id has a row, in the shape of ``ids``."""
+        """Returns a boolean array, in the shape of ``ids``, that says which ids have a row."""
         return self._found(table, as_ids(ids))
 
     def rank_of(self, ids: ArrayLike) -> NDArray[np.int64]:
-        """The rank that holds each id, in every table, in the shape of ``ids``."""
+        """Returns the rank that holds each id, in the shape of ``ids``.
+
+        An id has the same rank in every table. The rank is 0 unless the store is sharded.
+        """
         words = as_ids(ids)
         return self._native.rank_of(words.ravel()).reshape(words.shape)
 
     def ids(self, table: Table) -> NDArray[np.int64]:
-        """The ids that have rows, ascending as unsigned numbers. So negative ones come last."""
+        """Returns the ids that have rows, sorted as unsigned numbers, so negative ids come last."""
         return self._native.ids(native(table, self._origin)).view(np.int64)
 
     def export(self, table: Table) -> tuple[NDArray[np.int64], Floats]:
-        """The ``ids`` and their rows."""
+        """Returns ``(ids, rows)`` for the whole table, in the order that ``ids`` gives."""
         ids = self.ids(table)
         return ids, self.lookup(table, ids)
 
     def export_to(
         self, table: Table, path: str | PathLike[str], *, dtype: object = "float32"
     ) -> None:
-        """Writes a safetensors file with the tensors ``ids``, as uint64, and ``weights``.
+        """Writes the table to ``path`` as safetensors, with tensors ``ids`` and ``weights``.
 
-        ``dtype`` may also be "float16", "bfloat16", "int8" or "int4". For the last two, ``weights`` has
-        the bytes that PyTorch's ``embedding_bag_byte_prepack`` or ``embedding_bag_4bit_prepack`` gives.
+        ``ids`` is uint64. ``dtype`` is the type of ``weights``: "float32", "float16", "bfloat16",
+        "int8" or "int4". For the last two, ``weights`` has the bytes that PyTorch's
+        ``embedding_bag_byte_prepack`` or ``embedding_bag_4bit_prepack`` gives.
+
+        Raises ``OSError`` if the file cannot be written, and ``ValueError`` if the store is
+        sharded.
         """
         self._native.export_to(native(table, self._origin), path, dtype_name(dtype))
 
@@ -353,24 +396,33 @@ class Snapshot(Reader):
         metric: Literal["dot", "cosine"] = "dot",
         exclude: Iterable[ArrayLike] | ArrayLike | None = None,
     ) -> tuple[NDArray[np.int64], Floats]:
-        """For each query, the ids of the ``k`` rows that score highest and their scores, best first.
+        """Returns ``(ids, scores)`` of the ``k`` highest-scoring rows for each query, best first.
 
-        ``queries`` is a matrix with a row for each, or one vector. ``exclude`` has the ids to leave out:
-        a list for each row of a matrix, or one list for a vector. The result is exact. Of equal
-        scores the lower id comes first, as unsigned numbers. Many queries in one call are much
-        quicker than a call for each, and give the same bits.
+        ``queries`` is a matrix with one query in each row, which gives results of the shape
+        ``(queries, k)``, or a single vector, which gives ``(k,)``. ``metric`` scores a row by its
+        dot product or its cosine similarity with the query. ``exclude`` has the ids to leave out:
+        one list for each row of a matrix, or a single list for a vector.
 
-        If a query has fewer than ``k`` candidates, ``ids`` is a masked array. Its missing places are
-        masked, and have the score ``-inf``.
+        The search is exact. Among equal scores the lower id comes first, compared as unsigned
+        numbers. Many queries in one call are much quicker than a call for each, and give
+        bit-identical results.
+
+        If a query has fewer than ``k`` candidates, ``ids`` is a masked array. The unfilled places
+        are masked, and have the score ``-inf``.
+
+        Raises ``ValueError`` if ``k`` is 0, a query has a NaN or an infinity, a score overflows, or
+        the store is sharded.
         """
         return top_k(self._native, native(table, self._origin), queries, k, metric, exclude)
 
     def changes(
         self, table: Table, *, since: "Snapshot"
     ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The ids whose rows are new or have other weights, and the ids that have lost their rows.
+        """Returns the ids whose rows differ from the snapshot ``since``, as ``(changed, removed)``.
 
-        ``since`` is any other snapshot of the same store or follower. Each list is in the order of ``ids``.
+        ``changed`` has the ids whose rows are new or have different weights, and ``removed`` has
+        the ids that no longer have a row. Both are sorted as unsigned numbers. ``since`` may be any
+        snapshot of the same store or follower, even a later one.
         """
         if not isinstance(since, Snapshot):
             raise TypeError(f"`since` must be a Snapshot, not {since!r}")

@@ -20,10 +20,15 @@ from tensorhold._settings import TableConfig, from_native
 
 @dataclass(frozen=True)
 class SaveReport:
-    """What one save wrote. ``is_full`` is false for a delta.
+    """What one save wrote.
 
-    ``damaged_step`` is that of an earlier save in which this one found a file damaged or missing.
-    This save is then full, and sound.
+    - ``step``: the step that was saved.
+    - ``is_full``: true for a full save, and false for a delta, which has only the changes.
+    - ``rows``: the number of rows that were written.
+    - ``removed``: the number of ids that a delta records as removed or evicted.
+    - ``bytes``: the size of the new files of rows and of dense weights.
+    - ``damaged_step``: the step of an earlier save that this one found to have a damaged or missing
+      file, or ``None``. This save is then full, so it does not depend on the damaged one.
     """
 
     step: int
@@ -36,7 +41,12 @@ class SaveReport:
 
 @dataclass(frozen=True)
 class VerifyReport:
-    """The steps that can be restored, a message for each bad file, and the others' size."""
+    """What ``StoreFolder.verify`` found.
+
+    - ``sound_steps``: the steps that can be restored.
+    - ``damaged``: a message for each file that is damaged, missing or unreadable.
+    - ``bytes``: the total size of the undamaged files.
+    """
 
     sound_steps: list[int]
     damaged: list[str]
@@ -45,7 +55,11 @@ class VerifyReport:
 
 @dataclass(frozen=True)
 class TableInfo:
-    """One table as of one save. Its settings and its rate are those for its next step."""
+    """One table as a save recorded it.
+
+    ``config`` and ``learning_rate`` are those for the table's next step. ``rows`` counts the ids
+    that have a row, and ``waiting`` the ids that have not yet reached ``admit_after``.
+    """
 
     name: str
     config: TableConfig
@@ -56,7 +70,12 @@ class TableInfo:
 
 @dataclass(frozen=True)
 class SaveInfo:
-    """One save that a folder keeps. ``bytes`` leaves out the dense weights, whose file saves may share."""
+    """A description of one save in a folder.
+
+    ``is_full`` is false for a delta. ``bytes`` is the size of the save's files without the dense
+    weights. ``dense_bytes`` is the size of the dense weights' file, which several saves may share,
+    or ``None`` if there are no dense weights.
+    """
 
     step: int
     is_full: bool
@@ -67,14 +86,19 @@ class SaveInfo:
 
 
 class StoreFolder(Unpicklable):
-    """A folder that snapshots are saved to, mostly as deltas. It is created if need be.
+    """A folder that snapshots are saved to. It is created if it does not exist.
 
-    At most ``max_deltas`` follow a full save. The newest full save and ``keep_older`` before it are
-    kept, each with its deltas, and a save deletes the rest. The save that a store was restored from
-    stays until the store has made ``keep_older`` full saves and one more.
+    Most saves are deltas, which hold only the changes since the save before. At most ``max_deltas``
+    deltas follow a full save. The folder keeps the newest full save and ``keep_older`` earlier
+    ones, each with its deltas, and a save deletes the rest. The save that a store was restored from
+    is kept until that store has made ``keep_older + 1`` full saves.
 
-    A folder belongs to one run: a new store, and the stores that are restored from its saves or
-    from its optimiser's ``state_dict``. The last of them to begin saving there has taken it over.
+    A folder belongs to one training *run*: a new store, and the stores that are restored from its
+    saves or from its optimiser's ``state_dict``. The last of those stores to begin saving in the
+    folder takes it over, and the others can no longer save there.
+
+    Raises ``OSError`` if the folder cannot be created or read, and ``ValueError`` if its manifest,
+    the file that lists the saves, is damaged.
     """
 
     def __init__(
@@ -84,11 +108,11 @@ class StoreFolder(Unpicklable):
         self._native = _native.Folder(path, *limits)
 
     def steps(self) -> list[int]:
-        """The steps that are kept, in the order that they were saved."""
+        """Returns the steps that the folder has saves of, in the order that they were saved."""
         return self._native.steps()
 
     def saves(self) -> list[SaveInfo]:
-        """Describes the saves that are kept, in the order that they were made. It reads no row."""
+        """Describes the folder's saves, in the order that they were made. It reads no rows."""
         return [
             SaveInfo(
                 *save[:5],
@@ -98,9 +122,10 @@ class StoreFolder(Unpicklable):
         ]
 
     def verify(self, progress: Callable[[int, int], object] | None = None) -> VerifyReport:
-        """Reads every file of every save that is kept, and checks it against the manifest.
+        """Reads every file of every save in the folder, and checks it against the manifest.
 
-        Before each file and at the end, ``progress`` gets the bytes that have been read and their total.
+        Damaged files are listed in the report, and only a damaged manifest raises ``ValueError``.
+        ``progress(bytes_read, total_bytes)`` is called before each file and at the end.
         """
         return VerifyReport(*self._native.verify(progress))
 
@@ -111,15 +136,19 @@ class StoreFolder(Unpicklable):
         *,
         overwrite: bool = False,
     ) -> SaveReport:
-        """Saves all that later steps depend on, from any thread, while steps go on.
+        """Saves ``snapshot``, with everything needed to resume training, and reports what it wrote.
 
-        It is a ``ValueError`` if the folder has another run, or another store has taken it over.
+        Any thread may call this while steps go on. ``metadata`` is your own text, which comes back
+        as ``Snapshot.metadata`` in a restored store or a follower. If an earlier save turns out to
+        be damaged, this makes a full save and issues a ``RuntimeWarning``.
+
+        Raises ``ValueError`` if the folder holds another run, or another store has taken it over.
         With ``overwrite``, this save takes the folder anyway, and deletes any other run's saves.
+        Raises ``OSError`` if the disk fails, and ``ValueError`` if the manifest is damaged. Neither
+        an error nor a crash spoils an earlier save.
 
-        A failure is an ``OSError``, or a ``ValueError`` for a damaged manifest. Neither it nor a
-        crash spoils an earlier save. If it finds an earlier save damaged, it makes a full one and
-        gives a ``RuntimeWarning``. Across ranks it is collective, so make it between two steps.
-        All must share the folder, and rank 0's metadata is saved.
+        In a sharded store this call is collective, so make it between two steps. All ranks must
+        share the folder, and rank 0's metadata is saved.
         """
         if not isinstance(snapshot, Snapshot):
             raise TypeError(f"expected a Snapshot, not {snapshot!r}")
@@ -143,7 +172,7 @@ class StoreFolder(Unpicklable):
 
 
 def as_files(snapshot: Snapshot) -> dict[str, NDArray[np.uint8]]:
-    """The files of a full save, by name."""
+    """Makes a full save in a temporary folder, and returns the bytes of each file by name."""
     with tempfile.TemporaryDirectory() as folder:
         StoreFolder(folder).save(snapshot)
         return {file.name: np.fromfile(file, np.uint8) for file in Path(folder).iterdir()}
@@ -151,7 +180,7 @@ def as_files(snapshot: Snapshot) -> dict[str, NDArray[np.uint8]]:
 
 @contextmanager
 def as_folder(files: Mapping[str, NDArray[np.uint8]]) -> Iterator[str]:
-    """A temporary folder that has those files."""
+    """Writes the result of `as_files` to a temporary folder, and yields the folder's path."""
     with tempfile.TemporaryDirectory() as folder:
         for name, data in files.items():
             if Path(name).name != name:

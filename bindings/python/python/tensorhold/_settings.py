@@ -1,4 +1,4 @@
-"""A table's settings. The store checks their values."""
+"""A table's settings. This module checks their types, and the native store checks their values."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields
@@ -11,12 +11,15 @@ from tensorhold._arrays import count
 
 @dataclass(frozen=True)
 class Zeros:
-    """Rows start as zeros."""
+    """An initialiser that starts each row as zeros."""
 
 
 @dataclass(frozen=True)
 class Uniform:
-    """Rows start uniform between two bounds, as a function of the seed, the table and the id."""
+    """An initialiser that draws each weight uniformly between ``low`` and ``high``.
+
+    A row's initial values depend only on the store's seed, the table and the id.
+    """
 
     low: float
     high: float
@@ -24,7 +27,10 @@ class Uniform:
 
 @dataclass(frozen=True)
 class Normal:
-    """Rows start normal, as a function of the seed, the table and the id."""
+    """An initialiser that draws each weight from a normal distribution.
+
+    A row's initial values depend only on the store's seed, the table and the id.
+    """
 
     mean: float
     std: float
@@ -35,6 +41,8 @@ Init: TypeAlias = Zeros | Uniform | Normal
 
 @dataclass(frozen=True)
 class Optimizer:
+    """The settings that all of a table's optimisers share. ``SGD`` describes them."""
+
     _method: ClassVar[str]
     lr: float
     _: KW_ONLY
@@ -49,10 +57,13 @@ class Optimizer:
 
 @dataclass(frozen=True, kw_only=True)
 class SGD(Optimizer):
-    """As ``torch.optim.SGD``. With ``momentum`` it keeps a float for each weight.
+    """Stochastic gradient descent, as in ``torch.optim.SGD``.
 
-    In every optimiser, ``max_grad_norm`` limits each row's summed gradient, and ``weight_decay``
-    then applies. Like momentum, it touches only the rows that have a gradient in that step.
+    With ``momentum``, it keeps one float of state for each weight.
+
+    Every optimiser takes ``lr``, ``max_grad_norm`` and ``weight_decay``. ``max_grad_norm`` clips
+    the norm of each row's summed gradient, and ``weight_decay`` applies after the clipping. Weight
+    decay and momentum affect only the rows that have a gradient in that step.
     """
 
     _method = "sgd"
@@ -62,7 +73,7 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True, kw_only=True)
 class Adagrad(Optimizer):
-    """As ``torch.optim.Adagrad``. It keeps a float for each weight."""
+    """Adagrad, as in ``torch.optim.Adagrad``. It keeps one float of state for each weight."""
 
     _method = "adagrad"
     eps: float = 1e-10
@@ -71,7 +82,7 @@ class Adagrad(Optimizer):
 
 @dataclass(frozen=True, kw_only=True)
 class RowwiseAdagrad(Optimizer):
-    """As FBGEMM's exact row-wise Adagrad. It keeps one float for each row."""
+    """FBGEMM's exact row-wise Adagrad. It keeps one float of state for each row."""
 
     _method = "rowwise_adagrad"
     eps: float = 1e-8
@@ -80,9 +91,9 @@ class RowwiseAdagrad(Optimizer):
 
 @dataclass(frozen=True, kw_only=True)
 class Adam(Optimizer):
-    """As ``torch.optim.SparseAdam``. It keeps two floats for each weight.
+    """Adam, as in ``torch.optim.SparseAdam``. It keeps two floats of state for each weight.
 
-    With ``dense_eps``, it adds ``eps`` after the correction of bias, as ``torch.optim.Adam`` does.
+    With ``dense_eps``, it adds ``eps`` after the bias correction, as ``torch.optim.Adam`` does.
     """
 
     _method = "adam"
@@ -93,7 +104,10 @@ class Adam(Optimizer):
 
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Optimizer):
-    """As ``torch.optim.AdamW``, whose decay is decoupled. It keeps two floats for each weight."""
+    """Adam with decoupled weight decay, as in ``torch.optim.AdamW``.
+
+    It keeps two floats of state for each weight.
+    """
 
     _method = "adamw"
     weight_decay: float = 0.01
@@ -103,10 +117,11 @@ class AdamW(Optimizer):
 
 @dataclass(frozen=True, kw_only=True)
 class Ftrl(Optimizer):
-    """FTRL-Proximal (McMahan and others, 2013). It keeps two floats for each weight.
+    """FTRL-Proximal (McMahan and others, 2013). It keeps two floats of state for each weight.
 
-    ``lr`` is the paper's alpha, and ``l1`` makes weights exactly zero. The paper's weights start at
-    zero. A row that starts elsewhere, or is assigned, goes on from where it is.
+    ``lr`` is the paper's alpha, and ``beta`` its beta. ``l1`` and ``l2`` are the strengths of the
+    regularisers, and ``l1`` drives weights to exactly zero. The paper's weights start at zero. Here
+    a row that is initialised or assigned to other values goes on training from those values.
     """
 
     _method = "ftrl"
@@ -122,9 +137,10 @@ EvictBy: TypeAlias = Literal["recency", "frequency"]
 
 @dataclass(frozen=True, kw_only=True)
 class TableConfig:
-    """A table's settings, as ``add_table`` describes them.
+    """A table's settings, which ``EmbeddingStore.add_table`` describes.
 
-    ``borrows_optimizer`` says that it was given no optimiser, so that PyTorch's chooses one.
+    ``borrows_optimizer`` is true if the table was given no ``optimizer``. It then follows the
+    PyTorch optimiser that holds its module's parameter, if there is one.
     """
 
     dim: int
@@ -141,6 +157,7 @@ class TableConfig:
 
 
 def flag(name: str, value: object) -> bool:
+    """Checks that the argument `name` is a Python or NumPy boolean, and returns it."""
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"`{name}` must be True or False, not {value!r}")
     return bool(value)
@@ -170,7 +187,7 @@ def _native_optimizer(optimizer: Optimizer) -> dict[str, object]:
 
 
 def to_native(settings: Mapping[str, Any]) -> dict[str, object]:
-    """Checks the types of some settings, and gives them the form that the native module takes."""
+    """Checks the types of some of a table's settings, and converts them for the native module."""
     converted: dict[str, object] = {}
     for name, value in settings.items():
         match name:
@@ -198,13 +215,15 @@ def to_native(settings: Mapping[str, Any]) -> dict[str, object]:
 
 
 def dtype_name(dtype: object) -> str:
-    """Of a name, or of one of NumPy's or PyTorch's types."""
+    """Returns the name of a dtype that is given as a string, or as a NumPy or PyTorch type."""
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 
 def from_native(settings: Mapping[str, Any]) -> TableConfig:
+    """Converts the native module's dictionary of settings to a `TableConfig`."""
     kind, *numbers = settings["init"]
-    # The store keeps these as float32, whose shortest spelling is what the user wrote.
+    # The store keeps these numbers as float32. Going through the shortest decimal form gives back
+    # what the user wrote, such as 0.05 in place of 0.05000000074505806.
     numbers = [float(str(np.float32(number))) for number in numbers]
     init = Zeros() if kind == "zeros" else (Uniform if kind == "uniform" else Normal)(*numbers)
     rule = settings["optimizer"]

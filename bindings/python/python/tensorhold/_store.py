@@ -1,4 +1,4 @@
-"""The store."""
+"""``EmbeddingStore``, and the number of threads that all stores use."""
 
 import os
 import weakref
@@ -26,18 +26,19 @@ Evicted: TypeAlias = dict[str, NDArray[np.int64]]
 
 
 def get_num_threads() -> int:
-    """The threads that large steps, and large reads and pushes by writers, use.
+    """Returns the number of threads for large steps, and for writers' large reads and pushes.
 
     The default is ``RAYON_NUM_THREADS``, or else ``OMP_NUM_THREADS``, which ``torchrun`` sets, or
-    else one for each core. The first number of a list counts, and other values are ignored.
+    else one thread for each core. If a variable holds a list, its first number is used. A variable
+    that is not a positive number is ignored.
     """
     return _native.get_num_threads()
 
 
 def set_num_threads(threads: int) -> None:
-    """Sets that number, from 1 to 1,024, for all stores and whatever the environment says.
+    """Sets the number of threads that all stores use, overriding the environment variables.
 
-    It changes no result.
+    The number does not affect any result. Raises ``ValueError`` unless it is from 1 to 1,024.
     """
     if not 1 <= count("threads", threads) <= _MOST_THREADS:
         raise ValueError(f"`threads` must be from 1 to {_MOST_THREADS}, not {threads}")
@@ -46,9 +47,15 @@ def set_num_threads(threads: int) -> None:
 
 @dataclass(frozen=True)
 class StepReport:
-    """A step's number, the commits that it applied, and what it did to the rows of all tables.
+    """What one step did, summed over all tables.
 
-    ``dropped`` counts the waiting ids that ``max_waiting`` or ``evict_idle`` dropped.
+    - ``step``: the number of steps that the store has taken, including this one.
+    - ``commits``: the number of writers' commits that were applied.
+    - ``updated``: the rows that an optimiser updated, including new ones.
+    - ``admitted``: the rows that a gradient created.
+    - ``assigned`` and ``removed``: the rows that writers assigned and removed.
+    - ``evicted``: the rows that ``max_rows`` or ``evict_idle`` removed.
+    - ``dropped``: the ids waiting for admission that ``max_waiting`` or ``evict_idle`` dropped.
     """
 
     step: int
@@ -62,22 +69,25 @@ class StepReport:
 
 
 class EmbeddingStore:
-    """Tables of rows by 64-bit id, which writers train while snapshots serve them.
+    """Embedding tables keyed by 64-bit id, which writers train while snapshots serve them.
 
-    ``seed`` decides initial rows and stochastic rounding. Any thread may call any method.
+    ``seed`` determines the initial rows and stochastic rounding. Any thread may call any method.
 
-    With ``ranks``, each process holds its share of the rows, and gives the same seed and tables.
-    ``fetch``, ``step``, ``save`` and ``restore`` are then collective: all ranks call them in the
-    same order, on the thread that made ``ranks``. One rank's failure is a ``RuntimeError`` on all,
-    and a difference between them a ``ValueError``.
+    With ``ranks``, a ``tensorhold.torch.Ranks``, the store is *sharded*: each process holds a share
+    of the rows. All processes must give the same seed and add the same tables. ``fetch``, ``step``,
+    ``save`` and ``restore`` are then *collective*: all ranks call them in the same order, on the
+    thread that made ``ranks``. If one rank fails, all raise ``RuntimeError``. If the ranks
+    disagree, for example in their settings, all raise ``ValueError``.
 
-    Pickling or copying a store copies its newest step whole, through a temporary folder.
+    Pickling or copying a store copies everything in its newest step, through a temporary folder.
 
-    Set ``on_evict`` to a function, and each step that evicts rows calls it with what
-    ``step(return_evicted=True)`` would return. That reaches the steps that an optimiser takes.
+    If you set the attribute ``on_evict`` to a function, each step that evicts rows calls it with a
+    dictionary from table name to evicted ids. Unlike ``step(return_evicted=True)``, this also
+    covers the steps that a PyTorch optimiser takes.
     """
 
     on_evict: Callable[[Evicted], object] | None = None
+    # `publish_dense` sets this hook, so that `save` first publishes any newer dense weights.
     _before_a_save: Callable[["EmbeddingStore"], None] | None = None
 
     def __init__(self, seed: int = 0, *, ranks: Ranks | None = None) -> None:
@@ -89,22 +99,26 @@ class EmbeddingStore:
             self._ranks._stores.append(weakref.ref(self))
         # The `Trainer` of `tensorhold.torch`, once the store has a module or an optimiser.
         self._trainer: Any = None
-        # The tables that the user has frozen, and those whose rates an optimiser has set.
+        # The names of the tables that the user has frozen, and of the tables whose learning rates a
+        # PyTorch optimiser has set.
         self._frozen: set[str] = set()
         self._scheduled: set[str] = set()
-        # Whether its first optimiser goes on from the state that the tables have.
+        # Whether the store's first PyTorch optimiser keeps the tables' optimiser state, as it does
+        # after `restore`, instead of resetting it.
         self._is_resumed = False
-        # What writers have refused, for the next step to tell the other ranks.
+        # The errors that writers of a sharded store have raised. They make the next step fail on
+        # all ranks.
         self._refusals: list[str] = []
 
     @classmethod
     def restore(
         cls, path: str | PathLike[str], step: int | None = None, *, ranks: Ranks | None = None
     ) -> "EmbeddingStore":
-        """The store of the newest save in a folder, or of ``step``. It goes on to the same bits.
+        """Returns a store loaded from the newest save in a folder, or from the save of ``step``.
 
-        Any number of ``ranks`` can restore any folder. A missing file is an ``OSError``, and a
-        damaged one or a folder with no such save a ``ValueError``.
+        Training continues bit for bit as it would have in the saved store. Any number of ``ranks``
+        can restore any folder. Raises ``OSError`` if a file is missing, and ``ValueError`` if a
+        file is damaged or the folder has no such save.
         """
         store = cls(ranks=ranks)
         store._is_resumed = True
@@ -129,22 +143,28 @@ class EmbeddingStore:
         frozen: bool = False,
         exist_ok: bool = False,
     ) -> Table:
-        """Adds an empty table with rows of ``dim`` weights.
+        """Adds an empty table whose rows have ``dim`` weights, and returns it.
 
-        A store has at most 4,096 tables, and a name at most 1,024 bytes, so that it can be saved.
+        - ``init``: how a new row is initialised, by ``Zeros``, ``Uniform`` or ``Normal``.
+        - ``optimizer``: how rows are updated. Without one, the table follows the PyTorch optimiser
+          that holds its module's parameter, or else uses ``SGD(0.01)``.
+        - ``dtype``: how weights are stored: float32, float16 or bfloat16, by name or as a NumPy or
+          PyTorch type. Reads always return float32.
+        - ``admit_after``: an id gets a row in the step by which it has been pushed this many times.
+          Until then the id is *waiting*.
+        - ``evict_idle``: a row or a waiting id is evicted after this many steps with no update.
+        - ``max_rows``: the most rows that the table keeps after a step.
+        - ``evict_by``: which rows ``max_rows`` evicts. "recency" evicts the least recently updated,
+          and "frequency" those that have been pushed least often in recent steps.
+        - ``max_waiting``: the most waiting ids that the table keeps after a step. The default is
+          ``max_rows``, or else 4,194,304.
+        - ``frozen``: the table ignores gradients, and its steps do not count towards
+          ``evict_idle``.
+        - ``exist_ok``: if a table has this name, as after ``restore``, it is given the settings of
+          this call, defaults included, and returned. It must have the same ``dim``.
 
-        ``dtype`` is float32, float16 or bfloat16, by name or as NumPy's or PyTorch's type. Arrays
-        that are read are always float32. An id gets its row in the step that brings its pushed
-        occurrences to ``admit_after``, and waits until then. A row goes after ``evict_idle`` steps
-        with no update. Beyond ``max_waiting`` waiting ids, some go. Beyond ``max_rows`` rows, those go
-        that were updated longest ago, or with ``evict_by="frequency"`` those that have been pushed
-        least often of late. A ``frozen`` table takes no gradient, and its rows do not grow idle.
-
-        A table with no ``optimizer`` learns by ``SGD(0.01)``, or by the rule of the PyTorch optimiser
-        that holds its module's parameter.
-
-        With ``exist_ok``, a table that has this name, as after ``restore``, is returned with the
-        settings that this call gives, defaults included. It must have the same ``dim``.
+        Raises ``ValueError`` if the name is taken or a setting is out of range. So that it can be
+        saved, a store has at most 4,096 tables, and a name has at most 1,024 bytes.
         """
         given = {
             "dim": dim,
@@ -167,12 +187,16 @@ class EmbeddingStore:
         return table
 
     def reconfigure(self, table: Table, **settings: Any) -> None:
-        """Changes any of ``add_table``'s settings but ``dim``, from the next step on.
+        """Changes any of ``add_table``'s settings except ``dim``, from the next step on.
 
-        ``None`` lifts a limit. A new kind of ``optimizer`` keeps the weights and starts its state
-        afresh, and new settings for the same kind keep the state. Either sets the learning rate.
-        Another ``dtype`` rounds the weights. A lower limit evicts in that step, and gives the
-        memory back. Older snapshots read as before. Across ranks, all make the same call.
+        Passing ``None`` for a limit removes it. A different kind of ``optimizer`` keeps the weights
+        and resets the optimiser state, while new settings for the same kind keep the state. In both
+        cases the learning rate becomes the optimiser's ``lr``. A different ``dtype`` rounds the
+        weights. A lower limit evicts in the next step, and returns the spare memory to the system.
+
+        Existing snapshots are not affected. In a sharded store, all ranks must make the same call.
+        Raises ``TypeError`` for an unknown setting, and ``ValueError`` for one that is out of
+        range.
         """
         self._reconfigure(table, to_native(settings))
         self._note_settings(table, settings)
@@ -180,38 +204,43 @@ class EmbeddingStore:
             self.set_learning_rate(table, settings["optimizer"].lr)
 
     def _note_settings(self, table: Table, settings: Mapping[str, object]) -> None:
+        """Records whether the user froze the table, and tells the trainer that settings changed."""
         if "frozen" in settings:
             (self._frozen.add if settings["frozen"] else self._frozen.discard)(table.name)
         if self._trainer is not None:
             self._trainer.note_new_settings()
 
     def _reconfigure(self, table: Table, changes: dict[str, object]) -> None:
+        """Applies `changes`, in the native form, on top of the table's current settings."""
         handle = native(table)
         self._native.reconfigure(handle, self._native.config(handle) | changes)
 
     def restart_optimizer(self, table: Table) -> None:
-        """Has the next step start the table's optimiser afresh. The weights stay."""
+        """Makes the next step reset the table's optimiser state. The weights are kept."""
         self._native.restart_optimizer(native(table))
 
     def drop_table(self, table: Table) -> None:
-        """Removes a table, and frees its name. Later snapshots and writers raise a ``KeyError`` for it.
+        """Removes a table, and frees its name for reuse.
 
-        Earlier ones still read it. The first step after the last of those has gone frees its memory.
+        Reading the table from a later snapshot or writer raises ``KeyError``. Earlier snapshots and
+        writers can still read it. Once they are all gone, the next step frees the table's memory.
         """
         self._native.drop_table(native(table))
 
     def table(self, name: str) -> Table:
-        """The table named ``name``, or else a ``KeyError``."""
+        """Returns the table named ``name``, or raises ``KeyError`` if there is none."""
         return Table(self._native.table(name), self)
 
     def learning_rate(self, table: Table) -> float:
-        """The learning rate of the table's next step."""
+        """Returns the learning rate that the table's next step will use."""
         return self._native.learning_rate(native(table))
 
     def set_learning_rate(self, table: Table, lr: float) -> None:
-        """Sets it, for the steps that begin from now on, and in any ``StoreOptimizer``'s group.
+        """Sets the table's learning rate for the steps that begin from now on.
 
-        A table that follows the rate of a PyTorch optimiser is a ``ValueError``.
+        This also updates the table's parameter group in any ``StoreOptimizer``. Raises
+        ``ValueError`` if ``lr`` is negative or not finite, or if the table follows the rate of a
+        PyTorch optimiser.
         """
         handle = native(table)
         if self._trainer is not None:
@@ -222,10 +251,13 @@ class EmbeddingStore:
             self._trainer.note_a_rate(table, lr)
 
     def fetch(self, ids: Mapping[Table, ArrayLike]) -> Snapshot:
-        """A snapshot that can read each table's ``ids``, whichever ranks hold them.
+        """Fetches rows from the ranks that hold them, and returns a snapshot that can read them.
 
-        So can writers and snapshots that are opened before the next fetch or step. Make one call
-        for all of a rank's writers. The torch modules make their own.
+        ``ids`` maps each table to the ids to fetch. Writers and snapshots that are opened before
+        the next fetch or step can read those ids too, so make one call for all of a rank's writers.
+        The modules of ``tensorhold.torch`` fetch for themselves.
+
+        The call is collective. In a store that is not sharded, it just returns ``snapshot()``.
         """
         with before_a_collective_call(self._ranks, "fetch", self):
             wanted = [(native(table), as_ids(of).flatten()) for table, of in ids.items()]
@@ -234,16 +266,18 @@ class EmbeddingStore:
         return Snapshot(self._native.fetch(self._ranks, wanted), Origin(self, self._native))
 
     def writer(self, key: int | None = None) -> Writer:
-        """Opens a writer on the newest step. A step adds up commits in the order of their keys.
+        """Opens a writer that reads the newest step.
 
-        A key belongs to one rank, and the default is the rank's number, which is 0 in one process.
+        ``key`` identifies the logical worker. A step sums commits in the order of their keys, so
+        that its result does not depend on thread timing. Two ranks must not use the same key. The
+        default is this rank's number, or 0 if the store is not sharded.
         """
         rank = 0 if self._ranks is None else self._ranks.rank
         origin = Origin(self, self._native)
         return Writer(origin.native.writer(rank if key is None else count("key", key)), origin)
 
     def snapshot(self) -> Snapshot:
-        """The newest step of all tables. It copies nothing."""
+        """Returns a snapshot of all tables at the newest step. No rows are copied."""
         origin = Origin(self, self._native)
         return Snapshot(origin.native.snapshot(), origin)
 
@@ -270,15 +304,19 @@ class EmbeddingStore:
         is_load: bool = False,
         return_evicted: bool = False,
     ) -> StepReport | tuple[StepReport, Evicted]:
-        """Applies the pending commits and publishes the result, for all tables at once.
+        """Applies the pending commits, publishes all tables at once, and returns a ``StepReport``.
 
-        Copies of the ``dense`` weights are published and saved with it, and with later steps until
-        one is given others. A step that ``is_load``, of earlier or pretrained weights, counts towards
-        no table's ``evict_idle``. With ``return_evicted`` it also returns this rank's evicted ids, by
-        the name of each table that lost any.
+        ``dense`` has the model's other weights, by name. Copies of them are published and saved
+        with this step, and with later steps until one is given new dense weights.
 
-        A step that would overflow a row is a ``ValueError``: it publishes nothing and keeps its
-        commits. One that overlaps another is a ``RuntimeError``.
+        Set ``is_load`` for a step that loads earlier or pretrained weights. Such a step does not
+        count towards any table's ``evict_idle``.
+
+        With ``return_evicted``, the result is ``(report, evicted)``. ``evicted`` maps the name of
+        each table that lost rows to the ids that were evicted on this rank.
+
+        Raises ``ValueError`` if a row would overflow. The step then publishes nothing, and its
+        commits stay pending. Raises ``RuntimeError`` if another step is running.
         """
         step, counts, evicted = self._step(lambda: dense, list, is_load, return_evicted)
         return (StepReport(step, *counts), evicted) if return_evicted else StepReport(step, *counts)
@@ -290,7 +328,12 @@ class EmbeddingStore:
         is_load: bool = False,
         lists_evicted: bool = False,
     ) -> tuple[int, list[int], Evicted]:
-        """`prepare` gives lists of the modules' gradients, which the step empties if it succeeds."""
+        """Takes a step, and returns its number, the counts for `StepReport` and the evicted ids.
+
+        `dense` returns the weights to publish. `prepare` returns lists of the modules' gradients,
+        which the step empties if it succeeds. Both are callbacks so that their errors reach all
+        ranks.
+        """
         with before_a_collective_call(self._ranks, "step", self, is_load):
             if self._refusals:
                 raise ValueError(f"{self._refusals[0]}; discard the gradients on every rank")
@@ -310,12 +353,12 @@ class EmbeddingStore:
         return step, counts, evicted
 
     def discard_pending(self) -> None:
-        """Drops the commits that no step has applied, with their assignments and removals."""
+        """Drops the commits that no step has applied, including their assignments and removals."""
         self._native.discard_pending()
         self._note_a_discard()
 
     def discard_gradients(self) -> None:
-        """Drops the gradients of those commits, and keeps their assignments and removals."""
+        """Drops the gradients of the pending commits, and keeps their assignments and removals."""
         self._native.discard_gradients()
         self._note_a_discard()
 
@@ -331,10 +374,12 @@ class EmbeddingStore:
         *,
         overwrite: bool = False,
     ) -> SaveReport:
-        """Saves the newest step to a folder, as a ``StoreFolder`` with its defaults does.
+        """Saves the newest step to the folder ``path``, and reports what it wrote.
 
-        It keeps the last two full saves, with their deltas. A folder that has another run is a
-        ``ValueError``: ``restore`` that run to resume it, or give ``overwrite`` to replace it.
+        This is ``StoreFolder.save`` with the default retention, which keeps the last two full saves
+        and their deltas. See that method for ``metadata`` and the errors. If the folder holds
+        another training run, this raises ``ValueError``: ``restore`` that run to resume it, or pass
+        ``overwrite=True`` to replace it.
         """
         with before_a_collective_call(self._ranks):
             if not os.fspath(path):
@@ -359,7 +404,7 @@ class EmbeddingStore:
 def _from_files(
     files: Mapping[str, NDArray[np.uint8]], frozen: set[str], scheduled: set[str]
 ) -> EmbeddingStore:
-    """Pickles name this function."""
+    """Unpickles a store. Existing pickles refer to this function by name, so do not rename it."""
     with as_folder(files) as folder:
         store = EmbeddingStore.restore(folder)
     store._frozen, store._scheduled, store._is_resumed = {*frozen}, {*scheduled}, False

@@ -1,4 +1,4 @@
-"""One logical worker's reads and gradients."""
+"""``Writer``, through which one logical worker reads rows and submits changes."""
 
 from collections.abc import Sequence
 from types import TracebackType
@@ -13,11 +13,14 @@ from tensorhold._reading import Origin, Reader, Table, features, native, noting_
 
 
 class Writer(Reader):
-    """Reads the step that it was opened on, and gathers changes that ``commit`` hands to the store.
+    """Reads the step that it was opened on, and collects changes for ``commit`` to submit.
 
-    An id with no row reads as its initial row. In a ``with`` block it commits at the end, or
-    discards its changes after an exception. A call that raises adds nothing, and across ranks it
-    fails the next step on all.
+    Get one from ``EmbeddingStore.writer``. Reads do not see the writer's own changes, and an id
+    with no row reads as its initial row. As a context manager, a writer commits at the end of the
+    block, or discards its changes after an exception.
+
+    A call that raises adds no change. In a sharded store it also makes the next step fail on all
+    ranks. Using a writer after ``commit`` or ``discard`` raises ``RuntimeError``.
     """
 
     _native: _NativeWriter
@@ -39,7 +42,11 @@ class Writer(Reader):
 
     @noting_refusal
     def push(self, table: Table, ids: ArrayLike, gradients: ArrayLike) -> None:
-        """Adds a gradient for each id. A NaN or an infinity is a ``ValueError``."""
+        """Adds a gradient for each id. The gradients of a repeated id are summed.
+
+        ``gradients`` has the shape ``(*ids.shape, table.dim)``. Raises ``ValueError`` if it has a
+        NaN or an infinity.
+        """
         words, dim = as_ids(ids), native(table).dim
         rows = as_floats("gradients", gradients, (*words.shape, dim))
         self._push([table], features([table], self._origin).of_ids(words), rows.reshape(-1, dim))
@@ -55,7 +62,11 @@ class Writer(Reader):
         mode: Mode = "sum",
         per_sample_weights: ArrayLike | None = None,
     ) -> None:
-        """Adds a gradient for each row that ``pool`` gives for these bags."""
+        """Adds gradients for the ids in some bags, as the backward pass of ``pool``.
+
+        ``gradients`` is the gradient of the result of ``pool``, with one row for each bag. The
+        other arguments are as for ``pool``, and the errors as for ``push``.
+        """
         bags = as_bags(ids, offsets, per_sample_weights)
         batch = features([table], self._origin, mode).of_bags(*bags, False)
         self._push([table], batch, as_floats("gradients", gradients, batch.shape))
@@ -71,7 +82,11 @@ class Writer(Reader):
         mode: Mode = "sum",
         per_sample_weights: ArrayLike | None = None,
     ) -> None:
-        """Adds a gradient for each row that ``pool_many`` gives for these features."""
+        """Adds gradients for the ids of several features, as the backward pass of ``pool_many``.
+
+        ``gradients`` is the gradient of the result of ``pool_many``, with one row for each example.
+        The other arguments are as for ``pool_many``, and the errors as for ``push``.
+        """
         bags = as_bags(ids, offsets, per_sample_weights)
         batch = features(tables, self._origin, mode).of_many(*bags, None)
         self._push(tables, batch, as_floats("gradients", gradients, batch.shape))
@@ -80,9 +95,14 @@ class Writer(Reader):
     def assign(
         self, table: Table, ids: ArrayLike, rows: ArrayLike, *, keep_state: bool = False
     ) -> None:
-        """Sets rows before the step's gradients, with no admission and a fresh optimiser state.
+        """Sets the row of each id, bypassing ``admit_after``, and resets its optimiser state.
 
-        With ``keep_state``, an id that has a row keeps its state, for going back to earlier weights.
+        ``rows`` has the shape ``(*ids.shape, table.dim)``. A step applies assignments before
+        gradients. With ``keep_state``, an id that already has a row keeps its optimiser state,
+        which is useful for going back to earlier weights.
+
+        Raises ``ValueError`` for a NaN, an infinity, or a number too large for the table's
+        ``dtype``.
         """
         words, dim = as_ids(ids), native(table).dim
         values = as_floats("rows", rows, (*words.shape, dim))
@@ -91,11 +111,18 @@ class Writer(Reader):
 
     @noting_refusal
     def remove(self, table: Table, ids: ArrayLike) -> None:
-        """Removes rows before the step's gradients. An id with no row is no error."""
+        """Removes the row of each id, or its count if it is waiting. Unknown ids are ignored.
+
+        A step applies removals before gradients.
+        """
         self._native.remove(native(table, self._origin), as_ids(ids).ravel())
 
     def commit(self) -> None:
-        """Hands the changes to the next step, and closes the writer."""
+        """Submits the changes to the store's next step, and closes the writer.
+
+        Raises ``RuntimeError`` if the writer is closed, or if ``load_state_dict`` has replaced the
+        store's contents since the writer was opened.
+        """
         if self._origin.native is not self._origin.store._native:
             self.discard()
             raise RuntimeError(

@@ -1,8 +1,8 @@
-"""Modules over a store's tables, which PyTorch's own optimisers and tools train.
+"""PyTorch modules backed by a store's tables, which PyTorch's own optimisers and tools can train.
 
-This is plain Python over memory that NumPy and PyTorch share, so it is built against no version of
-PyTorch. Importing it adds hooks to ``torch.optim`` and to ``DistributedDataParallel``, which act only
-where they meet a table.
+This package is plain Python over memory that NumPy and PyTorch share, so it is not compiled against
+any version of PyTorch. Importing it adds hooks to ``torch.optim`` and to
+``DistributedDataParallel``. The hooks affect only the optimisers and models that have a table.
 """
 
 from tensorhold.torch import _distributed, _stock

@@ -1,4 +1,4 @@
-"""What all modules share: their parameter, their settings, and their state."""
+"""The base class of all table modules, which handles their parameter, settings and state_dict."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -18,7 +18,8 @@ from tensorhold.torch._trainer import trainer_of
 
 _Self = TypeVar("_Self", bound="TablesModule")
 
-# torch.nn's other arguments, and the values that change nothing.
+# The arguments of torch.nn's embeddings that we do not implement, each with the values that we can
+# accept because they do not affect the result.
 NEUTRAL: dict[str, tuple[object, ...]] = {
     "max_norm": (None,),
     "norm_type": (2.0,),
@@ -28,20 +29,28 @@ NEUTRAL: dict[str, tuple[object, ...]] = {
 
 
 class TablesModule(torch.nn.Module):
-    """Its one parameter is registered as `weight`, so that it has the name that torch.nn's would. A read-only module has none."""
+    """The base class of the modules that read a store's or a follower's tables.
+
+    A module has one `TableParameter`, registered as `weight` so that its name matches that in
+    torch.nn. A module over a follower's tables is read-only, and registers no parameter.
+    """
 
     _tables: Tables
     _is_frozen: bool
+    # The unregistered parameter of a read-only module, which records its dtype and device.
     _read_only: TableParameter
 
     def _by_prefix(self) -> dict[str, Table]:
-        """Each table, by what its keys in a state_dict start with."""
+        """Returns each table, keyed by the prefix of its `ids` and `weight` in a state_dict."""
         raise NotImplementedError
 
     def _attach(
         self, tables: Sequence[Table], mode: str, padding_idx: int | None, freeze: bool
     ) -> None:
-        """A value that is refused leaves the module as it was."""
+        """Points the module at these tables and settings, and gives it their parameter.
+
+        If an argument is invalid, the module is left unchanged.
+        """
         check_mode(mode)
         checked = Tables(tables, mode, padding_idx)
         old = vars(self).pop("_read_only", self._parameters.get("weight"))
@@ -70,7 +79,10 @@ class TablesModule(torch.nn.Module):
 
     @property
     def freeze(self) -> bool:
-        """Whether it gives its tables no gradient. A table is frozen once all of its modules are."""
+        """Whether this module sends no gradient to its tables. It can be set.
+
+        A table itself is frozen once all of the modules that use it are.
+        """
         return self._is_frozen
 
     @freeze.setter
@@ -80,7 +92,11 @@ class TablesModule(torch.nn.Module):
         parameter.note_freezing(not all(module._is_frozen for module in parameter.modules))
 
     def requires_grad_(self: _Self, requires_grad: bool = True) -> _Self:  # noqa: PYI019
-        """Sets ``freeze`` for this module alone, where a parent's call sets it for all that share the table."""
+        """Sets ``freeze`` to ``not requires_grad`` for this module alone, and returns the module.
+
+        Calling ``requires_grad_`` on a parent module affects every module that shares the
+        parameter.
+        """
         self.freeze = not requires_grad
         return self
 
@@ -139,7 +155,11 @@ class TablesModule(torch.nn.Module):
         self._parameter.modules.add(self)
 
     def _without_the_parameter(self) -> torch.nn.Module:
-        """A stand-in for torch.nn's own methods, which look after hooks and whatever the user has added."""
+        """Returns a shallow copy of the module that lacks the table's parameter.
+
+        We run torch.nn's own methods on the copy, so that they handle hooks and any parameters or
+        buffers that the user has added, without touching the table's parameter.
+        """
         rest = object.__new__(type(self))
         others = {name: each for name, each in self._parameters.items() if name != "weight"}
         vars(rest).update(vars(self), _parameters=others)
@@ -217,16 +237,23 @@ class TablesModule(torch.nn.Module):
 
 
 class _Load:
-    """The rows of one call of a model's `load_state_dict`, which go into each store as one step at its end."""
+    """Collects the rows that one call of a model's `load_state_dict` gives to its tables.
+
+    It installs itself as a post-hook of the model, and there loads each store's rows in one step.
+    """
 
     def __init__(self, errors: list[str], hooks: Any) -> None:
-        # `hooks` has the model's own hooks for the end of a load, unless this load has no such end.
+        # `hooks` has the model's own post-hooks, to put back when the load ends. It is None if the
+        # load did not come through `load_state_dict`, in which case no post-hook will run.
         self._errors, self._hooks = errors, hooks
         self._stores: dict[EmbeddingStore, dict[str, Rows]] = {}
 
     @classmethod
     def that_has(cls, errors: list[str]) -> "_Load":
-        """The load whose list of errors this is. One that does not come through `load_state_dict` ends with each module."""
+        """Finds or starts the load in progress, which is identified by its list of `errors`.
+
+        A load that does not come through `load_state_dict` is applied module by module.
+        """
         calls = _callers.calls("torch.nn.modules.module", "load_state_dict")
         model = next(
             (call.f_locals["self"] for call in calls if call.f_locals.get("error_msgs") is errors),
@@ -234,7 +261,8 @@ class _Load:
         )
         if model is None:
             return cls(errors, None)
-        # The model has other hooks until the load ends. A load that raised may have left those behind.
+        # We replace the model's post-hooks until the load ends. An earlier load that raised may
+        # have left its replacement behind.
         last: _Load | None = model._load_state_dict_post_hooks.get(cls)
         if last is not None and last._errors is errors:
             return last
@@ -248,6 +276,10 @@ class _Load:
             self._finish()
 
     def __call__(self, model: torch.nn.Module, _: object) -> None:
+        """Runs as the model's post-hook: restores its own hooks, and applies the rows.
+
+        The rows are dropped if this hook was left behind by an earlier load that raised.
+        """
         model._load_state_dict_post_hooks = self._hooks
         calls = _callers.calls("torch.nn.modules.module", "load_state_dict")
         if any(call.f_locals.get("error_msgs") is self._errors for call in calls):

@@ -1,4 +1,4 @@
-"""Finds out which of PyTorch's functions is calling, where it offers no hook that would say."""
+"""Inspects the call stack to find which PyTorch function is calling, where no hook tells us."""
 
 import inspect
 from collections.abc import Iterator
@@ -6,14 +6,14 @@ from types import FrameType
 
 
 def frames() -> Iterator[FrameType]:
-    """The calls that are under way on this thread, innermost first."""
+    """Yields the frames of this thread's call stack, innermost first."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         yield frame
 
 
 def calls(module: str, function: str = "") -> list[FrameType]:
-    """Those that are in a module or a package, of any function unless one is named."""
+    """Returns the stack frames in a `module` or package, or only those of its `function`."""
     return [
         frame
         for frame in frames()

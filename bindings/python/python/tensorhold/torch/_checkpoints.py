@@ -1,7 +1,8 @@
 """Puts a store into a ``state_dict``, and loads weights and whole stores from one.
 
-A model's has its tables' weights, and its optimiser's has a full save of the store. Loading both gives
-that save, in either order, since weights that equal a table's are not written again.
+A model's ``state_dict`` has its tables' weights, and its optimiser's has a full save of the store.
+Loading both, in either order, reproduces that save exactly, because weights that a table already
+has are not written again.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,7 +22,7 @@ from tensorhold._store import EmbeddingStore
 from tensorhold.torch import _callers
 from tensorhold.torch._trainer import trainer_of
 
-# The code's own settings for these win over a checkpoint's.
+# When a checkpoint is loaded, these settings keep the values that the running program gave them.
 _LIMITS = "admit_after", "evict_idle", "max_rows", "evict_by", "max_waiting", "frozen"
 
 _is_dense_only = ContextVar("is_dense_only", default=False)
@@ -29,6 +30,7 @@ _is_dense_only = ContextVar("is_dense_only", default=False)
 
 @contextmanager
 def leaving_tables_out() -> Iterator[None]:
+    """Makes `state_dict` calls inside the block leave out tables and stores."""
     token = _is_dense_only.set(True)
     try:
         yield
@@ -41,7 +43,10 @@ def leaves_tables_out() -> bool:
 
 
 def check_whole(store: EmbeddingStore, method: str) -> None:
-    """Refuses a call whose result would silently lack rows."""
+    """Raises if the result of `method` would silently lack rows.
+
+    That is so for a sharded store, and when `torch.distributed.checkpoint` is the caller.
+    """
     advice = (
         "use the store's `save` and `restore`, and `tensorhold.torch.dense_state_dict` for the rest"
     )
@@ -54,9 +59,11 @@ def check_whole(store: EmbeddingStore, method: str) -> None:
 
 
 class Rows(NamedTuple):
+    """The ids and weights to assign to one table."""
+
     ids: Ids
     weights: Floats
-    # Whether the table is to lose any other rows.
+    # Whether these are all of the table's rows, so that any others must be removed.
     are_all: bool
 
 
@@ -66,7 +73,7 @@ def _rows_of(store: EmbeddingStore, name: str, are_all: bool) -> Rows:
 
 
 def _dense_of(store: EmbeddingStore) -> Mapping[str, ArrayLike] | None:
-    """The model's dense weights as they now are, if it publishes them."""
+    """Returns the model's current dense weights, or None unless `publish_dense` is in effect."""
     weights = trainer_of(store).dense
     return weights() if weights else None
 
@@ -74,7 +81,7 @@ def _dense_of(store: EmbeddingStore) -> Mapping[str, ArrayLike] | None:
 def outdated(
     store: EmbeddingStore, dense: Mapping[str, ArrayLike], names: Iterable[str]
 ) -> str | None:
-    """The first of these names that the newest step has other dense weights for."""
+    """Returns the first of `names` whose published weights differ from `dense`, or None."""
     published = store.snapshot().dense or {}
     for name in sorted({*names} & {*published} & {*dense}):
         if published[name].tobytes() != as_array(name, dense[name]).tobytes():
@@ -89,7 +96,11 @@ def assign(
     dense: Mapping[str, ArrayLike] | None = None,
     always_steps: bool = False,
 ) -> None:
-    """Gives the tables these rows in one step, which makes no row idle and publishes `dense`."""
+    """Assigns rows to tables, and publishes `dense`, in one step that `evict_idle` does not count.
+
+    With `keep_state`, an unsharded table that already has these weights is skipped. If all tables
+    are skipped, no step is taken unless `always_steps` is set.
+    """
     has_changes = always_steps or store._ranks is not None
     with before_a_collective_call(store._ranks), store.writer() as writer:
         for name, (ids, weights, are_all) in tables.items():
@@ -114,7 +125,11 @@ def assign(
 
 
 def load_weights(store: EmbeddingStore, tables: Mapping[str, Rows]) -> None:
-    """Loads a model's state."""
+    """Loads the tables' weights from a model's state_dict.
+
+    If an optimiser's state_dict was loaded first, its save is restored again with these weights on
+    top, so that the order of the two loads does not matter.
+    """
     trainer = trainer_of(store)
     trainer.loaded.update(tables)
     if trainer.checkpoint is None:
@@ -125,6 +140,7 @@ def load_weights(store: EmbeddingStore, tables: Mapping[str, Rows]) -> None:
 
 
 def save_store(store: EmbeddingStore) -> dict[str, torch.Tensor]:
+    """Returns the files of a full save as byte tensors, for an optimiser's state_dict."""
     check_whole(store, "state_dict")
     return {name: torch.from_numpy(data) for name, data in as_files(store.snapshot()).items()}
 
@@ -135,7 +151,11 @@ def load_store(
     keeps_weights: bool,
     weights: Mapping[str, Rows] | None = None,
 ) -> None:
-    """Replaces what is behind the store by a save. If it `keeps_weights`, its rows and any new `weights` go on top of that."""
+    """Replaces the native store by one that is restored from the `files` of a save.
+
+    With `keeps_weights`, the store's current weights are then assigned on top of the save. For the
+    tables that are in `weights`, those new weights are assigned instead.
+    """
     check_whole(store, "load_state_dict")
     trainer, names = trainer_of(store), store.snapshot().table_names()
     loaded = EmbeddingStore()
@@ -156,7 +176,8 @@ def load_store(
             for name in names
             if name not in (weights or {})
         }
-        # Dense weights alone cause no step here, since a resumed run must count its steps as before.
+        # A change in only the dense weights must not cause a step here, because a resumed run has
+        # to number its steps as the original run did.
         assign(loaded, {**kept, **(weights or {})}, dense=_dense_of(store))
 
     trainer.clear_gradients()

@@ -1,4 +1,4 @@
-"""The module over many tables."""
+"""``EmbeddingBagCollection``, the module that reads many tables in one call."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,10 +16,12 @@ from tensorhold.torch._inputs import as_bags, eager
 class EmbeddingBagCollection(TablesModule):
     """Pools many features in one call, which is several times as quick as a module for each.
 
-    ``tables`` has a table of one store for each feature. A table may recur, and widths may differ.
-    A feature is named after its table, or by its key if ``tables`` is a mapping. The rest is as for
-    ``EmbeddingBag``, except that the default ``mode`` is "sum", as in FBGEMM and TorchRec. It has
-    one parameter for all of its tables.
+    ``tables`` has the table of each feature, and all must belong to one store. A table may recur,
+    and widths may differ. A feature is named after its table, or by its key if ``tables`` is a
+    mapping. The module has one parameter for all of its tables.
+
+    The other arguments are as for ``EmbeddingBag``, except that the default ``mode`` is "sum", as
+    in FBGEMM and TorchRec.
     """
 
     mode: Mode
@@ -53,15 +55,19 @@ class EmbeddingBagCollection(TablesModule):
         offsets: ArrayLike | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """A row for each example, with the features' pooled rows side by side.
+        """Returns a row for each example, with the features' pooled rows side by side.
 
         ``input`` is one of these:
 
-        - A matrix with one id for each example and feature.
-        - A vector with all bags of one feature after another, as FBGEMM takes them. There are then
-          ``features * examples + 1`` ``offsets``.
-        - TorchRec's ``KeyedJaggedTensor``, with its weights if it has any. Features are found by
-          their names among its keys, and its other keys are left out.
+        - A matrix of ids, with a row for each example and a column for each feature.
+        - A vector with all bags of the first feature, then all bags of the second, and so on, as
+          FBGEMM takes them. The ``features * examples + 1`` ``offsets`` give the start of each bag,
+          and then ``len(input)``.
+        - TorchRec's ``KeyedJaggedTensor``, with its weights if it has any. Each feature is found by
+          name among its keys, and other keys are ignored. A missing feature raises ``KeyError``.
+
+        With the first two, ``per_sample_weights`` may give a weight for each id, if ``mode`` is
+        "sum".
         """
         is_keyed = hasattr(input, "weights_or_none")
         weights = input.weights_or_none() if is_keyed else per_sample_weights
@@ -78,7 +84,10 @@ class EmbeddingBagCollection(TablesModule):
         return self._read(batch, batch.shape, weights)
 
     def _picks(self, keyed: Any) -> tuple[int, list[int]] | None:
-        """The number of the input's keys, and the position of each feature among them."""
+        """Returns the number of the input's keys, and the position of each feature among them.
+
+        Returns None if the keys are exactly our features, in order.
+        """
         if keyed.variable_stride_per_key():
             raise NotImplementedError("all keys must have the same number of examples")
         keys = [*keyed.keys()]

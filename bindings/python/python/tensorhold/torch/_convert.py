@@ -21,7 +21,11 @@ from tensorhold.torch._weight import Tie, Weight
 
 
 class _Converted:
-    """A converted module is still one of torch.nn's, since code that initialises a model asks that."""
+    """A mixin for converted modules.
+
+    They remain instances of their torch.nn classes, because code that initialises a model often
+    checks `isinstance(module, nn.Embedding)`.
+    """
 
     def _fill_padding_idx_with_zero(self: Any) -> None:
         if self.padding_idx is not None:
@@ -65,22 +69,24 @@ def convert(
     seed: int = 0,
     **settings: Any,
 ) -> Any:
-    """Moves each ``nn.Embedding`` and ``nn.EmbeddingBag`` of a model into a store, and returns the store.
+    """Moves each ``nn.Embedding`` and ``nn.EmbeddingBag`` into a store, and returns the store.
 
-    The modules change in place, and keep their weights, padding, freezing, hooks and ties. Each table
-    is named after its module. Row ``i`` gets the id ``i``, and any other 64-bit id gets a row when it
-    is first trained. Make the optimiser afterwards.
+    The modules change in place, and keep their weights, padding, freezing, hooks and tied weights.
+    Each table is named after its module. Row ``i`` gets the id ``i``, and any other 64-bit id gets
+    a row when it is first trained. Create the optimiser after this call.
 
-    ``names`` picks some of the modules, as ``named_modules`` gives them. ``settings`` are those of
-    ``add_table``, for all tables, and if ``names`` is a mapping it has more for each. With ``ranks``
-    the store is sharded, all ranks make this call, and rank 0's weights count. Given a ``store``, such
-    as a restored one, a table that it already has keeps its rows.
+    - ``names``: the modules to convert, as ``named_modules`` names them. The default is all. A
+      mapping from name to settings also gives each table its own ``add_table`` settings.
+    - ``store``: an existing store, such as a restored one. A table that it already has keeps its
+      rows. It may also be a follower that has every table. The modules are then read-only, and
+      their old weights may be on the meta device.
+    - ``ranks``: shards the new store. All ranks make this call, and rank 0's weights are used.
+    - ``seed``: the seed of the new store.
+    - ``settings``: ``add_table`` settings for all tables.
 
-    ``store`` may be a follower, which must have every table. The modules are then read-only, and
-    their old weights may be on the meta device.
-
-    An embedding that cannot be converted is a ``NotImplementedError`` that names it, and the model is
-    then as it was.
+    Raises ``NotImplementedError``, and leaves the model unchanged, if an embedding cannot be
+    converted. Raises ``TypeError`` if a name is not that of an embedding, ``ValueError`` if there
+    is nothing to convert, and ``KeyError`` if a follower lacks a table.
     """
     if not isinstance(store, EmbeddingStore | StoreFollower | None):
         raise TypeError(f"`store` must be an EmbeddingStore or a StoreFollower, not {store!r}")
@@ -105,7 +111,7 @@ def convert(
     if isinstance(store, StoreFollower):
         for module in chosen.values():
             module._parameter.hollow = weakref.ref(model)
-    # A layer that was tied to a weight now has it as a plain attribute.
+    # In a layer that was tied to a converted weight, that weight becomes a plain attribute.
     for module in [*model.modules()]:
         for name, weight in [*module._parameters.items()]:
             if id(weight) in weights:
@@ -118,7 +124,10 @@ def convert(
 def _add_tables(
     store: EmbeddingStore, chosen: dict[str, Any], each: Mapping[str, Any], settings: dict[str, Any]
 ) -> dict[int, Table]:
-    """A table with the rows of each weight, by the weight's id, since several modules may share one."""
+    """Adds a table for each distinct weight, and copies the weight's rows into it if it is new.
+
+    The result is keyed by `id(weight)`, because several modules may share one weight.
+    """
     known, is_first = store.snapshot().table_names(), store._ranks is None or store._ranks.rank == 0
 
     tables, rows = {}, {}
@@ -143,6 +152,7 @@ def _add_tables(
 
 
 def _find_tables(follower: StoreFollower, chosen: dict[str, Any]) -> dict[int, Table]:
+    """Returns the follower's table for each distinct weight, keyed by `id(weight)`."""
     tables = {}
     for name, module in chosen.items():
         if id(weight := module.weight) not in tables:
@@ -157,6 +167,8 @@ def _find_tables(follower: StoreFollower, chosen: dict[str, Any]) -> dict[int, T
 def _choose(
     model: torch.nn.Module, names: Iterable[str] | None, needs_values: bool
 ) -> dict[str, Any]:
+    """Returns the modules to convert, by name, after checking that each can be converted."""
+
     def is_plain(module: object) -> bool:
         return isinstance(module, tuple(_OURS)) and not isinstance(module, _Converted)
 
@@ -181,6 +193,7 @@ def _choose(
 
 
 def _obstacle(module: Any, needs_values: bool) -> str | None:
+    """Returns the reason why `module` cannot be converted, or None if it can."""
     weight = module._parameters.get("weight")
     if type(module) not in _OURS:
         return f"it is a {type(module).__name__}, whose own code would be lost"
@@ -201,7 +214,10 @@ def _obstacle(module: Any, needs_values: bool) -> str | None:
 
 
 def _like(weight: torch.Tensor, store: EmbeddingStore, name: str, known: list[str]) -> Any:
-    """New ids start with the spread of the rows that there are. All ranks take rank 0's."""
+    """Chooses a table's default initialiser, so that new rows have the scale of `weight`'s rows.
+
+    An existing table keeps its initialiser. In a sharded store, all ranks use rank 0's scale.
+    """
     if name in known:
         return store.table(name).config.init
     sample = weight.detach()[:: 1 + len(weight) // 4096].double()
@@ -210,7 +226,10 @@ def _like(weight: torch.Tensor, store: EmbeddingStore, name: str, known: list[st
 
 
 def _swap(module: Any, table: Any) -> Any:
-    """Changes the module's class, so that whatever refers to it gets the table. Returns its new parameter."""
+    """Converts a module by changing its class, and returns its new parameter.
+
+    The object stays the same, so everything that refers to the module now uses the table.
+    """
     weight = module._parameters.pop("weight")
     module.__class__ = _OURS[type(module)]
     vars(module).update(table=table, _weight=weight)

@@ -1,4 +1,4 @@
-"""The part of a model, or of its optimiser, that is not in a store."""
+"""Helpers for the dense part of a model or an optimiser, which is all but the store's tables."""
 
 import itertools
 import threading
@@ -15,23 +15,27 @@ from tensorhold.torch._trainer import trainer_of
 
 
 def dense_state_dict(owner: torch.nn.Module | torch.optim.Optimizer) -> dict[str, Any]:
-    """The ``state_dict`` of a model or an optimiser without its tables, to keep beside ``store.save``.
+    """Returns the ``state_dict`` of a model or an optimiser without its tables.
 
-    It works across ranks too. A model loads it with ``strict=False``.
+    Keep the result beside the folder that ``store.save`` writes. Unlike ``state_dict``, this also
+    works for a sharded store. Load it into a model with ``strict=False``.
     """
     with leaving_tables_out():
         return owner.state_dict()
 
 
 def publish_dense(model: torch.nn.Module) -> None:
-    """Has each step that an optimiser takes publish the model's dense weights with the rows.
+    """Makes each optimiser step publish the model's dense weights together with the rows.
 
-    Snapshots, saves and followers then have them as ``dense``, and those of bfloat16 as float32.
-    Loading the model's whole ``state_dict`` publishes them too.
+    Snapshots, saves and followers then have the weights as ``Snapshot.dense``, with bfloat16
+    converted to float32. Loading the model's whole ``state_dict`` publishes them too.
 
     With two optimisers, step the one that holds the tables, or the ``StoreOptimizer``, last. If the
-    model's parameters have changed since the store's last step, ``store.save`` on the training thread
-    first publishes them, in a step that is a load.
+    model's parameters have changed since the store's last step, ``store.save`` on the training
+    thread first publishes them, in an extra step with ``is_load=True``.
+
+    Raises ``ValueError`` if the model has no module over a store's table. A follower's do not
+    count.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"expected a torch.nn.Module, not {model!r}")
@@ -52,7 +56,8 @@ def publish_dense(model: torch.nn.Module) -> None:
         return {name: _for_numpy(value) for name, value in dense_state_dict(model).items()}
 
     def publish_if_outdated(store: EmbeddingStore) -> None:
-        # Another thread may save in the middle of an optimiser's step, and is right to.
+        # Only the training thread publishes here. Another thread may be saving in the middle of an
+        # optimiser's step, when the dense weights are half updated, and should save the last step.
         if thread != threading.get_ident() or (model := reference()) is None:
             return
         if outdated(store, dense := weights() or {}, dict(model.named_parameters())):
@@ -72,9 +77,11 @@ def _for_numpy(value: Any) -> Any:
 def migrate_optimizer_state(
     optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]
 ) -> dict[str, Any]:
-    """A dense optimiser's state from release 0.2, with places for the tables' parameters that ``optimizer`` now has.
+    """Converts a dense optimiser's ``state_dict`` from release 0.2, for ``optimizer`` to load.
 
-    A state that has those places already is returned as it is.
+    Such a state has no entries for the tables' parameters, which ``optimizer`` now holds. The
+    result is a copy with those entries added. Groups that already have them are unchanged. Raises
+    ``ValueError`` if the state and the optimiser have different numbers of parameter groups.
     """
     saved_groups = state_dict["param_groups"]
     if len(saved_groups) != len(optimizer.param_groups):

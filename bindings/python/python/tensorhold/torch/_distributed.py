@@ -1,4 +1,7 @@
-"""Keeps tables' parameters out of the buckets of a `DistributedDataParallel`, since a store averages its own gradients."""
+"""Keeps tables' parameters out of the gradient buckets of `DistributedDataParallel`.
+
+A sharded store averages its own gradients across ranks.
+"""
 
 from typing import Any
 
@@ -11,7 +14,11 @@ from tensorhold.torch._trainer import unsharded
 
 
 def _on_wrapping(wrapper: Any, name: str, model: Any) -> None:
-    """Runs as any module is given a child. The wrapper has listed its parameters by then, and has not yet used them."""
+    """Makes a `DistributedDataParallel` ignore the tables of the model that it is wrapping.
+
+    PyTorch calls this hook whenever any module is given a child. At that point the wrapper has
+    listed its parameters, but has not yet used the list.
+    """
     if name != "module" or not isinstance(wrapper, torch.nn.parallel.DistributedDataParallel):
         return
     ours = {

@@ -1,4 +1,4 @@
-"""Reads that autograd can go back through. Their gradients go to the tables' parameter."""
+"""Differentiable reads of tables. Their gradients go to the tables' `TableParameter`."""
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -16,7 +16,7 @@ from tensorhold.torch._parameter import TableParameter
 from tensorhold.torch._pending import Pending
 from tensorhold.torch._trainer import unsharded
 
-# The snapshot that modules read in place of each store's or follower's newest.
+# Maps a store or a follower to the snapshot that its modules read inside a `pinned` block.
 PINNED: ContextVar[Mapping[Any, _native.Snapshot]] = ContextVar(
     "pinned", default=MappingProxyType({})
 )
@@ -30,6 +30,7 @@ def _buffer(shape: tuple[int, ...], is_pinned: bool) -> torch.Tensor:
 
 
 def _as_rows(gradients: torch.Tensor, batch: _native.Batch) -> Floats:
+    """Converts the gradient of a read to a float32 NumPy matrix of the batch's shape."""
     if gradients.requires_grad:
         if torch.is_grad_enabled():
             raise NotImplementedError("a store's table has no second derivative (`create_graph`)")
@@ -41,9 +42,12 @@ def _as_rows(gradients: torch.Tensor, batch: _native.Batch) -> Floats:
 
 
 class _Read(torch.autograd.Function):
+    """Connects rows that have already been read to the autograd graph of their parameter."""
+
     @staticmethod
     def forward(context: Any, parameter: TableParameter, read: list[Any]) -> torch.Tensor:
-        # The rows come in a list, so that autograd takes them for this function's own result.
+        # The rows are passed inside a list, so that autograd treats them as this function's own
+        # output and not as an input.
         context.parameter = parameter
         context.store, context.batch, rows = read
         return torch.as_tensor(rows)
@@ -59,7 +63,8 @@ class _Read(torch.autograd.Function):
         try:
             if store._ranks is not None:
                 rows = rows / store._ranks._divisor
-                # The store would fail the next step on all ranks, even if a GradScaler skips this batch.
+                # Check before calling the store. If it refused the gradient, it would fail the next
+                # step on all ranks, even if a GradScaler skips this batch.
                 if not np.isfinite(rows).all():
                     raise ValueError(f"the gradient of {sorted(parameter.names)} is not finite")
             pending.parts.append(store._native.backward(batch, rows))
@@ -71,7 +76,7 @@ class _Read(torch.autograd.Function):
 
 
 class _Weigh(torch.autograd.Function):
-    """Passes pooled rows through, and gives the ids' weights their gradients."""
+    """Passes pooled rows through unchanged, and computes the gradient of `per_sample_weights`."""
 
     @staticmethod
     def forward(
@@ -101,7 +106,11 @@ def read(
     trains: bool,
     weights: object = None,
 ) -> torch.Tensor:
-    """The batch's pooled rows in this ``shape``. The batch's weights came from ``weights``."""
+    """Reads the batch's pooled rows as a tensor of this `shape`, and records it for autograd.
+
+    With `training`, an id with no row reads as its initial row instead of zeros. With `trains`, the
+    tables get a gradient. `weights` is the batch's `per_sample_weights`, which may need one too.
+    """
     records, is_moved = torch.is_grad_enabled(), not parameter.is_float32_on_the_cpu
     learns_weights = records and getattr(weights, "requires_grad", False)
     rows = _buffer(shape, is_moved and parameter.place[2].type == "cuda")

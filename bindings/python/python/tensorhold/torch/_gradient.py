@@ -1,7 +1,8 @@
-"""The ``grad`` of a table's parameter: an empty tensor that stands for the pending rows.
+"""The ``grad`` of a table's parameter: an empty tensor that represents the pending row gradients.
 
-PyTorch's operations reach it in ``__torch_dispatch__``. Those that make sense without knowing which
-row is where run on the summed values, and any other raises by name.
+PyTorch's operations on it arrive in ``__torch_dispatch__``. An operation that does not depend on
+the position of each row, such as scaling or a norm, runs on the summed gradients. Any other raises
+an error that names the operation.
 """
 
 import math
@@ -13,7 +14,8 @@ import torch
 from tensorhold.torch import _callers
 from tensorhold.torch._pending import Pending
 
-# Each of these keeps a zero a zero, for the arguments that are let through, so its result is a gradient too.
+# These operations map zero to zero, for the arguments that we allow. So rows with no gradient still
+# have none, and the result is a sparse gradient too.
 _SCALINGS = {"mul", "div", "neg", "clamp", "clamp_min", "clamp_max", "nan_to_num"}
 _REDUCTIONS = {
     *("sum", "nansum", "mean", "std", "var", "max", "min", "amax", "amin", "aminmax", "median"),
@@ -22,6 +24,8 @@ _REDUCTIONS = {
 
 
 class TableGradient(torch.Tensor):
+    """The ``grad`` of a table's parameter. It has no elements, and ``pending`` holds its data."""
+
     pending: Pending
     place: "Place"
 
@@ -50,6 +54,7 @@ class TableGradient(torch.Tensor):
         raise _unsupported("pickling")
 
 
+# The shape, dtype and device of a parameter.
 Place = tuple[tuple[int, int], torch.dtype, torch.device]
 
 _DETACH = torch.ops.aten.detach.default
@@ -57,7 +62,7 @@ _make: Callable[..., TableGradient] = torch.Tensor._make_wrapper_subclass
 
 
 def wrap(pending: Pending, place: Place) -> TableGradient:
-    """A gradient with the shape, the type and the device of its parameter."""
+    """Wraps `pending` in a tensor with the shape, dtype and device of its parameter."""
     gradient = _make(TableGradient, place[0], dtype=place[1], device=place[2])
     gradient.pending, gradient.place = pending, place
     return gradient
@@ -71,13 +76,18 @@ def _unsupported(name: object, detail: str = "") -> NotImplementedError:
 
 
 def _values(gradient: TableGradient) -> torch.Tensor:
+    """Returns the summed gradients as one flat tensor. Writing to it changes the gradient."""
     pending = gradient.pending
     pending.store._trainer.separate(pending)
     return pending.values()
 
 
 def _read(gradient: TableGradient) -> torch.Tensor:
-    """A copy of the values, or the values themselves, with any that was not finite."""
+    """Returns the summed gradients for reading only. The result may or may not be a copy.
+
+    If a backward pass had a NaN or an infinity, that value is appended, so that reductions show it.
+    An empty gradient reads as a single zero.
+    """
     values, fault = _values(gradient), gradient.pending.fault
     if fault or len(values) == 0:
         return torch.cat([values, values.new_tensor([fault[0] if fault else 0.0])])
@@ -89,6 +99,7 @@ def _on_the_cpu(value: Any) -> Any:
 
 
 def _run(operator: Any, args: Any, kwargs: Any) -> Any:
+    """Runs an ATen operator that has a `TableGradient` among its arguments."""
     name, (first, *rest) = operator.overloadpacket.__name__, args
     if name == "_amp_foreach_non_finite_check_and_unscale_":
         return _unscale(operator, *args)
@@ -146,7 +157,7 @@ def _run(operator: Any, args: Any, kwargs: Any) -> Any:
 def _combine(
     operator: Any, first: TableGradient, others: list[torch.Tensor], rest: Any, kwargs: Any
 ) -> Any:
-    """An operation between two gradients of one parameter."""
+    """Runs an operation between two gradients of the same parameter."""
     name, second = operator.overloadpacket.__name__, others[0]
     if (
         len(others) > 1
@@ -172,7 +183,7 @@ def _combine(
 
 
 def _scale(change: Any, gradient: Any, rest: Any, kwargs: Any) -> None:
-    """Changes a gradient in place."""
+    """Applies the in-place operation `change` to a gradient, provided that it maps zero to zero."""
     name = change.__name__
     if change(torch.zeros(()), *rest, **kwargs).nan_to_num().any():
         raise _unsupported(name, ", with arguments that would change a zero,")
@@ -187,11 +198,16 @@ def _scale(change: Any, gradient: Any, rest: Any, kwargs: Any) -> None:
 
 
 def _is_clipping() -> bool:
-    """All ranks clip, but one alone may log a norm. So only clipping can wait for the others."""
+    """Returns whether `clip_grad_norm_` is the caller.
+
+    All ranks clip, but a single rank may compute a norm just to log it. So a norm may be collective
+    only during clipping.
+    """
     return bool(_callers.calls("torch.nn.utils.clip_grad", "clip_grad_norm_"))
 
 
 def _norm_over_ranks(pending: Pending, order: float) -> torch.Tensor:
+    """Returns the norm of the gradient summed over all ranks. This call is collective."""
     store: Any = pending.store
     store._trainer.separate(pending)
     parts = pending.closed()
@@ -203,7 +219,11 @@ def _norm_over_ranks(pending: Pending, order: float) -> torch.Tensor:
 def _unscale(
     operator: Any, gradients: list[torch.Tensor], found: torch.Tensor, factor: torch.Tensor
 ) -> None:
-    """For a `GradScaler`, which does this once for each optimiser that holds the parameter."""
+    """Implements a `GradScaler`'s unscaling, and its check for values that are not finite.
+
+    The scaler calls this once for each optimiser that holds the parameter, so `is_unscaled` keeps a
+    gradient from being unscaled twice.
+    """
     if dense := [gradient for gradient in gradients if not isinstance(gradient, TableGradient)]:
         operator(dense, found, factor)
     for gradient in gradients:

@@ -1,4 +1,4 @@
-"""A module's tables and inputs, as the native module takes them."""
+"""Converts a module's tables and inputs to the forms that the native module takes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def eager(function: _Function) -> _Function:
-    """Has `torch.compile` leave a function, and all that it calls, as it is."""
+    """Makes `torch.compile` run a function, and all that it calls, without compiling them."""
     disabled: _Function = torch.compiler.disable(function)  # type: ignore[no-untyped-call]
     return disabled
 
@@ -29,6 +29,7 @@ def cannot_trace() -> NotImplementedError:
 
 
 def as_array(name: str, values: Any) -> Any:
+    """Converts a tensor to a NumPy array on the CPU, and returns any other value unchanged."""
     if (
         type(values) is torch.Tensor
         and values.is_cpu
@@ -68,7 +69,7 @@ def check_mode(mode: str) -> None:
 
 
 class Tables:
-    """Some tables of one store or follower, as the native module takes them."""
+    """A module's tables, all of one store or follower, with its pooling mode and padding id."""
 
     def __init__(self, tables: Sequence[Table], mode: str, padding_idx: int | None) -> None:
         for table in tables:
@@ -82,7 +83,7 @@ class Tables:
         if padding is not None and padding.ndim > 0:
             raise TypeError(f"`padding_idx` must be one id, not {padding_idx!r}")
         self.is_read_only = tables[0]._store is None
-        # A follower has as much of a store as a read needs.
+        # This may be a follower, which has all the attributes of a store that a read uses.
         self.store: EmbeddingStore = tables[0]._identity()[0]
         self.all, self._mode = list(tables), mode
         self._padding = None if padding is None else int(padding)
@@ -92,14 +93,15 @@ class Tables:
         return Tables, (self.all, self._mode, self._padding)
 
     def features(self) -> _native.Features:
-        # Loading an optimiser's state replaces what is behind the store.
+        # Loading an optimiser's state replaces the native store, which makes the cached handles
+        # stale.
         if self._source is not self.store._native:
             self._features = features(self.all, None, self._mode, self._padding)
             self._source = self.store._native
         return self._features
 
     def batch(self, make: Callable[[_native.Features], _native.Batch]) -> _native.Batch:
-        """Across ranks, an error from ``make`` is an error on all."""
+        """Builds a batch with `make`. In a sharded store, an error makes all ranks raise."""
         if self.store._ranks is None:
             return make(self.features())
         with before_a_collective_call(self.store._ranks, "fetch", self.store):

@@ -1,8 +1,9 @@
 """Lets a rank that has run out of batches inside `join()` go on serving its rows.
 
-PyTorch has such a rank repeat a fixed list of collective calls, but a model makes any number of ours,
-between those. So inside a `Join` each of our calls is first announced to all ranks, and a rank that has
-joined answers them from a thread of its own, until all have joined.
+Such a rank is said to have *joined*. PyTorch makes it repeat a fixed list of collective calls, but
+a model makes any number of the store's collective calls between those. So inside a `Join`, the
+active ranks announce each of our calls before they make it. A rank that has joined answers the
+announced calls from a background thread, until all ranks have joined.
 """
 
 import json
@@ -16,17 +17,23 @@ from torch.distributed.algorithms.join import Join
 
 from tensorhold._store import EmbeddingStore
 
+# Every live `Ranks` that has more than one process.
 _ALL: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 class Joining:
+    """The state of one `Ranks` during a `join()` block."""
+
     def __init__(self, ranks: Any, divides_by_all: bool) -> None:
         self._ranks, self._divides_by_all = ranks, divides_by_all
         self._thread: threading.Thread | None = None
         self._error: Exception | None = None
 
     def _tell(self, value: Any) -> list[Any]:
-        """What the ranks that have not joined have said."""
+        """Sends `value` to all ranks, and returns the values that the active ranks sent.
+
+        A rank that has joined sends None.
+        """
         message = np.frombuffer(json.dumps(value).encode(), np.uint8)
         said = [
             json.loads(each.tobytes())
@@ -35,6 +42,11 @@ class Joining:
         return [each for each in said if each is not None]
 
     def announce(self, call: str, store: EmbeddingStore | None, order: float) -> None:
+        """Tells the ranks that have joined which collective call comes next.
+
+        `order` is the order of a norm, or for a step its `is_load` flag. Before a step, this also
+        sends the tables' settings and learning rates.
+        """
         ranks = self._ranks
         if self._thread is not None:
             return self.finish()
@@ -56,6 +68,7 @@ class Joining:
         return None
 
     def leave(self) -> None:
+        """Marks this rank as joined, and starts the thread that answers the other ranks."""
         self._thread = threading.Thread(target=self._serve, name="tensorhold-join", daemon=True)
         self._thread.start()
 
@@ -72,13 +85,15 @@ class Joining:
             while said := self._tell(None):
                 call, number, order = said[0]
                 self._ranks._call = call
-                # The ranks that made the call get its error too. If a rank has gone, the next announcement fails.
+                # An error can be ignored here, because the ranks that made the call get it too. If
+                # a rank has died, the next announcement fails.
                 with suppress(RuntimeError, ValueError):
                     self._answer(call, self._ranks._stores[number](), order)
         except Exception as error:  # noqa: BLE001
             self._error = error
 
     def _answer(self, call: str, store: Any, order: float) -> None:
+        """Takes part in one collective call, with no ids or gradients of this rank's own."""
         ranks = self._ranks
         if call == "fetch":
             store._native.fetch(ranks, [])
@@ -87,7 +102,7 @@ class Joining:
         elif call == "norm":
             ranks._gather_norms(store, [], order, 0.0)
         elif call == "step":
-            # The others' optimisers decide the settings and the rates.
+            # The active ranks' optimisers decide the settings and the learning rates.
             for name, (settings, rate) in self._tell(None)[0].items():
                 table, betas = store._native.table(name), settings["optimizer"]["betas"]
                 settings["init"], settings["optimizer"]["betas"] = (
@@ -103,7 +118,10 @@ class Joining:
 
 
 def watch(ranks: Any) -> None:
-    """Has every later `Join` include these ranks. It offers no hook for that, so the first call wraps its methods."""
+    """Makes every later `Join` include these ranks.
+
+    `Join` has no hook for this, so the first call wraps its `__enter__` and `__exit__`.
+    """
     if not hasattr(Join.__exit__, "has_tensorhold"):
         _wrap()
     if ranks.size > 1:
@@ -130,7 +148,8 @@ def _wrap() -> None:
         joinings = [ranks._joining for ranks in _ALL if ranks._joining and self._enable]
         for joining in joinings:
             joining.leave()
-        # After an exception this rank may be about to end, so it waits only at its next collective call.
+        # After an exception this process may be about to exit. So it does not wait for the other
+        # ranks here, but at its next collective call.
         outcome = leave(self, kind, *rest)
         for joining in joinings if kind is None else ():
             joining.finish()

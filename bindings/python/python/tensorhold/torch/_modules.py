@@ -1,4 +1,4 @@
-"""The two modules over one table."""
+"""``Embedding`` and ``EmbeddingBag``, the modules that read one table."""
 
 from typing import Any, TypeVar, cast
 
@@ -18,6 +18,8 @@ _Self = TypeVar("_Self", bound="_TableModule")
 
 
 class _TableModule(TablesModule):
+    """The base class of ``Embedding`` and ``EmbeddingBag``."""
+
     table: Table
     embedding_dim: int
     padding_idx: int | None
@@ -51,9 +53,14 @@ class _TableModule(TablesModule):
         freeze: bool = True,
         **arguments: Any,
     ) -> _Self:
-        """Assigns ``embeddings`` to ``ids``, in a step of the store that is a load, and makes a module.
+        """Assigns ``embeddings`` to ``ids`` in ``table``, and returns a module over the table.
 
-        As in PyTorch, it is frozen unless you say otherwise.
+        ``embeddings`` has the shape ``(*ids.shape, table.dim)``. The assignment is one step of the
+        store, with ``is_load=True``. As in PyTorch, the module is frozen unless ``freeze`` is
+        false. Other ``arguments`` go to the constructor.
+
+        Raises ``ValueError`` if the rows do not fit within the table's ``max_rows``, and
+        ``NotImplementedError`` for a follower's table.
         """
         module: _Self = cast(Any, cls)(table, freeze=freeze, **arguments)
         module._parameter.check_that_it_can()
@@ -78,16 +85,19 @@ class _TableModule(TablesModule):
 
 
 class Embedding(_TableModule):
-    """As ``torch.nn.Embedding``, with a store's ``table`` in place of its two sizes.
+    """Like ``torch.nn.Embedding``, with a store's ``table`` in place of the two sizes.
 
-    Its one parameter is empty, and carries the table's gradient to whichever optimiser holds it. An id
-    with no row reads as its initial row in training, and as zeros after ``eval()``. ``padding_idx``
-    is an id like any other, even if negative. It gets no gradient, and reads as zeros unless it has
-    been given a row. ``sparse`` changes nothing, and ``max_norm`` and ``scale_grad_by_freq`` are
-    refused. Across ranks, ``forward`` is collective.
+    The module's one parameter has no elements. It carries the table's gradient to whichever
+    optimiser holds it. An id with no row reads as its initial row in training, and as zeros after
+    ``eval()``. In a sharded store, ``forward`` is collective.
 
-    A module over a follower's table is read-only. It has no parameter and no state, and each call
-    reads the newest save, unless it is ``pinned``.
+    ``padding_idx`` is an id, so a negative value does not count from the end. That id gets no
+    gradient, and reads as zeros unless it has been given a row. With ``freeze``, the module sends
+    no gradient to the table. ``device`` and ``dtype`` apply to the output. ``sparse`` has no
+    effect, and ``max_norm`` and ``scale_grad_by_freq`` raise ``NotImplementedError``.
+
+    A module over a follower's table is read-only. It has no parameter and an empty ``state_dict``.
+    Each call reads the save that the follower is serving, except inside a ``pinned`` block.
     """
 
     def __init__(
@@ -97,7 +107,7 @@ class Embedding(_TableModule):
 
     @eager
     def forward(self, input: ArrayLike) -> torch.Tensor:
-        """A row for each id, in the shape ``(*input.shape, embedding_dim)``."""
+        """Returns the row of each id, in the shape ``(*input.shape, embedding_dim)``."""
         shapes = []
 
         def make(features: _native.Features) -> _native.Batch:
@@ -110,9 +120,11 @@ class Embedding(_TableModule):
 
 
 class EmbeddingBag(_TableModule):
-    """As ``torch.nn.EmbeddingBag``, with a store's ``table`` in place of its two sizes.
+    """Like ``torch.nn.EmbeddingBag``, with a store's ``table`` in place of the two sizes.
 
-    ``mode`` is "sum" or "mean". Padding is left out of its bag. The rest is as for ``Embedding``.
+    ``mode`` is "sum" or "mean", and "max" raises ``NotImplementedError``. With
+    ``include_last_offset``, ``offsets`` ends with the number of ids. ``padding_idx`` is left out of
+    any bag that has it. Everything else is as for ``Embedding``.
     """
 
     mode: Mode
@@ -138,7 +150,12 @@ class EmbeddingBag(_TableModule):
         offsets: ArrayLike | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """A row for each bag: each row of a matrix of ids, or each span of a vector of them."""
+        """Returns the pooled row of each bag, in the shape ``(bags, embedding_dim)``.
+
+        If ``input`` is a matrix of ids, each of its rows is a bag. If it is a vector, ``offsets``
+        gives the position where each bag starts. ``per_sample_weights`` has a weight for each id,
+        and raises ``NotImplementedError`` unless ``mode`` is "sum".
+        """
         batch = self._batch(
             lambda features: features.of_bags(
                 *as_bags(self.mode, input, offsets, per_sample_weights), self.include_last_offset

@@ -1,4 +1,4 @@
-"""The optimiser that steps a store by its tables' own rules."""
+"""``StoreOptimizer``, which steps a store with each table's own optimiser settings."""
 
 import weakref
 from collections.abc import Callable, Mapping
@@ -22,7 +22,10 @@ _Step = TypeVar("_Step", bound=Callable[..., Any])
 
 
 def _with_hooks(step: _Step) -> _Step:
-    """PyTorch's wrapper takes a tenth of a small step, so this runs it only when it has work to do."""
+    """Wraps `step` so that PyTorch's hook and profiler wrapper runs only when it is needed.
+
+    That wrapper takes a tenth of the time of a small step.
+    """
     watched = torch.optim.Optimizer.profile_hook_step(step)
 
     @wraps(step)
@@ -42,7 +45,10 @@ def _with_hooks(step: _Step) -> _Step:
 
 
 class _Group(dict[str, Any]):
-    """One table's parameter group. A setting takes effect as it is written, so a save has a scheduler's last change."""
+    """The parameter group of one table.
+
+    Writing a setting passes it to the store at once, so a save includes a scheduler's last change.
+    """
 
     optimizer: "weakref.ref[StoreOptimizer]"
 
@@ -69,12 +75,16 @@ class _Group(dict[str, Any]):
 
 
 class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
-    """Steps a store by each table's own rule. While one exists, no other optimiser steps that store.
+    """A PyTorch optimiser that steps ``store``, updating each table with its own ``optimizer``.
 
-    Each table that the store has now is a parameter group, with a ``name`` and an ``lr``, so
-    schedulers work. The rates start as the tables were configured, or on a restored store where the
-    saved run had left them. A step uses up its gradients. Across ranks they are averaged, as
-    ``DistributedDataParallel`` averages the dense ones.
+    While a ``StoreOptimizer`` exists, no other optimiser steps its store. Each table that the store
+    has at construction is a parameter group with a ``name`` and an ``lr``, so schedulers work. The
+    rates start as the tables were configured, or in a restored store as the saved run left them.
+
+    A step clears the gradients that it applies. In a sharded store, gradients are averaged across
+    ranks, as ``DistributedDataParallel`` averages the dense ones.
+
+    Raises ``ValueError`` if the store has no tables.
     """
 
     _steps_one_store = True
@@ -100,7 +110,7 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         return group
 
     def _hold(self, parameter: TableParameter) -> None:
-        """Lets a `GradScaler`, and any clipping of this optimiser's parameters, reach it."""
+        """Adds `parameter` to a group, so that a `GradScaler` or gradient clipping finds it."""
         group = next(
             (group for group in self.param_groups if group["name"] in parameter.names),
             self.param_groups[0],
@@ -108,10 +118,12 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         group["params"].append(parameter)
 
     def _set(self, name: str, key: str, value: Any) -> None:
+        """Passes a change of one setting in a parameter group on to the table `name`."""
         if key == "lr":
             self._rates[name] = float(value)
             if self._trainer.stepper in (self, None):
-                # The step raises for a bad rate, and across ranks tells the others.
+                # An invalid rate stays in `_rates`. The next step raises the error, and passes it
+                # on to any other ranks.
                 with suppress(ValueError):
                     self._apply_rates()
         elif key in ("name", "params"):
@@ -134,15 +146,17 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
             del self._rates[name]
 
     def _note_rate(self, name: str, rate: float) -> None:
+        """Shows a rate from `store.set_learning_rate` in the table's parameter group."""
         self._rates.pop(name, None)
         for group in self.param_groups:
             if group["name"] == name:
                 dict.__setitem__(group, "lr", rate)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drops the gradients since the last step, both the modules' and those that writers pushed.
+        """Drops the pending gradients, both from modules and from writers' commits.
 
         Rows that writers have assigned or removed still take effect in the next step.
+        ``set_to_none`` is ignored.
         """
         self._trainer.clear_gradients()
         self.store.discard_gradients()
@@ -154,11 +168,15 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         *,
         dense: Mapping[str, ArrayLike] | None = None,
     ) -> Any:
-        """Takes one step of the store, and publishes the ``dense`` weights with it.
+        """Takes one step of the store, and returns the result of ``closure`` if one is given.
 
-        Give it ``dense`` after the dense layers' own step, so that both are of one step. After an
-        error no row has changed, and the gradients stay until ``zero_grad``. After Ctrl-C they
-        have all been applied or all stay, so calling it again applies each of them once.
+        ``dense`` has dense weights to publish with the rows. Step the dense layers' optimiser
+        first, so that the weights and the rows come from the same training step.
+
+        Raises the errors of ``EmbeddingStore.step``, and ``ValueError`` if a gradient has a NaN or
+        an infinity. After an error no row has changed, and the gradients stay until ``zero_grad``.
+        After Ctrl-C the gradients have either all been applied or all been kept, so calling
+        ``step`` again applies each of them exactly once.
         """
         loss = None
         if closure is not None:
@@ -170,9 +188,11 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         return loss
 
     def _prepare(self) -> list[list[Any]]:
+        """Gives the store any new learning rates, and returns the gradients for the step."""
         trainer = self._trainer
         if trainer.claim(self):
-            # An unscheduled table already has its group's rate.
+            # `claim` has reset the rates that optimisers had set. Queue each group's rate that now
+            # differs from its table's.
             self._rates = {
                 group["name"]: float(group["lr"])
                 for group in self.param_groups
@@ -189,15 +209,16 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         return lists
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Refused: the groups are the store's tables."""
+        """Raises ``NotImplementedError``, because the groups are the store's tables."""
         if hasattr(self, "store"):
             raise NotImplementedError("`add_param_group` is not supported; make a new optimiser")
         super().add_param_group(param_group)
 
     def state_dict(self) -> dict[str, Any]:
-        """The groups, and a full save of the store as tensors of bytes, weights included.
+        """Returns the parameter groups and a full save of the store, including its weights.
 
-        It passes through a temporary folder. For a large store, use ``store.save`` instead.
+        The save's files pass through a temporary folder, and are returned as byte tensors. For a
+        large store, use ``store.save`` instead. Raises ``NotImplementedError`` for a sharded store.
         """
         state = super().state_dict()
         for number, group in enumerate(state["param_groups"]):
@@ -207,10 +228,15 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Replaces the store's rows and their optimisers. The limits stay, and so does a table that it lacks.
+        """Replaces the store's rows and optimiser state, and the groups, with the saved ones.
 
-        Its modules, tables and snapshots stay valid. Pending commits are replaced with the rest,
-        and a writer that was opened earlier raises a ``RuntimeError`` if it commits afterwards.
+        Each table keeps its current admission, eviction and ``frozen`` settings. A table that is
+        not in ``state_dict`` is kept. Existing modules, tables and snapshots stay valid. Pending
+        commits are discarded, and a writer that was opened before the load raises ``RuntimeError``
+        if it commits afterwards.
+
+        Raises ``ValueError`` if the state is not from a ``StoreOptimizer``, or has a table that the
+        store lacks or has with another width. Raises ``NotImplementedError`` for a sharded store.
         """
         for hook in self._optimizer_load_state_dict_pre_hooks.values():
             state_dict = hook(self, {**state_dict}) or state_dict
@@ -235,10 +261,13 @@ def _rate(store: EmbeddingStore, name: str) -> float | None:
 
 
 def _first_group(store: EmbeddingStore, table: Table) -> dict[str, Any]:
+    """Returns the initial parameter group of `table`."""
     rate = (
         table.config.optimizer.lr if table.name in store._scheduled else store.learning_rate(table)
     )
-    # A GradScaler needs a gradient in each optimiser, even once a dense one has handed the tables' over.
+    # A GradScaler fails on an optimiser that has no gradient. The tables' parameters have none once
+    # a dense optimiser has handed their gradients over, so each group gets a dummy tensor that has
+    # one.
     stand_in = torch.zeros(1, dtype=torch.float32, device="cpu")
     stand_in.grad = torch.zeros_like(stand_in)
     return {"params": [stand_in], "name": table.name, "lr": rate}

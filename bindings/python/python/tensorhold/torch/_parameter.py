@@ -1,4 +1,4 @@
-"""The empty parameter that stands for a module's tables."""
+"""The empty parameter that represents a module's tables to PyTorch."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,7 +10,8 @@ from tensorhold._reading import Table
 from tensorhold._store import EmbeddingStore
 from tensorhold.torch._gradient import Place, TableGradient, wrap
 
-# What may be done to a tensor that has no values. Optimisers make their state with the last few.
+# The operations that are allowed on the empty parameter, because they read no values. Optimisers
+# create their state with those on the last line.
 _HARMLESS = {
     *(
         "size",
@@ -32,11 +33,15 @@ _VIEWS = {"T", "mT", "H", "mH", "real", "imag"}
 
 _grad: Any = torch._C.TensorBase.grad
 _requires_grad: Any = torch._C.TensorBase.requires_grad
+# A context manager inside which our tensor subclasses behave as plain tensors.
 plainly: Any = torch._C.DisableTorchFunctionSubclass
 
 
 def name_of(function: Any) -> tuple[str, str]:
-    """The name of a function or an attribute, and `__get__` or `__set__` for the latter."""
+    """Returns the name of a function or an attribute, and the kind of access.
+
+    The kind is `__get__`, `__set__` or `__delete__` for an attribute, and empty for a function.
+    """
     name = getattr(function, "__name__", str(function))
     if name in ("__get__", "__set__", "__delete__"):
         return getattr(function.__self__, "__name__", ""), name
@@ -44,7 +49,10 @@ def name_of(function: Any) -> tuple[str, str]:
 
 
 class Empty(torch.Tensor):
-    """It raises if it is computed with, where an ordinary empty tensor would give a silent zero."""
+    """An empty tensor that raises when it is used in a computation.
+
+    An ordinary empty tensor would silently give zero, for example as a term of an L2 penalty.
+    """
 
     @classmethod
     def __torch_function__(
@@ -67,17 +75,21 @@ class Empty(torch.Tensor):
 
 
 class TableParameter(Empty, torch.nn.Parameter):
-    """It refers to its store weakly, since the store keeps it.
+    """The parameter of the modules over some tables. It is empty, and only carries their gradient.
 
-    That of a follower's tables has no store, and is not among a model's parameters. It only has its module's type and device.
+    It refers to its store weakly, because the store owns it.
+
+    For a follower's tables it has no store, and is not among the model's parameters. It then only
+    records its module's dtype and device.
     """
 
     store: Callable[[], EmbeddingStore | None]
     is_read_only: bool
-    # The model that it was converted in, while that has dense weights on the meta device.
+    # A weak reference to the model that was converted for a follower. It is kept for as long as
+    # that model may have dense weights on the meta device.
     hollow: Callable[[], torch.nn.Module | None] | None = None
     names: frozenset[str]
-    # The modules that have it. It requires a gradient unless all of them are frozen.
+    # The modules that share this parameter. `trains` is true unless all of them are frozen.
     modules: "weakref.WeakSet[Any]"
     trains: bool
     place: Place
@@ -97,7 +109,7 @@ class TableParameter(Empty, torch.nn.Parameter):
         self.place, self.is_float32_on_the_cpu = place, True
         return self
 
-    # These are read in every step, so they do not go through `__torch_function__`.
+    # Every step reads these properties, so they bypass the slow `__torch_function__`.
     @property
     def grad(self) -> TableGradient | None:
         with plainly():
@@ -133,13 +145,17 @@ class TableParameter(Empty, torch.nn.Parameter):
         return self
 
     def check_that_it_can(self, change: bool = True) -> None:
+        """Raises if the caller wants to `change` the tables and they are a follower's."""
         if change and self.is_read_only:
             raise NotImplementedError(
                 f"a follower's tables are read-only, so {sorted(self.names)} cannot be trained or written"
             )
 
     def check_that_its_model_has_weights(self) -> None:
-        """Some of PyTorch's operations take weights on the meta device, and return uninitialised memory."""
+        """Raises if the model still has dense weights on the meta device.
+
+        Some of PyTorch's operations accept such weights, and return uninitialised memory.
+        """
         model = self.hollow() if self.hollow else None
         if model is not None and any(each.is_meta for each in model.parameters()):
             raise ValueError(
@@ -148,6 +164,7 @@ class TableParameter(Empty, torch.nn.Parameter):
         self.hollow = None
 
     def note_freezing(self, trains: bool) -> None:
+        """Sets `requires_grad`, and makes the next step recompute which tables are frozen."""
         with plainly():
             _requires_grad.__set__(self, trains)
         self.trains = trains
@@ -155,7 +172,10 @@ class TableParameter(Empty, torch.nn.Parameter):
             store._trainer.is_freezing_settled = False
 
     def move(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
-        """Follows `Module.to` and its like. The rows stay as they are, and outputs take this type and device."""
+        """Applies the conversion that `Module.to` or a similar method is making.
+
+        The stored rows do not change. Only the modules' outputs take the new dtype and device.
+        """
         shape, dtype, device = self.place
         moved: Any = change(torch.zeros(1, dtype=dtype, device=device))
         if moved.is_meta or (moved.is_cpu and moved.is_shared()):

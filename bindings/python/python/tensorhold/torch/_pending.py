@@ -1,7 +1,8 @@
-"""The gradients that a parameter's tables have been given since they were last cleared.
+"""The gradients that a parameter's tables have accumulated since they were last cleared.
 
-A backward pass leaves them as the store will take them, with the plan of their lookup. Only if
-something reads or changes them are they *opened*: each id's are summed into one tensor of values.
+Each backward pass adds one *part*: its gradients in the native form that a step takes, with the
+plan of their lookup. The parts are *opened* only if something reads or changes the gradient.
+Opening sums the gradients of each id into one tensor. *Closing* turns that tensor back into a part.
 """
 
 import copy
@@ -12,15 +13,20 @@ import torch
 from tensorhold import _native
 from tensorhold._store import EmbeddingStore
 
-# Beyond this many backward passes, they are summed, so that they take memory only for distinct ids.
+# Once there are more parts than this, they are summed, so that memory grows only with the number of
+# distinct ids.
 _MOST_PARTS = 64
 
 
 class Pending:
-    # The ids and their summed gradients, which stand in for `parts` once they have been opened.
+    """The accumulated gradients of the tables in `names`. It is false while there are none."""
+
+    # The ids and their summed gradients. While this is set, it takes the place of `parts`.
     opened: tuple[_native.Sums, torch.Tensor] | None = None
-    # The store takes no NaN or infinity. A pass that had one leaves it here, with the store's error.
+    # The store refuses a NaN or an infinity. A backward pass that produced one records the value
+    # here, with the store's error message.
     fault: tuple[float, str] | None = None
+    # Whether a GradScaler's scale has already been divided out.
     is_unscaled = False
 
     def __init__(
@@ -50,18 +56,21 @@ class Pending:
         return other
 
     def open(self, parts: list[_native.Gradients], names: frozenset[str]) -> torch.Tensor:
-        """Makes it the sums of `parts` in the tables of these `names`."""
+        """Opens the gradient as the sums of `parts` in the tables `names`, and returns the sums."""
         sums, values = self.store._native.sum_gradients(parts, names)
         with torch.inference_mode(False):
             self.opened = sums, torch.from_numpy(values)
         return self.opened[1]
 
     def values(self) -> torch.Tensor:
-        """The summed rows of all tables, flattened. Writing to it changes the gradients."""
+        """Returns all tables' summed gradients, flattened. Writing to it changes the gradients."""
         return self.opened[1] if self.opened else self.open(self.parts, self.names)
 
     def closed(self) -> list[_native.Gradients]:
-        """The gradients as a step takes them. Any values that are not finite are left out, as a fault."""
+        """Returns the gradients as parts for a step, without closing this object.
+
+        If an opened value is not finite, this sets `fault` and returns no parts.
+        """
         if self.opened is None:
             return self.parts
         sums, values = self.opened
@@ -72,7 +81,7 @@ class Pending:
             return []
 
     def close(self) -> list[_native.Gradients]:
-        """Makes `parts` the gradients again, and returns that list."""
+        """Turns any opened values back into `parts`, and returns that list."""
         if self.opened:
             self.parts = self.closed()
             self.opened = None
@@ -86,12 +95,13 @@ class Pending:
             self.close()
 
     def check(self) -> None:
+        """Raises `ValueError` if the gradient has had a NaN or an infinity."""
         if self.fault:
             raise ValueError(f"{self.fault[1]}; call `zero_grad` to go on")
 
 
 def share_no_table(earlier: Pending, later: Pending) -> None:
-    """Moves the gradients of the tables that both have to the `earlier`, so that no row is in two."""
+    """Moves the gradients of any tables that both have to `earlier`, so that no row is in both."""
     if earlier.names & later.names and later.parts:
         theirs = later.close()
         earlier.parts = [*earlier.close(), *theirs]

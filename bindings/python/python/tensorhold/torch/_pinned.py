@@ -1,4 +1,7 @@
-"""Runs a model on one step's rows and dense weights. The model does not change, so threads may share it."""
+"""Runs a model on the rows and dense weights of one snapshot.
+
+The model itself is not modified, so several threads may share it.
+"""
 
 import weakref
 from collections.abc import Iterator
@@ -15,7 +18,8 @@ from tensorhold.torch._checkpoints import leaving_tables_out
 from tensorhold.torch._functions import PINNED
 from tensorhold.torch._inputs import eager
 
-# For each model, the dense weights that it was last pinned to, by name.
+# Caches, for each model, the dense weights that it was last pinned to: their identity, and the
+# tensors by name.
 _LAST: "weakref.WeakKeyDictionary[torch.nn.Module, tuple[_native.DenseId, dict[str, torch.Tensor]]]" = weakref.WeakKeyDictionary()
 
 
@@ -31,7 +35,7 @@ class _Substituting(TorchFunctionMode):
     def _swapped(self, value: Any) -> Any:
         if type(value) in (list, tuple):
             return type(value)(map(self._swapped, value))
-        # Some of PyTorch's operations take such a tensor, and return uninitialised memory.
+        # Some of PyTorch's operations accept a meta tensor, and return uninitialised memory.
         if id(value) in self._empty:
             raise ValueError(
                 f"`{self._empty[id(value)][0]}` is on the meta device, so it has no values. A snapshot "
@@ -50,15 +54,20 @@ class _Substituting(TorchFunctionMode):
 
 @contextmanager
 def pinned(model: torch.nn.Module, snapshot: Snapshot, *, dense: bool = True) -> Iterator[None]:
-    """Inside the block, the model reads all of its tables and dense weights from ``snapshot``.
+    """Makes ``model`` read all of its tables and dense weights from ``snapshot`` inside the block.
 
-    It holds for this thread alone, and turns gradients off. The snapshot is of the follower or the
-    store that the model's tables are of, and its trainer has called ``publish_dense``. With
-    ``dense=False``, the model keeps its own dense weights.
+    This affects only the current thread, and turns gradients off. ``snapshot`` must come from the
+    follower or store that has the model's tables, and the trainer must have called
+    ``publish_dense``. With ``dense=False``, the model uses its own dense weights instead.
 
-    The model also keeps what its ``state_dict`` lacks, such as buffers that are not persistent. Using
-    one of those that is on the meta device is a ``ValueError``. A function of ``torch.jit.script`` or
-    of a C++ extension is given the model's own weights, so pass it ``weight.detach()``.
+    Tensors that are not in the model's ``state_dict``, such as non-persistent buffers, keep their
+    own values. Using one that is on the meta device raises ``ValueError``. A ``torch.jit.script``
+    function or a C++ extension receives the model's own weights, so pass it ``weight.detach()`` to
+    give it the snapshot's.
+
+    Raises ``ValueError`` if the snapshot is from elsewhere, if it lacks a dense weight or has it in
+    another shape, or if a layer that tracks running statistics is in training mode. Raises
+    ``NotImplementedError`` for a sharded store's snapshot, or for a scripted module.
     """
     if not isinstance(snapshot, Snapshot):
         raise TypeError(f"expected a Snapshot, not {snapshot!r}")
@@ -85,7 +94,7 @@ def pinned(model: torch.nn.Module, snapshot: Snapshot, *, dense: bool = True) ->
 def _without_values(
     modules: dict[str, torch.nn.Module], weights: dict[int, torch.Tensor]
 ) -> dict[int, tuple[str, torch.Tensor]]:
-    """The model's tensors on the meta device that no weight stands for, with their names, by id."""
+    """Returns the model's meta tensors that `weights` does not replace, with names, by `id`."""
     with torch._C.DisableTorchFunction():
         return {
             id(value): (f"{prefix}.{name}".lstrip("."), value)
@@ -101,7 +110,7 @@ def _without_values(
 def _dense_weights(
     model: torch.nn.Module, modules: dict[str, torch.nn.Module], snapshot: Snapshot
 ) -> dict[int, torch.Tensor]:
-    """The snapshot's weights, by the id of the model's tensor that each stands for."""
+    """Returns the snapshot's dense weights, keyed by the `id` of the tensor that each replaces."""
     for name, module in modules.items():
         if isinstance(module, torch.jit.ScriptModule):
             raise NotImplementedError(f"`{name}` is scripted, so its weights cannot be pinned")
@@ -110,7 +119,7 @@ def _dense_weights(
                 f"`{name}` would change its pinned statistics; call `model.eval()` first"
             )
     key, (last_key, tensors) = snapshot._native.dense_id(), _LAST.get(model, (None, {}))
-    # An enclosing block would hide the model's own tensors.
+    # Disable torch functions, or an enclosing `pinned` block would swap the model's own tensors.
     with leaving_tables_out(), torch._C.DisableTorchFunction(), torch.inference_mode(False):
         if key != last_key:
             tensors = {
@@ -128,11 +137,12 @@ def _dense_weights(
 
 
 def _plain(name: str) -> str:
-    """The name without what `torch.compile` adds to it."""
+    """Removes the prefixes that `torch.compile` adds to a parameter's name."""
     return name.replace("_orig_mod.", "")
 
 
 def _like(own: torch.Tensor, saved: torch.Tensor | None, name: str, step: int) -> torch.Tensor:
+    """Checks the `saved` weight, and gives it the device, dtype and `requires_grad` of `own`."""
     if saved is None:
         raise ValueError(
             f"step {step} has no dense weights `{name}`; call `publish_dense(model)` in the trainer "
@@ -145,5 +155,5 @@ def _like(own: torch.Tensor, saved: torch.Tensor | None, name: str, step: int) -
     device = torch.device("cpu") if own.is_meta else own.device
     if (saved.device, saved.dtype, saved.requires_grad) == (device, own.dtype, own.requires_grad):
         return saved
-    # Some of PyTorch's operations choose their order of adding by `requires_grad`.
+    # Some of PyTorch's operations sum in a different order depending on `requires_grad`.
     return saved.detach().to(device, own.dtype).requires_grad_(own.requires_grad)

@@ -1,4 +1,4 @@
-"""A copy of a model in plain PyTorch, whose operations `torch.export` and ONNX all have."""
+"""Copies a model into plain PyTorch, using only operations that `torch.export` and ONNX support."""
 
 import copy
 from collections.abc import Sequence
@@ -18,7 +18,11 @@ _Model = TypeVar("_Model", bound=torch.nn.Module)
 
 
 class _ById(torch.nn.Module):
-    """Its `weight` has the ids from 0, as in torch.nn. The rows of any other `ids`, which ascend, are in `others`."""
+    """Looks up rows by any 64-bit id, in plain tensors.
+
+    `weight` has the rows of the ids from 0 up, as in torch.nn. `ids` lists all other ids in
+    ascending order, and `others` has their rows.
+    """
 
     weight: torch.Tensor
     ids: torch.Tensor | None
@@ -28,7 +32,8 @@ class _ById(torch.nn.Module):
         wanted, count = wanted.long(), self.weight.shape[0]
         rows = self.weight.new_zeros(())
         if self.ids is not None:
-            # A binary search for the last id that is not above it. ONNX has no `searchsorted`.
+            # A binary search for the last id that is not above the wanted one. ONNX has no
+            # `searchsorted`.
             last, positions = int(self.ids.shape[0]) - 1, torch.zeros_like(wanted)
             for bit in reversed(range(last.bit_length())):
                 further = (positions + 2**bit).clamp(max=last)
@@ -67,7 +72,8 @@ class PlainEmbeddingBag(_ById, torch.nn.EmbeddingBag):
     def _add_up(self, rows: torch.Tensor, offsets: torch.Tensor | None) -> torch.Tensor:
         if offsets is None:
             return rows.sum(1)
-        # An id's bag is the number of later bags' starts up to it. Those before the first bag or after the last go to two more.
+        # Number each id's bag by counting the bags that start at or before it. Ids before the first
+        # bag, or after the last offset, fall into extra bags that are then sliced off.
         offsets = offsets.long()
         starts = offsets.new_zeros(rows.shape[0] + 1).scatter_add(
             0, offsets, torch.ones_like(offsets)
@@ -106,12 +112,15 @@ class PlainCollection(torch.nn.Module):
 
 
 def to_torch(model: _Model) -> _Model:
-    """A copy of the model in plain PyTorch, for ``torch.export``, ONNX or tracing.
+    """Returns a copy of the model in plain PyTorch, for ``torch.export``, ONNX or tracing.
 
-    It has each store's newest step, and an id that has no row gives zeros. Ids are ``int64``. A
-    collection takes a matrix, or values and offsets.
+    The copy has the rows of each store's newest step, and an id that has no row gives zeros. It
+    takes ids as ``int64`` tensors. A copied ``EmbeddingBagCollection`` takes a matrix of ids, or
+    values and offsets, but no ``KeyedJaggedTensor``.
+
+    Raises ``NotImplementedError`` for a sharded store.
     """
-    # What `deepcopy` is to put in place of each of our objects, by its id.
+    # Maps the `id` of each of our objects to the replacement that `deepcopy` will use.
     memo: dict[int, Any] = {}
     snapshots: dict[int, Snapshot] = {}
     tables: dict[Table, dict[str, Any]] = {}
@@ -152,6 +161,7 @@ def to_torch(model: _Model) -> _Model:
 
 
 def _export(snapshot: Snapshot, table: Table, module: TablesModule) -> dict[str, Any]:
+    """Copies a table into the tensors `weight`, `ids` and `others` of a `_ById`."""
     count = vars(module)["_weight"].rows if "_weight" in vars(module) else 1
     ids = torch.from_numpy(snapshot.ids(table)).sort().values
     ids, (_, dtype, device) = ids[(ids < 0) | (ids >= count)], module._parameter.place
@@ -169,6 +179,7 @@ def _export(snapshot: Snapshot, table: Table, module: TablesModule) -> dict[str,
 
 
 def _plain(module: Any, table: dict[str, Any]) -> Any:
+    """Builds the plain counterpart of `module` around the tensors that `_export` returned."""
     kind: Any = PlainEmbedding if isinstance(module, Embedding) else PlainEmbeddingBag
     plain: Any = kind(*table["weight"].shape, device="meta")
     plain.weight, padding = table["weight"], module._tables._padding

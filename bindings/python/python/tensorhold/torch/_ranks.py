@@ -1,4 +1,4 @@
-"""A process group as a store's transport."""
+"""Carries a sharded store's messages over a ``torch.distributed`` process group."""
 
 import struct
 import threading
@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from tensorhold._store import EmbeddingStore
 from tensorhold.torch import _join
 
-# The bytes of the longest message that travels with its header.
+# A message of at most this many bytes is sent together with its header.
 _SHORT = 1024
 
+# How error messages describe each kind of collective call.
 _CALLS = {
     "fetch": "a module's forward pass, or `fetch`",
     "step": "a store's step",
@@ -26,11 +27,14 @@ _CALLS = {
 
 
 class Ranks:
-    """The processes of a ``torch.distributed`` job, for an ``EmbeddingStore`` to span.
+    """The processes of a ``torch.distributed`` job, across which an ``EmbeddingStore`` is sharded.
 
-    All make one after ``init_process_group``. By default it makes a gloo group of them all,
-    whatever backend the dense layers use, with the default group's timeout. A ``group`` of your own
-    must carry tensors on the CPU.
+    Every process creates one after ``init_process_group``. By default this makes a new gloo group
+    of all processes, with the default group's timeout, whatever backend the dense layers use. If
+    you pass your own ``group``, it must support CPU tensors. Raises ``ValueError`` if this process
+    is not in ``group``.
+
+    ``rank`` is this process's number in the group, and ``size`` is the number of processes.
     """
 
     rank: int
@@ -46,19 +50,21 @@ class Ranks:
         self.size = dist.get_world_size(self._group)
         if self.rank < 0:
             raise ValueError("this process is not in the `group`")
-        # Its stores, in the order that they were made, which is the same on all ranks.
+        # The stores that use these ranks, in order of creation, which is the same on all ranks.
         self._stores: list[weakref.ref[EmbeddingStore]] = []
+        # The current collective call, and the number that gradients are divided by to average them.
         self._call, self._divisor = "fetch", self.size
         self._joining: _join.Joining | None = None
         _join.watch(self)
 
     def _begin(self, call: str, store: EmbeddingStore | None = None, order: float = 0.0) -> None:
-        """Comes before each collective call."""
+        """Records that a collective call is starting, and inside `join()` announces it."""
         self._call = call
         if self._joining is not None:
             self._joining.announce(call, store, order)
 
     def _share(self, number: float) -> list[float]:
+        """Sends `number` to all ranks, and returns the number of each rank."""
         self._begin("share")
         return self._gather(number)
 
@@ -73,7 +79,11 @@ class Ranks:
     def _norms(
         self, store: EmbeddingStore, gradients: list[Any], order: float, least: float
     ) -> list[float]:
-        """For each rank, the norm of all ranks' summed gradients of its ids, plus its `least`."""
+        """Returns, for each rank, the norm of the gradients of the ids that it holds.
+
+        The gradients are first summed over all ranks. Each rank adds its `least` to its norm, which
+        is how it reports a NaN or an infinity that was kept out of its gradients.
+        """
         self._begin("norm", store, order)
         return self._gather_norms(store, gradients, order, least)
 
@@ -86,6 +96,7 @@ class Ranks:
         )
 
     def _all_to_all(self, outgoing: list[NDArray[np.uint8]]) -> list[NDArray[np.uint8]]:
+        """Sends `outgoing[i]` to rank `i`, and returns the message that each rank sent here."""
         try:
             return self._exchange(outgoing)
         except RuntimeError as error:
@@ -96,8 +107,9 @@ class Ranks:
             ) from error
 
     def _exchange(self, outgoing: list[NDArray[np.uint8]]) -> list[NDArray[np.uint8]]:
-        # A header has its message's length, and its sender's longest. Short messages, such as a
-        # step's vote, travel with their headers, and if all are short that is the only round.
+        # The first round sends headers, each with the length of its message and of its sender's
+        # longest message. Short messages, such as a step's vote, travel with their headers. If all
+        # messages are short, no second round is needed.
         sent = [len(message) for message in outgoing]
         ours, theirs = np.zeros((2, self.size, 2 + _SHORT // 8), np.int64)
         ours[:, 0], ours[:, 1] = sent, max(sent)

@@ -1,4 +1,7 @@
-"""Gives a table that has no optimiser of its own the rule, the settings and the rate of PyTorch's."""
+"""Makes a table that has no optimiser of its own follow a PyTorch optimiser.
+
+The table takes that optimiser's update *rule*, such as Adam, with its settings and learning rate.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,7 +15,8 @@ from tensorhold._reading import features, native
 from tensorhold.torch._parameter import TableParameter
 from tensorhold.torch._trainer import Trainer, describe
 
-# The settings that change what PyTorch's optimisers compute, and the values that we can follow for those that we lack.
+# The settings of PyTorch's optimisers that the store does not implement, each with the one value
+# that it can accept.
 _LACKING = {
     "dampening": 0,
     "lr_decay": 0,
@@ -21,6 +25,7 @@ _LACKING = {
     "differentiable": False,
 }
 _FOLLOWED = "weight_decay", "momentum", "nesterov", "eps", "betas", "initial_accumulator_value"
+# All the settings of a parameter group that affect the update, apart from the learning rate.
 SETTINGS = *_FOLLOWED, *_LACKING, "decoupled_weight_decay"
 
 _RULES: dict[Any, type[ours.Optimizer]] = {
@@ -33,7 +38,7 @@ _RULES: dict[Any, type[ours.Optimizer]] = {
 
 
 def as_number(value: Any) -> Any:
-    """A group may have tensors in place of numbers."""
+    """Converts a group's setting to plain numbers, since PyTorch also allows tensors there."""
     if isinstance(value, tuple | list):
         return tuple(map(as_number, value))
     return value.item() if isinstance(value, torch.Tensor) else value
@@ -42,8 +47,13 @@ def as_number(value: Any) -> Any:
 def rule_of(
     optimizer: torch.optim.Optimizer, group: Mapping[str, Any], what: str
 ) -> ours.Optimizer:
+    """Returns the store's equivalent of `optimizer` with the settings of `group`.
+
+    Raises `NotImplementedError` if there is none. `what` names the table in that error.
+    """
     name, advice = type(optimizer).__name__, "give it an `optimizer` of its own"
-    # A subclass has its base's rule unless it has a `step` of its own, beyond the wrapper that PyTorch adds.
+    # A subclass uses the rule of its base class unless it overrides `step`. The wrapper that
+    # PyTorch adds to every `step` does not count as an override.
     step = _unwrapped(type(optimizer).step)
     kind = next(
         (kind for kind in _RULES if isinstance(optimizer, kind) and step is _unwrapped(kind.step)),
@@ -73,9 +83,11 @@ def _unwrapped(function: Any) -> Any:
 
 
 class Followed(NamedTuple):
+    """The settings and the rate that a parameter's tables last took from a parameter group."""
+
     settings: list[Any]
     rate: float
-    # The tables that follow the optimiser, and how many they are.
+    # The tables that follow the optimiser, and their number.
     tables: _native.Features
     count_of_tables: int
 
@@ -86,9 +98,10 @@ def follow(
     held: list[tuple[TableParameter, dict[str, Any]]],
     begun: set[str],
 ) -> None:
-    """Brings the tables of the `held` parameters up to date with their groups.
+    """Copies each group's settings and rate to the tables of its `held` parameters.
 
-    `begun` has the tables whose state is this optimiser's. Any other starts afresh, as it would in PyTorch.
+    `begun` names the tables whose optimiser state belongs to this optimiser. Any other table has
+    its state reset, as a new optimiser would in PyTorch, and is added to `begun`.
     """
     store = trainer.store
     for parameter, group in held:
@@ -110,6 +123,7 @@ def _check_agreement(
     group: dict[str, Any],
     held: list[tuple[TableParameter, dict[str, Any]]],
 ) -> None:
+    """Raises if one of the parameter's tables is also in another parameter group."""
     for other, its_group in held:
         if (shared := parameter.names & other.names) and its_group is not group:
             raise ValueError(
@@ -124,6 +138,7 @@ def _take_rule(
     group: dict[str, Any],
     begun: set[str],
 ) -> Followed:
+    """Gives the group's rule to each of the parameter's tables that has no optimiser of its own."""
     store = trainer.store
     tables = [
         store.table(name) for name in sorted(parameter.names & {*store.snapshot().table_names()})

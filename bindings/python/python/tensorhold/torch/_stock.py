@@ -1,7 +1,8 @@
-"""Has any of PyTorch's optimisers step the stores whose parameters it holds.
+"""Makes any of PyTorch's optimisers step the stores whose parameters it holds.
 
-A hook before the step hides the tables' gradients from the optimiser's own code. A hook after it puts
-them back and steps each store, so that what is published with the rows has the dense layers' update.
+A hook before the step hides the tables' gradients from the optimiser's own code. A hook after the
+step puts them back and steps each store. The stores go last so that the dense weights which they
+publish include this step's update.
 """
 
 import sys
@@ -24,25 +25,31 @@ from tensorhold.torch._parameter import TableParameter
 from tensorhold.torch._trainer import Trainer, holds, taking_turns
 from tensorhold.torch._weight import Weight
 
+# The parameters of one store that an optimiser holds, each with its parameter group.
 Held = list[tuple[TableParameter, dict[str, Any]]]
 
-# The member of a parameter group, in a state_dict, that has the stores. PyTorch casts no tensor there.
+# The key under which a state_dict's parameter group holds the saved stores. They go in a group
+# because PyTorch does not cast the tensors there when it loads them.
 KEY = "tensorhold"
 
 
 class Record:
-    """What is known of an optimiser that holds a table's parameter."""
+    """The extra state that we attach to an optimiser which holds a table's parameter."""
 
     def __init__(self, is_new: bool) -> None:
-        # For each parameter's store, the tables whose state is this optimiser's. One that was unpickled has them all.
+        # For each store, keyed by `id(trainer)`, the tables whose optimiser state belongs to this
+        # optimiser. An optimiser that was unpickled is not `is_new`, and owns the state of all
+        # tables.
         self.begun: dict[int, set[str]] = {}
         self.is_new = is_new
-        # During a step: the call of it, and the hidden gradients.
+        # While the optimiser's `step` runs: the stack frame of that call, and the hidden gradients.
         self.call: FrameType | None = None
         self.hidden: dict[TableParameter, TableGradient] = {}
+        # While `load_state_dict` runs: each store with the save that it is about to load.
         self.loading: list[tuple[EmbeddingStore, Any]] = []
 
     def begun_in(self, store: EmbeddingStore) -> set[str]:
+        """Returns the names of the store's tables whose state belongs to this optimiser."""
         trainer = store._trainer
         if id(trainer) not in self.begun:
             goes_on = not self.is_new or (store._is_resumed and not trainer.has_had_a_stepper)
@@ -51,7 +58,10 @@ class Record:
 
 
 def held_by(optimizer: torch.optim.Optimizer) -> dict[EmbeddingStore, Held]:
-    """Each store's parameters, with their groups. A StoreOptimizer looks after its own."""
+    """Returns the table parameters that `optimizer` holds, with their groups, by store.
+
+    The result is empty for a `StoreOptimizer`, which steps its store without these hooks.
+    """
     stores: dict[EmbeddingStore, Held] = {}
     for group in () if getattr(optimizer, "_steps_one_store", False) else optimizer.param_groups:
         for parameter in group["params"]:
@@ -67,6 +77,7 @@ def held_by(optimizer: torch.optim.Optimizer) -> dict[EmbeddingStore, Held]:
 
 
 def _record(optimizer: Any, stores: dict[EmbeddingStore, Held], is_new: bool = False) -> Record:
+    """Returns the optimiser's `Record`. The first call creates it and adds the state_dict hooks."""
     if "_tensorhold" not in vars(optimizer):
         optimizer._tensorhold = Record(is_new)
         optimizer.register_state_dict_post_hook(_save, prepend=True)
@@ -83,7 +94,7 @@ def _before_a_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
     if not (stores := held_by(optimizer)):
         return None
     record = _record(optimizer, stores)
-    # A subclass's step may call its base's, which has the hooks too.
+    # A subclass's `step` may call that of its base class, which runs the hooks a second time.
     if record.call is not None and record.call in _callers.frames():
         return None
     record.call, record.hidden = sys._getframe(1), {}
@@ -103,8 +114,12 @@ def _before_a_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _hide(optimizer: Any, record: Record, stores: dict[EmbeddingStore, Held]) -> None:
-    """Also does all that can refuse the step, so that the dense layers do not go on alone."""
-    # A fused optimiser is told of a GradScaler's findings, in place of being unscaled or skipped.
+    """Takes the tables' gradients off their parameters, so that the optimiser skips them.
+
+    This also checks the gradients and the settings, so that such an error is raised before the
+    dense layers have been updated without the tables.
+    """
+    # A GradScaler does not unscale or skip a fused optimiser. It sets these two attributes instead.
     scale, is_skipped = (
         getattr(optimizer, "grad_scale", None),
         getattr(optimizer, "found_inf", False),
@@ -143,6 +158,7 @@ def _hide(optimizer: Any, record: Record, stores: dict[EmbeddingStore, Held]) ->
 
 
 def _check_alone(trainer: Trainer, optimizer: torch.optim.Optimizer) -> None:
+    """Raises if a different optimiser holds another of the store's parameters with a gradient."""
     for parameter in trainer.parameters.values():
         is_anothers = not holds(optimizer, parameter) and any(
             holds(other, parameter) for other in trainer.holders if other is not trainer.stepper
@@ -152,6 +168,7 @@ def _check_alone(trainer: Trainer, optimizer: torch.optim.Optimizer) -> None:
 
 
 def _show(record: Record) -> None:
+    """Puts the hidden gradients back on their parameters."""
     for parameter, gradient in record.hidden.items():
         parameter.grad = gradient
     record.hidden = {}
@@ -169,7 +186,10 @@ def _after_a_step(optimizer: Any, *_: Any) -> None:
 
 
 def _lend(parameter: TableParameter) -> list[Any]:
-    """The gradient stays until `zero_grad`, as any does in PyTorch."""
+    """Returns a copy of the list of a parameter's gradients, for a step to consume.
+
+    The parameter keeps its gradient until `zero_grad`, as any parameter does in PyTorch.
+    """
     if (gradient := parameter.grad) is None:
         return []
     parts = [*gradient.pending.closed()]
@@ -178,7 +198,7 @@ def _lend(parameter: TableParameter) -> list[Any]:
 
 
 def _place(optimizer: torch.optim.Optimizer, held: Held) -> tuple[int, int]:
-    """The positions of a store's first parameter among the groups, and in its group."""
+    """Returns the index of the group with a store's first parameter, and its index in the group."""
     parameter, group = held[0]
     return [id(each) for each in optimizer.param_groups].index(id(group)), [
         *map(id, group["params"])
@@ -186,6 +206,7 @@ def _place(optimizer: torch.optim.Optimizer, held: Held) -> tuple[int, int]:
 
 
 def _save(optimizer: Any, state: dict[str, Any]) -> None:
+    """Adds a full save of each store to the optimiser's state_dict."""
     for store, held in held_by(optimizer).items():
         if not store._trainer.store_optimizers and not _checkpoints.leaves_tables_out():
             group, position = _place(optimizer, held)
@@ -197,6 +218,7 @@ def _save(optimizer: Any, state: dict[str, Any]) -> None:
 
 
 def _before_a_load(optimizer: Any, state: dict[str, Any]) -> dict[str, Any]:
+    """Takes the saved stores out of a state_dict, and keeps them for `_after_a_load`."""
     groups, loading = state["param_groups"], []
     for store, held in held_by(optimizer).items():
         number, position = _place(optimizer, held)
@@ -238,7 +260,8 @@ HOOKS = {_before_a_step, _after_a_step}
 def install() -> None:
     register_optimizer_step_pre_hook(_before_a_step)
     register_optimizer_step_post_hook(_after_a_step)
-    # PyTorch has no hook for a new optimiser, and ours must be on it before its first `load_state_dict`.
+    # PyTorch has no hook for the creation of an optimiser, but our state_dict hooks must be in
+    # place before its first `load_state_dict`. So we wrap a method that every constructor calls.
     add: Callable[..., None] = torch.optim.Optimizer.add_param_group
 
     @wraps(add)

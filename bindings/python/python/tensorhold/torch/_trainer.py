@@ -1,4 +1,4 @@
-"""What PyTorch's side knows about one store: its parameters, and the optimiser that steps it."""
+"""The PyTorch state of one store: its parameters, and the optimiser that steps it."""
 
 import gc
 import weakref
@@ -14,13 +14,17 @@ from tensorhold._store import EmbeddingStore
 from tensorhold.torch._parameter import TableParameter
 from tensorhold.torch._pending import Pending, share_no_table
 
-# So many backward passes with no optimiser, or steps of a dense one alone, are taken for a mistake.
+# Limits beyond which accumulating gradients are reported as a mistake: the backward passes for a
+# parameter that no optimiser holds, and the steps of a dense optimiser without a step of the
+# `StoreOptimizer`.
 _MOST_UNCLAIMED = 100
 _MOST_HANDED_OVER = 1000
 
 
 class Trainer:
-    # The steps of all optimisers in this process.
+    """Connects one store to the PyTorch modules and optimisers that use it."""
+
+    # The number of steps that all optimisers in this process have taken.
     all_steps = 0
 
     def __init__(self, store: EmbeddingStore) -> None:
@@ -28,24 +32,32 @@ class Trainer:
         self.parameters: dict[frozenset[tuple[str, int]], TableParameter] = {}
         # Whether two parameters have a table in common, as a collection and a module may.
         self._has_overlap = False
-        # Whether it is inside a DistributedDataParallel of several ranks, and is not sharded.
+        # Whether the store is unsharded but inside a DistributedDataParallel of several ranks.
         self.is_replicated = False
+        # Whether the tables' `frozen` settings are up to date with their modules.
         self.is_freezing_settled = False
-        # The tables that the user's own writers train, whatever their modules do.
+        # The tables that the user's own writers push to. Freezing their modules does not freeze
+        # them.
         self._written: set[str] = set()
         self.store_optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         # The other optimisers that hold any of the parameters.
         self.holders: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
+        # A weak reference to the optimiser that steps the store, and the ones that it has replaced.
         self._stepper: Callable[[], Any] | None = None
         self._replaced: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
-        # For the id of each parameter, what its tables last took from the optimiser.
+        # For each `id(parameter)`, the `Followed` settings that its tables last took from a group.
         self.followed: dict[int, Any] = {}
+        # The gradients that dense optimisers have set aside for the `StoreOptimizer`.
         self.handed_over: list[Pending] = []
+        # Whether the last optimiser step raised, and left its gradients behind.
         self._has_failed = False
-        # For the id of each parameter that no optimiser holds: `all_steps` at its first pass, and its passes.
+        # For each `id(parameter)`: the value of `all_steps` at its first backward pass since its
+        # gradient was cleared, and the number of passes since then.
         self._unclaimed: dict[int, tuple[int, int]] = {}
+        # Returns the dense weights to publish with each step. `publish_dense` sets it.
         self.dense: Callable[[], Mapping[str, ArrayLike] | None] | None = None
-        # The files of an optimiser's state that has been loaded since the last step, and the tables whose weights have been.
+        # What has been loaded since the last optimiser step: the saved store from an optimiser's
+        # state_dict, and the names of the tables whose weights came from a model's state_dict.
         self.checkpoint: Mapping[str, Any] | None = None
         self.loaded: set[str] = set()
 
@@ -57,6 +69,7 @@ class Trainer:
 
     @property
     def stepper(self) -> Any:
+        """The optimiser that steps the store, or None if there is none or it has been deleted."""
         return self._stepper and self._stepper()
 
     @property
@@ -64,7 +77,7 @@ class Trainer:
         return self._stepper is not None
 
     def parameter(self, tables: Sequence[Table]) -> TableParameter:
-        """The one parameter of all modules that have just these tables."""
+        """Returns the parameter that all modules over exactly these tables share."""
         key = frozenset((table.name, table.dim) for table in tables)
         if key not in self.parameters:
             self._has_overlap |= any(key & other for other in self.parameters)
@@ -74,7 +87,7 @@ class Trainer:
         return self.parameters[key]
 
     def recipe(self, parameter: TableParameter) -> Any:
-        """How to copy one of the parameters, and with it the store."""
+        """Returns the `__reduce__` value of a parameter. Copying a parameter copies its store."""
         tables = [self.store.table(name) for name in sorted(parameter.names)]
         return _rebuild_parameter, (tables, parameter.trains, *parameter.place[1:])
 
@@ -83,7 +96,10 @@ class Trainer:
         return [gradient.pending for gradient in each if gradient is not None]
 
     def separate(self, pending: Pending) -> None:
-        """Comes before `pending` is opened, so that a norm counts each row once."""
+        """Leaves each table's gradients in only one parameter, so that a norm counts a row once.
+
+        Call this before `pending` is opened.
+        """
         if self._has_overlap and pending.opened is None:
             gradients = self.gradients()
             for position, earlier in enumerate(gradients):
@@ -97,7 +113,10 @@ class Trainer:
             parameter.grad = None
 
     def check_that_it_is_taken(self, parameter: TableParameter) -> None:
-        """Comes with each backward pass while there is no `StoreOptimizer`."""
+        """Raises if gradients are accumulating in a parameter that no optimiser holds.
+
+        Each backward pass calls this while the store has no `StoreOptimizer`.
+        """
         gradient, key = parameter.grad, id(parameter)
         if gradient is None or not gradient.pending:
             self._unclaimed[key] = Trainer.all_steps, 1
@@ -113,7 +132,7 @@ class Trainer:
             )
 
     def hand_over(self, parameter: TableParameter) -> None:
-        """Keeps a gradient for the `StoreOptimizer`, out of reach of a dense optimiser's `zero_grad`."""
+        """Sets a gradient aside for the `StoreOptimizer`, safe from another's `zero_grad`."""
         if (gradient := parameter.grad) is None:
             return
         if len(self.handed_over) >= _MOST_HANDED_OVER * len(self.parameters):
@@ -127,7 +146,11 @@ class Trainer:
         parameter.grad = None
 
     def claim(self, optimizer: torch.optim.Optimizer) -> bool:
-        """Makes `optimizer` the one that steps the store, and says whether it is new."""
+        """Makes `optimizer` the one that steps the store, and returns whether that is a change.
+
+        A change resets the learning rates that earlier optimisers had set. Raises if `optimizer`
+        has been replaced before, since two optimisers must not take turns.
+        """
         if (current := self.stepper) is optimizer:
             return False
         if optimizer in self._replaced:
@@ -146,14 +169,17 @@ class Trainer:
     def step(
         self, prepare: Callable[[], list[list[Any]]], dense: Mapping[str, ArrayLike] | None = None
     ) -> None:
-        """Takes an optimiser's step. `prepare` gives the lists of gradients, which the step empties."""
+        """Steps the store for an optimiser.
+
+        `prepare` returns the lists of gradients, which the step empties if it succeeds.
+        """
         self._has_failed = True
         self.store._step(self.dense if dense is None else lambda: dense, prepare)
         self._has_failed = False
         if self.loaded or self.checkpoint:
             self.checkpoint, self.loaded = None, set()
 
-    # The store makes the following calls.
+    # `EmbeddingStore` and `Writer` call the following methods.
 
     def before_a_step(self) -> None:
         """Freezes each table whose modules are all frozen, and thaws the others."""
@@ -163,7 +189,7 @@ class Trainer:
         for parameter in self.parameters.values():
             if parameter.modules:
                 (thawed if parameter.trains else frozen).update(parameter.names)
-        # A gradient from before the freezing still counts, as in PyTorch.
+        # A gradient that was computed before a table was frozen is still applied, as in PyTorch.
         unfinished = {
             name
             for pending in self.gradients() + self.handed_over
@@ -203,6 +229,7 @@ class Trainer:
             optimizer._note_rate(table.name, rate)
 
     def note_a_discard(self) -> None:
+        """Also drops the modules' gradients when the user discards after a failed step."""
         if self._has_failed:
             self.clear_gradients()
 

@@ -1,8 +1,8 @@
-"""The ``weight`` of a converted module: a tensor that stands for the rows which the module had.
+"""The ``weight`` of a converted module: a tensor that represents the module's original rows.
 
-It has no values of its own. Each operation reads the rows as they then are, with gradients, and one
-that writes to them is a step of the store. Conversion turns the old parameter itself into this, so
-whatever still refers to that goes on working.
+The tensor has no values of its own. Each operation on it reads the current rows from the table,
+with gradients, and an operation that writes to it takes a step of the store. Conversion turns the
+old parameter object itself into this tensor, so existing references to that object keep working.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ from tensorhold.torch import _checkpoints, _functions
 from tensorhold.torch._inputs import Tables, eager
 from tensorhold.torch._parameter import TableParameter, name_of, plainly
 
-# These need no row to be read.
+# These attributes and methods depend only on the shape and dtype, so they read no rows.
 _OF_THE_SHAPE = {
     "shape",
     "size",
@@ -28,6 +28,7 @@ _OF_THE_SHAPE = {
     "__len__",
     "element_size",
 }
+# These are forwarded to the table's parameter.
 _OF_THE_PARAMETER = {
     *(
         "dtype",
@@ -41,6 +42,7 @@ _OF_THE_PARAMETER = {
     ),
     *("is_leaf", "grad_fn", "requires_grad", "requires_grad_", "grad"),
 }
+# These would need a real parameter, so they raise.
 _NEEDS_A_PARAMETER = {
     "register_hook",
     "register_post_accumulate_grad_hook",
@@ -52,6 +54,8 @@ _reduce: Any = torch.Tensor.__reduce_ex__
 
 
 class Weight(torch.Tensor):
+    """A converted module's ``weight``, which represents the rows of the ids below ``rows``."""
+
     tables: Tables
     rows: int
     parameter: TableParameter
@@ -66,7 +70,7 @@ class Weight(torch.Tensor):
         is_detached: bool = False,
         old: Any = None,
     ) -> "Weight":
-        """Makes one, or turns the `old` parameter into one."""
+        """Creates a `Weight`, or turns the `old` parameter object into one in place."""
         with torch.inference_mode(False):
             self: Any = torch.empty(0, device="cpu") if old is None else old
             self.grad, self.data = None, self.new_empty(0)
@@ -84,7 +88,7 @@ class Weight(torch.Tensor):
             lambda features: features.of_ids(np.arange(self.rows, dtype=np.uint64))
         )
         records = torch.is_grad_enabled() and not self.is_detached and self.parameter.trains
-        # A tensor of inference mode has no version, by which a write would show.
+        # A tensor made in inference mode has no version counter, which we need to detect writes.
         with torch.inference_mode(False), torch.set_grad_enabled(records):
             return _functions.read(
                 store, self.parameter, batch, (self.rows, table.dim), True, records
@@ -150,7 +154,10 @@ def _of_the_parameter(weight: Weight, name: str, access: str, args: Any, kwargs:
 
 
 class Tie(torch.nn.Module):
-    """The child of a layer that was tied to a weight, through which the layer has the table's parameter."""
+    """Gives the table's parameter to a layer that was tied to a converted weight.
+
+    It is added to the layer as a child module, so that `layer.parameters()` includes the table.
+    """
 
     def __init__(self, layer: torch.nn.Module, name: str, parameter: TableParameter) -> None:
         super().__init__()
@@ -158,10 +165,10 @@ class Tie(torch.nn.Module):
         self.hook = layer._register_load_state_dict_pre_hook(self._skip_the_copy).id  # type: ignore[no-untyped-call]
 
     def _skip_the_copy(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
-        """A plain model's state has the rows under the layer's name too."""
+        """Drops the second copy of the rows that a plain model saves under the tied layer."""
         state.pop(prefix + self.name, None)
 
-    # The table's own module moves it, saves it and loads it.
+    # These do nothing, because the table's own module moves, saves and loads the parameter.
     def _apply(self, fn: Any, recurse: bool = True) -> "Tie":
         return self
 
@@ -173,7 +180,10 @@ class Tie(torch.nn.Module):
 
 
 class View(torch.Tensor):
-    """A view of the rows that one operation read. Writing to it would not reach the table, so that raises."""
+    """A view of the rows that one operation read.
+
+    Writing to the view would not reach the table, so it raises.
+    """
 
     @classmethod
     @eager
@@ -190,8 +200,13 @@ class View(torch.Tensor):
 
 
 def _compute(function: Any, args: Any, kwargs: Any) -> Any:
-    """Runs `function` on the rows, and deals with any write to them and any view of them."""
-    # By the id of each weight or view: itself, its values, and their state before the call.
+    """Runs `function` with each `Weight` argument replaced by its rows.
+
+    If the function modifies the rows in place, they are written back to the table. A result that
+    shares their memory is returned as a `View`.
+    """
+    # Maps the `id` of each weight or view to the object, its values, and their version counter and
+    # `grad_fn` before the call.
     used: dict[int, tuple[Any, torch.Tensor, Any]] = {}
 
     def values(tensor: Weight | View) -> torch.Tensor:
@@ -233,5 +248,6 @@ def _version(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
-# The compiler would take these for ordinary tensors. This has it run each operation on them eagerly.
+# `torch.compile` would treat these classes as ordinary tensors. This makes it run each operation on
+# them eagerly.
 torch._dynamo.config.nontraceable_tensor_subclasses.update([Weight, View])
