@@ -14,7 +14,7 @@ use super::read::StoreSnapshot;
 use super::state::State;
 use super::step::{Choices, Evicted, Peers, StepReport, Stepper};
 use super::threads::{SharedThreads, Threads};
-use super::versions::Timeline;
+use super::versions::{Step, Timeline};
 use crate::error::{Error, Result};
 use crate::sync::{self, ArcCell, SchedulingPoint, Slot};
 
@@ -35,7 +35,7 @@ pub struct EmbeddingStore {
 impl EmbeddingStore {
     /// A store with no table. `seed` decides initial rows and stochastic rounding.
     pub fn new(seed: u64) -> Self {
-        let (timeline, lease) = Timeline::new(0);
+        let (timeline, lease) = Timeline::new(Step::ZERO);
         Self::starting_from(timeline, State::empty(lease, seed))
     }
 

@@ -8,7 +8,7 @@ use super::plan::{Push, Spares};
 use super::policy::admission::WAITING_WORDS;
 use super::row::Noise;
 use super::state::{FixedRows, Rows};
-use super::versions::{Lease, Versioned, Versions};
+use super::versions::{Lease, RowMap, RowMapWriter};
 use crate::error::{Error, Result};
 use crate::sync::Slot;
 
@@ -33,9 +33,9 @@ pub(super) struct Handle {
 /// A table's rows, and the settings that they were written under. A step that takes up new settings makes a new one.
 pub(super) struct Storage {
     pub(super) setup: Setup,
-    pub(super) rows: Arc<Versions>,
+    pub(super) rows: Arc<RowMap>,
     /// The ids that have not been admitted, if the table makes any wait.
-    pub(super) waiting: Option<Arc<Versions>>,
+    pub(super) waiting: Option<Arc<RowMap>>,
     /// The writer's side of those two. It is stored here until the next step takes ownership of it.
     pub(super) maps: Slot<Maps>,
     /// A follower that has a cache has its rows here instead.
@@ -44,12 +44,12 @@ pub(super) struct Storage {
 
 /// What a step writes in one table.
 pub(super) struct Maps {
-    pub(super) rows: Versioned,
-    pub(super) waiting: Option<Versioned>,
+    pub(super) rows: RowMapWriter,
+    pub(super) waiting: Option<RowMapWriter>,
 }
 
 impl Maps {
-    pub(super) fn all(&self) -> impl Iterator<Item = &Versioned> {
+    pub(super) fn all(&self) -> impl Iterator<Item = &RowMapWriter> {
         std::iter::once(&self.rows).chain(&self.waiting)
     }
 
@@ -72,7 +72,7 @@ pub(super) fn make_maps<M>(
 
 impl Storage {
     pub(super) fn empty(lease: &Lease, config: TableConfig) -> Result<Self> {
-        let (rows, waiting) = make_maps(&config, |words| Versioned::new(lease, words))?;
+        let (rows, waiting) = make_maps(&config, |words| RowMapWriter::new(lease, words))?;
         Ok(Self::owning(Setup::new(config)?, Maps { rows, waiting }))
     }
 
@@ -93,8 +93,8 @@ impl Storage {
             .filter(|_| setup.config.admit_after > 1);
         Self {
             setup,
-            rows: maps.rows.versions(),
-            waiting: waiting.map(Versioned::versions),
+            rows: maps.rows.for_readers(),
+            waiting: waiting.map(RowMapWriter::for_readers),
             maps: Slot::empty(),
             fixed: None,
         }
@@ -103,7 +103,7 @@ impl Storage {
     /// An empty table of weights alone, whose format need not be that of its settings.
     #[cfg(feature = "checkpoint")]
     pub(super) fn for_serving(lease: &Lease, setup: Setup) -> Result<Self> {
-        let (rows, waiting) = (Versioned::new(lease, setup.format.words)?, None);
+        let (rows, waiting) = (RowMapWriter::new(lease, setup.format.words)?, None);
         Ok(Self::owning(setup, Maps { rows, waiting }))
     }
 

@@ -6,7 +6,7 @@ use super::Snapshot;
 use super::binding::Binding;
 use crate::device::{Device, Devices, Host};
 use crate::error::{Error, Result};
-use crate::map::{Map, Memo, Name, Trie, Version};
+use crate::map::{Map, MapVersion, Memo, Name, Trie};
 use crate::tensor::Tensor;
 
 /// The fastest way to read a [`ConcurrentHolder`](crate::ConcurrentHolder) again and again.
@@ -35,7 +35,7 @@ use crate::tensor::Tensor;
 pub struct Reader<'holder, D: Device = Host> {
     map: &'holder Map<Name, Binding<D>>,
     /// The version that `snapshot` holds. Holding it keeps its address from being reused.
-    seen: Option<Version<Name, Binding<D>>>,
+    seen: Option<MapVersion<Name, Binding<D>>>,
     snapshot: Snapshot<D>,
     /// Caches look-ups in the version that `seen` holds.
     memo: Memo<Binding<D>>,

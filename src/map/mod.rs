@@ -39,5 +39,5 @@ pub(crate) use memo::Memo;
 pub(crate) use merge::Edits;
 pub(crate) use node::Entry;
 pub(crate) use part::{Acquired, HasPart};
-pub(crate) use root::{Map, Version};
+pub(crate) use root::{Map, MapVersion};
 pub(crate) use trie::Trie;

@@ -83,9 +83,9 @@ pub(super) struct PinnedVersion<'pin, K, V> {
 }
 
 /// One state of a [`Map`], kept alive.
-pub(crate) struct Version<K, V, T = ()>(VersionRef<K, V, T>);
+pub(crate) struct MapVersion<K, V, T = ()>(VersionRef<K, V, T>);
 
-impl<K, V, T> Version<K, V, T> {
+impl<K, V, T> MapVersion<K, V, T> {
     #[inline]
     pub(crate) fn trie(&self) -> &Trie<K, V> {
         &self.0.trie
@@ -101,7 +101,7 @@ impl<K, V, T> Version<K, V, T> {
     }
 }
 
-impl<K, V, T> Clone for Version<K, V, T> {
+impl<K, V, T> Clone for MapVersion<K, V, T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
@@ -201,7 +201,7 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
         })
     }
 
-    pub(crate) fn version(&self) -> Version<K, V, T> {
+    pub(crate) fn version(&self) -> MapVersion<K, V, T> {
         self.point.reach();
         loop {
             let pin = sync::pin();
@@ -209,7 +209,7 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
             // SAFETY: the pin keeps the block allocated, and we hand over the reference just taken.
             unsafe {
                 if version.as_ref().ref_count.try_retain() {
-                    return Version(Counted::from_raw(version));
+                    return MapVersion(Counted::from_raw(version));
                 }
             }
         }
@@ -217,7 +217,7 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
 
     /// Whether no write has succeeded since `version`. This writes nothing.
     #[inline]
-    pub(crate) fn is_current(&self, version: &Version<K, V, T>) -> bool {
+    pub(crate) fn is_current(&self, version: &MapVersion<K, V, T>) -> bool {
         self.point.reach();
         // ORDERING: SeqCst, only for the single total order of accesses to all roots: the pointer
         // is not followed.
@@ -273,7 +273,7 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
     }
 
     /// The current version, once it announces no batch.
-    pub(super) fn writable_version(&self) -> Version<K, V, T> {
+    pub(super) fn writable_version(&self) -> MapVersion<K, V, T> {
         loop {
             let version = self.version();
             if !self.help_batch(&version) {
@@ -283,7 +283,7 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
     }
 
     /// Helps the batch that `version` announces to take effect. False if it announces none.
-    fn help_batch(&self, version: &Version<K, V, T>) -> bool {
+    fn help_batch(&self, version: &MapVersion<K, V, T>) -> bool {
         let Some(batch) = &version.0.announced else {
             return false;
         };
@@ -297,15 +297,15 @@ impl<K, V, T: Clone + PartialEq> Map<K, V, T> {
     /// Makes a new version current if `base` still is, and returns it.
     fn install(
         &self,
-        base: &Version<K, V, T>,
+        base: &MapVersion<K, V, T>,
         trie: Trie<K, V>,
         totals: T,
         announced: Option<Batch<K, V>>,
-    ) -> Option<Version<K, V, T>> {
+    ) -> Option<MapVersion<K, V, T>> {
         let next = VersionData::new(trie, totals, announced);
         // SAFETY: `base` is a reference to a version of this map.
         let installed = unsafe { self.exchange(base.0.as_raw(), &next) }.is_ok();
-        installed.then_some(Version(next))
+        installed.then_some(MapVersion(next))
     }
 
     /// Makes `next` current if the version at `old` still is. Returns the pointer's reference to

@@ -5,7 +5,7 @@
 
 use super::key::{Address, StoredKey, VariableKey};
 use super::{Usage, Variable};
-use crate::map::{Entry, Map, Trie, Version};
+use crate::map::{Entry, Map, MapVersion, Trie};
 
 #[derive(Clone)]
 pub(super) struct Record {
@@ -22,7 +22,7 @@ pub(super) struct Totals {
 }
 
 pub(super) type Layer = Map<StoredKey, Record, Totals>;
-pub(super) type LayerVersion = Version<StoredKey, Record, Totals>;
+pub(super) type LayerVersion = MapVersion<StoredKey, Record, Totals>;
 pub(super) type Records = Trie<StoredKey, Record>;
 
 /// Stores `variable` at `address`, and returns the variable that was there.

@@ -12,7 +12,7 @@ use std::mem;
 
 use super::buffers::Buffers;
 use super::draft::Draft;
-use super::published::{Base, Version};
+use super::published::{Base, TableVersion};
 use crate::rows::Float;
 use crate::sync::{Arc, ArcCell, Chunks};
 use crate::tensor::{Lineage, TensorId};
@@ -44,7 +44,7 @@ impl<T: Float> CatchUp<T> {
 
     /// What a collapse of `version` does before it adds to an overlay. It helps, and looks for a
     /// buffer that is newer than the version's own, but too far behind to write into.
-    pub(super) fn shrink_overlay(&self, version: &Version, buffers: &Buffers) -> Option<Base> {
+    pub(super) fn shrink_overlay(&self, version: &TableVersion, buffers: &Buffers) -> Option<Base> {
         self.help();
         let census = buffers.census();
         let &(slot, number) = census

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::buffers::{Buffers, Census, Contents, Owned, Prefer};
 use super::log::RowList;
 use super::overlay::Layer;
-use super::published::Version;
+use super::published::TableVersion;
 use crate::error::{Error, Result};
 use crate::rows::Float;
 use crate::rows::kernel::prefetch;
@@ -19,7 +19,7 @@ use crate::tensor::{Lineage, Tensor, TensorId, union};
 
 /// Dropping it puts the buffer back, with a true record of what it holds.
 pub(crate) struct Draft<T: Float> {
-    version: sync::Arc<Version>,
+    version: sync::Arc<TableVersion>,
     /// Where the buffer belongs, until it has been put back or if the table is gone.
     home: Option<(Arc<Buffers>, usize)>,
     /// As long as the version. It has the version's first `valid` rows, except the `stale` ones.
@@ -57,7 +57,7 @@ impl<T: Float> Draft<T> {
     /// A buffer for a collapse of `changed` rows of `version`: a free one, or a new one if the
     /// overlay that the collapse would otherwise make has earned it.
     pub(super) fn for_collapse(
-        version: &sync::Arc<Version>,
+        version: &sync::Arc<TableVersion>,
         buffers: &Arc<Buffers>,
         census: &Census,
         changed: usize,
@@ -82,7 +82,7 @@ impl<T: Float> Draft<T> {
     }
 
     pub(super) fn in_free_buffer(
-        version: &sync::Arc<Version>,
+        version: &sync::Arc<TableVersion>,
         buffers: &Arc<Buffers>,
         census: &Census,
         prefer: Prefer,
@@ -99,14 +99,14 @@ impl<T: Float> Draft<T> {
     }
 
     fn in_new_buffer(
-        version: &sync::Arc<Version>,
+        version: &sync::Arc<TableVersion>,
         home: Option<(Arc<Buffers>, usize)>,
     ) -> Result<Self> {
         Self::new(version, home, Vec::new(), Contents::default())
     }
 
     fn new(
-        version: &sync::Arc<Version>,
+        version: &sync::Arc<TableVersion>,
         home: Option<(Arc<Buffers>, usize)>,
         elements: Vec<T>,
         Contents {
@@ -152,7 +152,7 @@ impl<T: Float> Draft<T> {
     }
 
     /// The tensor that `version` is, in a free buffer if there is one and otherwise in a new one.
-    pub(super) fn fold(version: &sync::Arc<Version>, lineage: &Lineage) -> Result<Tensor> {
+    pub(super) fn fold(version: &sync::Arc<TableVersion>, lineage: &Lineage) -> Result<Tensor> {
         let mut draft = match version.buffers.upgrade() {
             None => Self::in_new_buffer(version, None)?,
             // A reservation fails only because another thread's has succeeded.
@@ -177,7 +177,7 @@ impl<T: Float> Draft<T> {
         self.copies_table
     }
 
-    pub(super) fn version(&self) -> &Version {
+    pub(super) fn version(&self) -> &TableVersion {
         &self.version
     }
 

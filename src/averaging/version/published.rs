@@ -10,7 +10,7 @@ use crate::rows::Float;
 use crate::sync::OnceSlot;
 use crate::tensor::{Lineage, Tensor, TensorId};
 
-pub(super) struct Version {
+pub(super) struct TableVersion {
     pub(super) rows: usize,
     pub(super) width: usize,
     /// A matrix in row-major order, which has every row that the overlay lacks.
@@ -31,7 +31,7 @@ pub(crate) struct Base(Tensor, Overlay);
 /// The log may take this part of the table's size.
 const LOG_SHARE: usize = 8;
 
-impl Version {
+impl TableVersion {
     /// The version that is all in `buffer`, a matrix in row-major order.
     pub(super) fn flat(buffer: Tensor, log: Log, buffers: Weak<Buffers>) -> Self {
         let &[rows, width] = buffer.shape() else {

@@ -9,7 +9,7 @@ use ndarray::ArrayView2;
 
 use super::draft::Draft;
 use super::log::Log;
-use super::published::Version;
+use super::published::TableVersion;
 use crate::error::{Error, Result};
 use crate::rows::Float;
 use crate::sync;
@@ -28,7 +28,7 @@ use crate::tensor::Tensor;
 /// memory for it. Threads that race to fold one version each do the work, and none waits.
 #[derive(Clone)]
 pub struct TableSnapshot<T = f32> {
-    pub(super) version: sync::Arc<Version>,
+    pub(super) version: sync::Arc<TableVersion>,
     element: PhantomData<T>,
 }
 
@@ -103,7 +103,7 @@ impl<T: Float> TableSnapshot<T> {
         tensor
     }
 
-    pub(super) fn of(version: Version) -> Self {
+    pub(super) fn of(version: TableVersion) -> Self {
         let (version, element) = (sync::Arc::new(version), PhantomData);
         Self { version, element }
     }
@@ -135,13 +135,17 @@ impl<T: Float> TryFrom<Tensor> for TableSnapshot<T> {
         } else {
             tensor.duplicate()
         };
-        Ok(Self::of(Version::flat(tensor, Log::default(), Weak::new())))
+        Ok(Self::of(TableVersion::flat(
+            tensor,
+            Log::default(),
+            Weak::new(),
+        )))
     }
 }
 
 impl<T> fmt::Debug for TableSnapshot<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Version {
+        let TableVersion {
             id, rows, width, ..
         } = &*self.version;
         write!(f, "TableSnapshot(#{}, {:?})", id.0, [rows, width])

@@ -9,7 +9,7 @@ use super::catch_up::CatchUp;
 use super::draft::Draft;
 use super::log::{Log, RowList};
 use super::overlay::{Elements, Layer};
-use super::published::{Base, Version};
+use super::published::{Base, TableVersion};
 use super::snapshot::TableSnapshot;
 use crate::error::Result;
 use crate::rows::Float;
@@ -47,7 +47,7 @@ impl<T: Float> TableSnapshot<T> {
 
     fn first_in(tensor: Tensor, maybe_shared: bool) -> (Self, Arc<Buffers>) {
         let buffers = Arc::new(Buffers::new(Some(&tensor), maybe_shared));
-        let first = Version::flat(tensor, Log::default(), Arc::downgrade(&buffers));
+        let first = TableVersion::flat(tensor, Log::default(), Arc::downgrade(&buffers));
         (Self::of(first), buffers)
     }
 
@@ -83,7 +83,7 @@ impl<T: Float> TableSnapshot<T> {
         buffers: &Buffers,
     ) -> Self {
         let tensor = draft.finish();
-        Self::of(Version::flat(
+        Self::of(TableVersion::flat(
             tensor,
             self.next_log(changed, buffers),
             self.version.buffers.clone(),

@@ -8,7 +8,7 @@
 //! spans it. The ids of that class are admitted, and those that were dropped draw again in the next pass.
 //! Ids that never come again cannot block the table, since every class takes new ids and drops old ones.
 
-use crate::embedding::versions::{CLASS_SHIFT, mix};
+use crate::embedding::versions::{CLASS_SHIFT, Step, mix};
 
 /// A waiting id's row has one word, which has its class. Its extra word counts its occurrences so far.
 pub(crate) const WAITING_WORDS: usize = 1;
@@ -17,8 +17,10 @@ const CLASSES: usize = 32;
 
 /// The class of an `id` that begins to wait in `step`.
 #[inline(always)]
-pub(crate) fn draw_class(step: u64, id: u64) -> u32 {
-    mix(id ^ mix(step)).leading_zeros().min(CLASSES as u32 - 1)
+pub(crate) fn draw_class(step: Step, id: u64) -> u32 {
+    mix(id ^ mix(step.get()))
+        .leading_zeros()
+        .min(CLASSES as u32 - 1)
 }
 
 /// The word of a waiting id of this `class`.

@@ -6,7 +6,7 @@
 //!
 //! The half-life follows the table's traffic, so that one rule suits any size of batch and of table.
 
-use crate::embedding::versions::CLASS_SHIFT;
+use crate::embedding::versions::{CLASS_SHIFT, Step};
 
 /// Any higher class counts as the last.
 pub(crate) const CLASSES: usize = 24;
@@ -28,22 +28,27 @@ pub(crate) const INFINITE: u32 = f32::INFINITY.to_bits() - ONE;
 /// How many ids a table has been pushed, on all ranks, in the steps after `since`.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Traffic {
-    pub(crate) since: u64,
+    pub(crate) since: Step,
     pub(crate) ids: u64,
 }
 
 impl Traffic {
     /// The traffic once `step` has brought so many more `ids`.
-    pub(crate) fn and(self, step: u64, ids: usize) -> Self {
+    pub(crate) fn and(self, step: Step, ids: usize) -> Self {
         Self {
-            since: if self.ids == 0 { step - 1 } else { self.since },
+            since: if self.ids == 0 {
+                step.previous()
+            } else {
+                self.since
+            },
             ids: self.ids.saturating_add(ids as u64),
         }
     }
 
     /// How counts decay in `step`, in a table of `max_rows`.
-    pub(crate) fn decay(self, step: u64, max_rows: usize) -> Decay {
-        let steps = (IDS_FOR_A_ROW * max_rows as u128).saturating_mul((step - self.since).into());
+    pub(crate) fn decay(self, step: Step, max_rows: usize) -> Decay {
+        let steps =
+            (IDS_FOR_A_ROW * max_rows as u128).saturating_mul(step.since(self.since).into());
         let half_life = (steps / u128::from(self.ids.max(1))).clamp(1, 1 << 48) as u64;
         Decay {
             step,
@@ -55,7 +60,7 @@ impl Traffic {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Decay {
-    step: u64,
+    step: Step,
     pub(crate) half_life: u64,
     bits_in_a_step: f64,
 }
@@ -65,9 +70,9 @@ impl Decay {
     ///
     /// Taking from a float's bits halves it exactly in each half-life, and nearly smoothly in between.
     #[inline(always)]
-    pub(crate) fn count(self, old: Option<(u32, u64)>, occurrences: u32) -> u32 {
+    pub(crate) fn count(self, old: Option<(u32, Step)>, occurrences: u32) -> u32 {
         let decayed = old.map_or(0, |(word, step)| {
-            (word + ONE).saturating_sub(((self.step - step) as f64 * self.bits_in_a_step) as u32)
+            (word + ONE).saturating_sub((self.step.since(step) as f64 * self.bits_in_a_step) as u32)
         });
         (f32::from_bits(decayed) + occurrences as f32)
             .max(1.0)

@@ -19,7 +19,7 @@ use crate::embedding::savable;
 use crate::embedding::state::{State, Tables};
 use crate::embedding::step::{Choices, Evicted, Peers, StepReport};
 use crate::embedding::store::{EmbeddingStore, Running};
-use crate::embedding::versions::Timeline;
+use crate::embedding::versions::{Step, Timeline};
 use crate::error::{Error, Result};
 use crate::sync::with_enough_stack;
 
@@ -35,7 +35,7 @@ impl EmbeddingStore {
     /// [`Error::Invalid`] for more ranks than [`SHARDS`](crate::embedding::SHARDS).
     pub fn sharded(seed: u64, transport: &dyn Transport) -> Result<Self> {
         let placement = Placement::new(transport.rank(), transport.size())?;
-        let (timeline, lease) = Timeline::new(0);
+        let (timeline, lease) = Timeline::new(Step::ZERO);
         Ok(Self::starting_from(
             timeline,
             State {

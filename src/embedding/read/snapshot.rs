@@ -33,7 +33,7 @@ pub struct StoreSnapshot(pub(in crate::embedding) Arc<State>);
 impl StoreSnapshot {
     /// The number of steps that had been taken.
     pub fn step(&self) -> u64 {
-        self.0.step()
+        self.0.step().get()
     }
 
     /// A row for each of `ids`.

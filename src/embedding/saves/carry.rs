@@ -4,7 +4,7 @@ use crate::embedding::policy::frequency::Traffic;
 use crate::embedding::savable;
 use crate::embedding::state::{Progress, State, TableState};
 use crate::embedding::table::{Maps, Storage, Table};
-use crate::embedding::versions::{Listing, Loading, SHARDS, Versions};
+use crate::embedding::versions::{Listing, Loading, RowMap, SHARDS, Step};
 use crate::error::Result;
 
 /// Adds the tables of `other` that `state` lacks. Each row is then as many steps old as it was there, or as old as the store.
@@ -25,16 +25,19 @@ fn copy(other: &State, theirs: &TableState, state: &State) -> Result<TableState>
         clock.prolong_pause(other.step());
     }
     let now = clock.time_of(other.step());
-    let ours = |step: u64| state.step().saturating_sub(now - clock.time_of(step));
-    let copy = |versions: &Versions| {
-        let mut rows = Listing::since(versions.at(&other.lease), 0)?;
-        let (mut map, mut listed) = (Loading::new(&state.lease, versions.words())?, Vec::new());
+    let ours = |step: Step| {
+        let age = now - clock.time_of(step);
+        state.step().earlier_by(age).unwrap_or(Step::ZERO)
+    };
+    let copy = |source: &RowMap| {
+        let mut rows = Listing::since(source.at(&other.lease), Step::ZERO)?;
+        let (mut map, mut listed) = (Loading::new(&state.lease, source.words())?, Vec::new());
         for shard in 0..SHARDS {
             listed.clear();
             rows.take(shard, &mut listed)?;
             let (ids, steps): (Vec<_>, Vec<_>) = listed
                 .iter()
-                .map(|row| (row.id, ours(row.made).max(1)))
+                .map(|row| (row.id, ours(row.made).max(Step::new(1))))
                 .unzip();
             map.put(&ids, &steps, |position, row| {
                 row.words.copy_from_slice(listed[position].row.words);
@@ -61,8 +64,8 @@ fn copy(other: &State, theirs: &TableState, state: &State) -> Result<TableState>
         },
         ..Progress::default()
     };
-    if setup.config.frozen && state.step() > 0 {
-        progress.clock.pause(state.step() + 1, None);
+    if setup.config.frozen && state.step() > Step::ZERO {
+        progress.clock.pause(state.step().next(), None);
         progress.clock.prolong_pause(state.step());
     }
     progress.count(&maps.rows, maps.waiting.as_ref());

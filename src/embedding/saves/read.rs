@@ -13,7 +13,7 @@ use crate::checkpoint::format::listed::{Elements, Tensors};
 use crate::embedding::config::TableConfig;
 use crate::embedding::row::Precision;
 use crate::embedding::state::{Base, Origin, State};
-use crate::embedding::versions::shard_of;
+use crate::embedding::versions::{Step, shard_of};
 use crate::error::Result;
 use crate::holder::Snapshot;
 use crate::tensor::DType;
@@ -135,7 +135,7 @@ impl<'a> Stage<'a> {
     pub(super) fn origin(&self, state: &State) -> Origin {
         Origin {
             base: Base::new(self.save.id.0, state),
-            step: self.save.step,
+            step: Step::new(self.save.step),
             metadata: self.contents.metadata.clone(),
         }
     }
@@ -208,14 +208,14 @@ impl<'a> PartReader<'a> {
     }
 
     /// The steps that last wrote `ids`, from the tensor `name` of a save of the step `newest`.
-    pub(super) fn steps(&self, name: &str, ids: &Ids, newest: u64) -> Fallible<Vec<u64>> {
+    pub(super) fn steps(&self, name: &str, ids: &Ids, newest: u64) -> Fallible<Vec<Step>> {
         let name = format!("{}{name}", self.prefix);
         let steps: Vec<u64> = self.tensors.vector(&name, DType::U64, Some(ids.0.len()))?;
         match steps.iter().find(|step| !(1..=newest).contains(step)) {
             Some(step) => {
                 refuse!("tensor `{name}` has the step {step}, in a save of step {newest}")
             }
-            None => Ok(steps),
+            None => Ok(steps.into_iter().map(Step::new).collect()),
         }
     }
 

@@ -21,7 +21,7 @@ use crate::embedding::read::StoreSnapshot;
 use crate::embedding::state::{Progress, State, TableState};
 use crate::embedding::store::EmbeddingStore;
 use crate::embedding::table::{Maps, Storage, Table, make_maps};
-use crate::embedding::versions::{Loading, Timeline};
+use crate::embedding::versions::{Loading, Step, Timeline};
 use crate::error::{Error, Result};
 use crate::rows::room;
 use crate::sync::with_enough_stack;
@@ -117,7 +117,7 @@ fn restore(
                 !last.contents.tables.iter().any(is_saved)
             })
         });
-        let (timeline, lease) = Timeline::new(last.save.step.max(carries.into()));
+        let (timeline, lease) = Timeline::new(Step::new(last.save.step.max(carries.into())));
         let mut state = State {
             placement,
             ..State::empty(lease, last.contents.seed)
@@ -247,7 +247,10 @@ fn load_tables(folder: &Path, stages: &[Stage<'_>], state: &mut State) -> Result
         let mut progress = Progress {
             updates: saved.updates,
             clock: Clock::with_pauses(&saved.pauses, state.step()).expect("they were checked"),
-            traffic: Traffic { since, ids },
+            traffic: Traffic {
+                since: Step::new(since),
+                ids,
+            },
             ..Default::default()
         };
         progress.count(&maps.rows, maps.waiting.as_ref());

@@ -11,7 +11,7 @@ use crate::checkpoint::fs::draft::random_id;
 use crate::embedding::config::Setup;
 use crate::embedding::placement::Placement;
 use crate::embedding::table::{Storage, Table};
-use crate::embedding::versions::Lease;
+use crate::embedding::versions::{Lease, Step};
 use crate::error::{Error, Result};
 use crate::holder::Snapshot;
 use crate::tensor::TensorId;
@@ -50,7 +50,7 @@ impl Base {
 #[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
 pub(in crate::embedding) struct Origin {
     pub(in crate::embedding) base: Base,
-    pub(in crate::embedding) step: u64,
+    pub(in crate::embedding) step: Step,
     pub(in crate::embedding) metadata: BTreeMap<String, String>,
 }
 
@@ -99,7 +99,7 @@ impl State {
         }
     }
 
-    pub(in crate::embedding) fn step(&self) -> u64 {
+    pub(in crate::embedding) fn step(&self) -> Step {
         let followed = self.origin.as_ref().filter(|_| self.is_followed);
         followed.map_or(self.lease.step(), |origin| origin.step)
     }

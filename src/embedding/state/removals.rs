@@ -6,6 +6,7 @@
 use std::mem;
 use std::sync::Arc;
 
+use crate::embedding::versions::Step;
 use crate::error::{Error, Result};
 
 /// A list is full at a quarter of the table's ids, or at this many words if that is more.
@@ -19,7 +20,7 @@ pub(crate) struct Removals {
     newer: List,
     older: List,
     /// The newest step whose entry has been dropped.
-    forgotten: u64,
+    forgotten: Step,
 }
 
 #[derive(Clone, Default)]
@@ -29,7 +30,7 @@ struct List {
 }
 
 struct Entry {
-    step: u64,
+    step: Step,
     #[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
     ids: Box<[u64]>,
     earlier: Option<Arc<Entry>>,
@@ -39,7 +40,7 @@ impl Removals {
     /// Records what `step` removed from a table of `len` rows and waiting ids.
     pub(in crate::embedding) fn record(
         &mut self,
-        step: u64,
+        step: Step,
         removed: [&[u64]; 2],
         len: usize,
     ) -> Result<()> {
@@ -61,7 +62,7 @@ impl Removals {
     }
 
     /// A log that reaches back only to `step`, so that no delta can rest on an earlier save.
-    pub(in crate::embedding) fn starting_at(step: u64) -> Self {
+    pub(in crate::embedding) fn starting_at(step: Step) -> Self {
         Self {
             forgotten: step,
             ..Self::default()
@@ -70,7 +71,7 @@ impl Removals {
 
     /// The ids that the steps after `step` removed, some perhaps twice, unless the log has lost any.
     #[cfg(feature = "checkpoint")]
-    pub(in crate::embedding) fn since(&self, step: u64) -> Option<impl Iterator<Item = u64>> {
+    pub(in crate::embedding) fn since(&self, step: Step) -> Option<impl Iterator<Item = u64>> {
         let entries = [&self.newer, &self.older].into_iter().flat_map(|list| {
             std::iter::successors(list.newest.as_deref(), |entry| entry.earlier.as_deref())
         });
@@ -80,7 +81,7 @@ impl Removals {
 
     /// The earliest step that [`since`](Self::since) takes.
     #[cfg(feature = "checkpoint")]
-    pub(in crate::embedding) fn reach(&self) -> u64 {
+    pub(in crate::embedding) fn reach(&self) -> Step {
         self.forgotten
     }
 

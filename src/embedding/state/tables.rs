@@ -11,7 +11,7 @@ use crate::embedding::config::Setup;
 use crate::embedding::policy::Clock;
 use crate::embedding::policy::frequency::Traffic;
 use crate::embedding::table::{Storage, Table};
-use crate::embedding::versions::Versioned;
+use crate::embedding::versions::RowMapWriter;
 
 /// The most tables that a store has, since a save can list no more.
 pub(crate) const MAX_TABLES: usize = 4096;
@@ -48,13 +48,17 @@ pub(crate) struct Progress {
 
 impl Progress {
     /// Brings `stats` up to date with the table's maps.
-    pub(in crate::embedding) fn count(&mut self, rows: &Versioned, waiting: Option<&Versioned>) {
+    pub(in crate::embedding) fn count(
+        &mut self,
+        rows: &RowMapWriter,
+        waiting: Option<&RowMapWriter>,
+    ) {
         let maps = || waiting.into_iter().chain([rows]);
         self.stats = TableStats {
             rows: rows.rows(),
-            waiting: waiting.map_or(0, Versioned::rows),
-            retained: maps().map(Versioned::retained).sum(),
-            bytes: maps().map(Versioned::bytes).sum::<usize>() + self.removals.bytes(),
+            waiting: waiting.map_or(0, RowMapWriter::rows),
+            retained: maps().map(RowMapWriter::retained).sum(),
+            bytes: maps().map(RowMapWriter::bytes).sum::<usize>() + self.removals.bytes(),
         };
     }
 }

@@ -5,18 +5,18 @@ use std::mem;
 
 use crate::embedding::policy::Clock;
 use crate::embedding::table::Maps;
-use crate::embedding::versions::Attempt;
+use crate::embedding::versions::{Attempt, Step};
 
 #[derive(Default)]
 pub(super) struct Agenda {
     /// The tables that the next attempt visits in any case.
     next: Vec<usize>,
     /// Pairs of a leased step, and a table that keeps versions for it.
-    leases: BTreeSet<(u64, usize)>,
+    leases: BTreeSet<(Step, usize)>,
     /// Pairs of a step, and a table that may have idle rows by then.
-    idle: BTreeSet<(u64, usize)>,
+    idle: BTreeSet<(Step, usize)>,
     /// By the number of each table that has been visited, its step in `idle`.
-    idle_steps: Vec<Option<u64>>,
+    idle_steps: Vec<Option<Step>>,
 }
 
 impl Agenda {
@@ -32,14 +32,14 @@ impl Agenda {
         tables.extend(self.idle_steps.len()..count);
         self.idle_steps.resize(count, None);
         for &step in attempt.ended() {
-            while let Some(&pair) = self.leases.range((step, 0)..(step + 1, 0)).next() {
+            while let Some(&pair) = self.leases.range((step, 0)..(step.next(), 0)).next() {
                 self.leases.remove(&pair);
                 tables.push(pair.1);
             }
         }
         tables.extend(
             self.idle
-                .range(..(attempt.step() + 1, 0))
+                .range(..(attempt.step().next(), 0))
                 .map(|&(_, table)| table),
         );
         tables.sort();
@@ -76,7 +76,7 @@ impl Agenda {
     }
 
     /// Sets the step at which a table may have idle rows.
-    pub(super) fn set_due(&mut self, table: usize, due: Option<u64>) {
+    pub(super) fn set_due(&mut self, table: usize, due: Option<Step>) {
         if let Some(step) = self
             .idle_steps
             .get_mut(table)

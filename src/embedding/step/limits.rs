@@ -11,7 +11,7 @@ use super::report::StepReport;
 use super::task::{Context, Editors, Task};
 use crate::embedding::plan::with_scratch;
 use crate::embedding::policy::admission;
-use crate::embedding::versions::{Candidate, Editor, Heads};
+use crate::embedding::versions::{Candidate, Editor, Heads, Step};
 use crate::error::Result;
 use crate::rows::room;
 
@@ -112,20 +112,20 @@ impl Limited<'_, '_> {
     /// The first `count` rows of one of those, in the order of eviction.
     fn first(&mut self, class: usize, count: usize, heads: &mut Heads) -> Result<Vec<Candidate>> {
         let Some(half_life) = self.half_life else {
-            return self.editor.oldest(class, count, u64::MAX, heads);
+            return self.editor.oldest(class, count, Step::MAX, heads);
         };
         let mut first = Vec::<Candidate>::new();
         for class in 0..self.editor.classes() {
             // Once there are enough, a higher class matters only if it has rows that are that much older.
             let (lead, cut) = (class as u64 * half_life, first.get(count - 1));
-            let Some(last) = cut.map_or(Some(u64::MAX), |cut| cut.step.checked_sub(lead)) else {
+            let Some(last) = cut.map_or(Some(Step::MAX), |cut| cut.step.earlier_by(lead)) else {
                 break;
             };
             let rows = self.editor.oldest(class, count, last, heads)?.into_iter();
             room::extend(
                 &mut first,
                 rows.map(|row| Candidate {
-                    step: row.step + lead,
+                    step: row.step.later_by(lead),
                     ..row
                 }),
                 WHAT,
@@ -207,7 +207,7 @@ pub(super) fn enforce<'a, 'step: 'a>(
                 *oldest = maps[*map].first(*class, *count, heads)?;
                 room::reserve(&mut numbers, 1 + 2 * oldest.len(), WHAT)?;
                 numbers.push(oldest.len() as u64);
-                numbers.extend(oldest.iter().flat_map(|row| [row.step, row.id]));
+                numbers.extend(oldest.iter().flat_map(|row| [row.step.get(), row.id]));
                 Ok(())
             },
         );
@@ -236,6 +236,7 @@ fn nth_oldest(ranks: &mut [impl Iterator<Item = u64>], n: usize) -> Result<Optio
             let Some((step, id)) = numbers.next().zip(numbers.next()) else {
                 break;
             };
+            let step = Step::new(step);
             room::push(&mut rows, Candidate { step, id }, WHAT)?;
         }
     }

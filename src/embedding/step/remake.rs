@@ -9,7 +9,7 @@ use crate::embedding::config::{Setup, TableConfig};
 use crate::embedding::policy::{admission, frequency};
 use crate::embedding::state::TableState;
 use crate::embedding::table::{Maps, Table};
-use crate::embedding::versions::{Attempt, Editor, Retired, Row, RowMut, Versioned};
+use crate::embedding::versions::{Attempt, Editor, Retired, Row, RowMapWriter, RowMut};
 use crate::error::Result;
 use crate::rows::kernel::dispatch;
 use crate::rows::room;
@@ -46,7 +46,7 @@ impl Owned {
                     .published
                     .waiting
                     .as_ref()
-                    .map(Versioned::duplicate)
+                    .map(RowMapWriter::duplicate)
                     .transpose()?,
             });
         }
@@ -61,8 +61,8 @@ impl Owned {
     pub(super) fn compact(&mut self, setup: &Setup) -> Result<()> {
         let maps = self.newest();
         let (spare, all) = (
-            maps.all().map(Versioned::spare_bytes).sum::<usize>(),
-            maps.all().map(Versioned::bytes).sum::<usize>(),
+            maps.all().map(RowMapWriter::spare_bytes).sum::<usize>(),
+            maps.all().map(RowMapWriter::bytes).sum::<usize>(),
         );
         if spare <= all / 5 {
             return Ok(());
@@ -72,7 +72,7 @@ impl Owned {
             waiting: maps
                 .waiting
                 .as_ref()
-                .map(Versioned::duplicate)
+                .map(RowMapWriter::duplicate)
                 .transpose()?,
         };
         copy.order_for(&setup.config)?;
@@ -84,16 +84,16 @@ impl Owned {
     pub(super) fn keep_the_newest(&mut self, config: &TableConfig, retired: &mut Retired) {
         if let Some(copy) = self.copy.take() {
             let old = std::mem::replace(&mut self.published, copy);
-            old.all().for_each(|map| retired.add(map.versions()));
+            old.all().for_each(|map| retired.add(map.for_readers()));
         }
         if let Some(waiting) = self.published.waiting.take_if(|_| config.admit_after == 1) {
-            retired.add(waiting.versions());
+            retired.add(waiting.for_readers());
         }
     }
 }
 
 /// A copy of `rows`, which are laid out for the `old` settings, that is laid out for the `new` ones.
-fn convert(rows: &Versioned, table: &Table, old: &Setup, new: &Setup) -> Result<Versioned> {
+fn convert(rows: &RowMapWriter, table: &Table, old: &Setup, new: &Setup) -> Result<RowMapWriter> {
     let (mut floats, mut too_large) = (Vec::new(), None);
     room::resize(&mut floats, table.dim(), "a copy of a table")?;
     let (keeps_state, precision) = (new.has_the_state_of(old), new.format.precision);

@@ -15,7 +15,7 @@ use crate::embedding::gradients::Gradients;
 use crate::embedding::state::{Progress, Removals, State, TableState, Tables};
 use crate::embedding::table::{Storage, Table};
 use crate::embedding::threads::{SharedThreads, Team};
-use crate::embedding::versions::{Lease, Retired, Timeline, work};
+use crate::embedding::versions::{Lease, Retired, Step, Timeline, work};
 use crate::error::Result;
 use crate::holder::Snapshot;
 use crate::rows::room;
@@ -99,7 +99,7 @@ impl Stepper {
                 owned
                     .published
                     .all()
-                    .for_each(|map| self.retired.add(map.versions()));
+                    .for_each(|map| self.retired.add(map.for_readers()));
                 table.0.spares.clear();
                 self.agenda.set_due(number, None);
             }
@@ -167,7 +167,7 @@ impl Stepper {
         })?;
 
         let mut report = StepReport {
-            step: attempt.step(),
+            step: attempt.step().get(),
             commits: commits.len(),
             ..Default::default()
         };
@@ -231,7 +231,7 @@ impl Visit {
     }
 
     /// Completes the visit, once `step` has written the table and evicted from it.
-    fn conclude(&mut self, state: &TableState, owned: &mut Owned, step: u64) -> Result<()> {
+    fn conclude(&mut self, state: &TableState, owned: &mut Owned, step: Step) -> Result<()> {
         let (old, new, progress) = (&state.storage.setup, state.setup(), &mut self.progress);
         if state.wanted.is_some() && new.config.is_tighter_than(&old.config) {
             owned.compact(new)?;

@@ -16,7 +16,7 @@ use crate::embedding::row::Update;
 use crate::embedding::state::{Progress, TableState};
 use crate::embedding::table::Maps;
 use crate::embedding::threads::{self, Team};
-use crate::embedding::versions::{Attempt, Editor};
+use crate::embedding::versions::{Attempt, Editor, Step};
 use crate::error::Result;
 use crate::rows::room::Floats;
 
@@ -90,7 +90,7 @@ impl<'a> Task<'a> {
     }
 
     /// How counts decay in `step`, if the table evicts by frequency.
-    pub(super) fn decay(&self, step: u64) -> Option<Decay> {
+    pub(super) fn decay(&self, step: Step) -> Option<Decay> {
         let setup = self.state.setup();
         let max_rows = setup.config.max_rows.filter(|_| setup.format.has_count);
         max_rows.map(|rows| self.progress.traffic.decay(step, rows))
@@ -194,7 +194,7 @@ impl<'a> Task<'a> {
             setup,
             decay: self.decay(rows.step()),
             update,
-            noise: table.0.noise.of(rows.step()),
+            noise: table.0.noise.of(rows.step().get()),
             sources,
         };
         let (mut heads, mut rest): (Vec<_>, Vec<_>) = parts
@@ -255,7 +255,7 @@ fn advanced(state: &TableState, input: Input<'_>, context: Context<'_>) -> Progr
     // A frozen table's pause is left open, so that the table needs no visits.
     let (was_frozen, is_frozen) = (old.config.frozen, new.config.frozen);
     if was_frozen && !is_frozen {
-        progress.clock.prolong_pause(step - 1);
+        progress.clock.prolong_pause(step.previous());
     }
     if (is_frozen && !was_frozen) || (!is_frozen && context.is_load) {
         progress.clock.pause(step, new.config.evict_idle);

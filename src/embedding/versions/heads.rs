@@ -7,6 +7,7 @@ use arrayvec::ArrayVec;
 
 use super::index::{Directory, Entry};
 use super::memory::Link;
+use super::step::Step;
 use crate::error::Result;
 use crate::rows::kernel::BURST;
 use crate::rows::room;
@@ -18,7 +19,7 @@ const WHAT: &str = "a list of ids";
 pub(super) struct Stamp {
     pub(super) map: u64,
     /// The last step that has written to the map, or tried to.
-    pub(super) written: u64,
+    pub(super) written: Step,
     /// How often that step has done so, or 0 once it has been published.
     pub(super) writes: u64,
 }

@@ -3,7 +3,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `timeline` | which steps can still be read |
+//! | `step`, `timeline` | the number of a step, and which steps can still be read |
 //! | `hash` | an id's shard, and its place in a hash table |
 //! | `memory` | numbered slots, each with a header and a row |
 //! | `index` | from an id to its newest version |
@@ -65,6 +65,7 @@ mod heads;
 mod index;
 mod memory;
 mod read;
+mod step;
 mod timeline;
 pub(super) mod work;
 mod write;
@@ -74,9 +75,10 @@ pub use hash::SHARDS;
 pub(super) use hash::{Hasher, mix, shard_of};
 pub(super) use heads::Heads;
 pub(super) use memory::{Row, RowMut};
-pub(super) use read::{Retired, Versions, View};
+pub(super) use read::{Retired, RowMap, View};
+pub(super) use step::Step;
 pub(super) use timeline::{Attempt, Lease, Timeline};
-pub(super) use write::{CLASS_SHIFT, Candidate, Editor, Replacing, Versioned, Window};
+pub(super) use write::{CLASS_SHIFT, Candidate, Editor, Replacing, RowMapWriter, Window};
 #[cfg(feature = "checkpoint")]
 pub(super) use {
     read::{Listed, Listing},

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::found::{Addresses, Found};
 use super::heads::{Heads, Stamp};
 use super::index::Index;
-use super::memory::{Link, LinkSet, Row, Slots, Version};
+use super::memory::{Link, LinkSet, Row, Slot, Slots};
+use super::step::Step;
 use super::timeline::Lease;
 use crate::error::Result;
 use crate::map::MODEL_OR_FUZZING;
@@ -21,28 +22,28 @@ const LOOKAHEAD: usize = if MODEL_OR_FUZZING { 2 } else { 32 };
 pub(super) const LONG_WALK: usize = if MODEL_OR_FUZZING { 1 } else { 2 };
 
 /// The part of a map that readers use.
-pub(crate) struct Versions {
+pub(crate) struct RowMap {
     pub(super) timeline: u64,
     /// Identifies the map in this process.
     pub(super) id: u64,
     /// No lease on an earlier step may read the map. It could follow a link to a row that was freed while the map was loaded.
-    pub(super) first: u64,
+    pub(super) first: Step,
     pub(super) slots: Slots,
     /// The last step that has changed a link, or tried to.
     pub(super) written: AtomicU64,
     index: Arc<Index>,
     /// The shortcuts of some leases, by ascending step.
-    pub(super) shortcuts: ArcCell<Vec<(u64, Arc<Index>)>>,
+    pub(super) shortcuts: ArcCell<Vec<(Step, Arc<Index>)>>,
     /// What an id with no row reads as.
     zeros: Box<[u32]>,
 }
 
-impl Versions {
+impl RowMap {
     pub(super) fn new(timeline: u64, words: usize, index: Arc<Index>) -> Self {
         Self {
             timeline,
             id: sync::unique_id(),
-            first: 0,
+            first: Step::ZERO,
             slots: Slots::new(words),
             written: AtomicU64::new(0),
             index,
@@ -72,7 +73,7 @@ impl Versions {
             "a lease that is not for this map"
         );
         View {
-            versions: self,
+            map: self,
             step: lease.step,
         }
     }
@@ -80,11 +81,11 @@ impl Versions {
 
 /// Maps that a table no longer has. They are kept until no reader has them, so that no reader has to free one.
 #[derive(Default)]
-pub(crate) struct Retired(Vec<Arc<Versions>>);
+pub(crate) struct Retired(Vec<Arc<RowMap>>);
 
 impl Retired {
-    pub(crate) fn add(&mut self, versions: Arc<Versions>) {
-        self.0.push(versions);
+    pub(crate) fn add(&mut self, map: Arc<RowMap>) {
+        self.0.push(map);
     }
 
     #[cfg(all(test, feature = "checkpoint", not(tensorhold_model)))]
@@ -94,10 +95,8 @@ impl Retired {
 
     /// Frees those that no reader has.
     pub(crate) fn free(&mut self) {
-        let unread = self
-            .0
-            .extract_if(.., |versions| Arc::strong_count(versions) == 1);
-        if unread.fold(false, |any, versions| any | versions.slots.is_large()) {
+        let unread = self.0.extract_if(.., |map| Arc::strong_count(map) == 1);
+        if unread.fold(false, |any, map| any | map.slots.is_large()) {
             sync::return_free_memory();
         }
     }
@@ -106,8 +105,8 @@ impl Retired {
 /// A map at one step, for as long as its lease is borrowed.
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
-    versions: &'a Versions,
-    step: u64,
+    map: &'a RowMap,
+    step: Step,
 }
 
 /// A walk met a slot that had left its chain.
@@ -121,7 +120,7 @@ impl<'a> View<'a> {
 
     /// Starts loading the index's entries of `ids`.
     pub(crate) fn prefetch_entries(self, ids: &[u64]) {
-        self.versions
+        self.map
             .index
             .read(|index| ids.iter().for_each(|&id| index.prefetch(index.home(id))));
     }
@@ -134,9 +133,9 @@ impl<'a> View<'a> {
             .filter(|link| link.is_row())
         {
             // SAFETY: the link is from this map's index.
-            let version = unsafe { self.version(link) };
-            version.prefetch_header();
-            version.prefetch(self.versions.zeros.len().min(128));
+            let slot = unsafe { self.slot(link) };
+            slot.prefetch_header();
+            slot.prefetch(self.map.zeros.len().min(128));
         }
     }
 
@@ -150,9 +149,9 @@ impl<'a> View<'a> {
     where
         'a: 'b,
     {
-        self.versions.index.read(|index| heads.search(index))?;
+        self.map.index.read(|index| heads.search(index))?;
         heads.stamp = self.stamp();
-        let (Heads { ids, heads, stamp }, zeros) = (&*heads, &self.versions.zeros[..words]);
+        let (Heads { ids, heads, stamp }, zeros) = (&*heads, &self.map.zeros[..words]);
         if stamp.is_some() {
             return Found::new(memory, ids.len(), zeros, |position| {
                 let link = heads[position].link;
@@ -184,9 +183,9 @@ impl<'a> View<'a> {
     fn stamp(self) -> Option<Stamp> {
         // ORDERING: Relaxed. The writer stores this before its Release of any link, and the caller has loaded its
         // links with Acquire.
-        let written = self.versions.written.load(Ordering::Relaxed);
+        let written = Step::new(self.map.written.load(Ordering::Relaxed));
         (written <= self.step).then_some(Stamp {
-            map: self.versions.id,
+            map: self.map.id,
             written,
             writes: 0,
         })
@@ -194,13 +193,13 @@ impl<'a> View<'a> {
 
     /// Visits the ids that have rows, in no meaningful order.
     pub(crate) fn for_each_id(self, mut visit: impl FnMut(u64) -> Result<()>) -> Result<()> {
-        self.for_each_since(0, |id, _| visit(id))
+        self.for_each_since(Step::ZERO, |id, _| visit(id))
     }
 
     /// Visits the ids whose rows were made after `step`, in no meaningful order.
     pub(crate) fn for_each_id_since(
         self,
-        step: u64,
+        step: Step,
         mut visit: impl FnMut(u64) -> Result<()>,
     ) -> Result<()> {
         self.for_each_since(step, |id, _| visit(id))
@@ -222,14 +221,14 @@ impl<'a> View<'a> {
             // SAFETY: the links are those of rows that the lease sees.
             unsafe {
                 rows.extend(links.iter().map(|&link| self.row(link).words));
-                visit(&rows, &|position| self.version(links[position]).id())?;
+                visit(&rows, &|position| self.slot(links[position]).id())?;
             }
             links.clear();
             Ok(())
         };
         while let Some(mut set) = range {
             self.for_each_since(
-                0,
+                Step::ZERO,
                 #[inline(always)]
                 |_, link| set.offer(link),
             )?;
@@ -246,24 +245,24 @@ impl<'a> View<'a> {
         flush(&mut links)
     }
 
-    pub(crate) fn step(self) -> u64 {
+    pub(crate) fn step(self) -> Step {
         self.step
     }
 
     /// Whether `older` is a view of this map, and is not newer.
     pub(crate) fn follows(self, older: Self) -> bool {
-        self.versions.id == older.versions.id && older.step <= self.step
+        self.map.id == older.map.id && older.step <= self.step
     }
 
     /// Visits the rows that the lease sees and that were made after `step`.
     fn for_each_since(
         self,
-        step: u64,
+        step: Step,
         mut visit: impl FnMut(u64, Link) -> Result<()>,
     ) -> Result<()> {
         // In batches, so that the cache misses on their headers overlap.
-        self.versions.index.load().for_each_batch(|batch| {
-            if step == 0 && self.stamp().is_some() {
+        self.map.index.load().for_each_batch(|batch| {
+            if step == Step::ZERO && self.stamp().is_some() {
                 let mut rows = batch.iter().filter(|(_, link)| link.is_row());
                 return rows.try_for_each(|&(id, link)| visit(id, link));
             }
@@ -275,7 +274,7 @@ impl<'a> View<'a> {
                 for &(id, link) in batch {
                     if let Some(link) = self
                         .resolve(id, link)
-                        .filter(|&link| self.version(link).step() > step)
+                        .filter(|&link| self.slot(link).step() > step)
                     {
                         visit(id, link)?;
                     }
@@ -286,7 +285,7 @@ impl<'a> View<'a> {
     }
 
     fn head(self, id: u64) -> Link {
-        self.versions.index.read(|index| index.find(id).1)
+        self.map.index.read(|index| index.find(id).1)
     }
 
     /// # Safety
@@ -294,19 +293,19 @@ impl<'a> View<'a> {
     /// `link` is not `NONE`, and was loaded from this map's index or shortcuts, or from a header that those led to.
     /// Such a link is claimed before it is stored, and is loaded with Acquire.
     #[inline(always)]
-    unsafe fn version(self, link: Link) -> Version<'a> {
+    unsafe fn slot(self, link: Link) -> Slot<'a> {
         // SAFETY: the caller vouches for the link.
-        unsafe { self.versions.slots.get(link) }
+        unsafe { self.map.slots.get(link) }
     }
 
     /// # Safety
     ///
-    /// `link` is `NONE`, or as for [`version`](Self::version).
+    /// `link` is `NONE`, or as for [`slot`](Self::slot).
     #[inline(always)]
     unsafe fn prefetch_header(self, link: Link) {
         if link.is_row() && !cfg!(tensorhold_model) {
             // SAFETY: the caller vouches for the link.
-            unsafe { self.versions.slots.get_row(link).prefetch_header() };
+            unsafe { self.map.slots.get_row(link).prefetch_header() };
         }
     }
 
@@ -316,7 +315,7 @@ impl<'a> View<'a> {
     #[inline(always)]
     unsafe fn row(self, link: Link) -> Row<'a> {
         // SAFETY: the row was written before the lease was made, and is not reused until the lease has ended.
-        unsafe { self.versions.slots.get_row(link).row() }
+        unsafe { self.map.slots.get_row(link).row() }
     }
 
     /// The link of the row of `id` that the lease sees, if any.
@@ -330,7 +329,7 @@ impl<'a> View<'a> {
         unsafe {
             match head {
                 Link::NONE => None,
-                _ if self.version(head).step() <= self.step => head.is_row().then_some(head),
+                _ if self.slot(head).step() <= self.step => head.is_row().then_some(head),
                 _ => self.resolve_behind(id, head),
             }
         }
@@ -341,7 +340,7 @@ impl<'a> View<'a> {
     unsafe fn resolve_behind(self, id: u64, head: Link) -> Option<Link> {
         // SAFETY: the caller vouches for the head, and each later walk starts at another from the index.
         unsafe {
-            let mut walked = self.walk(id, self.version(head).previous_of(id), true);
+            let mut walked = self.walk(id, self.slot(head).previous_of(id), true);
             loop {
                 match walked {
                     Ok(link) => return link,
@@ -356,7 +355,7 @@ impl<'a> View<'a> {
     ///
     /// # Safety
     ///
-    /// The link is `NONE`, or as for [`version`](Self::version).
+    /// The link is `NONE`, or as for [`slot`](Self::slot).
     unsafe fn walk(
         self,
         id: u64,
@@ -368,21 +367,21 @@ impl<'a> View<'a> {
             && link != Link::NONE
         {
             // SAFETY: the link is the caller's, or from the header or the shortcuts below.
-            let version = unsafe { self.version(link) };
-            if version.step() <= self.step {
+            let slot = unsafe { self.slot(link) };
+            if slot.step() <= self.step {
                 return Ok(link.is_row().then_some(link));
             }
             passed += 1;
             super::work::count();
             let shortcut = (takes_shortcuts && passed == LONG_WALK).then(|| self.shortcut(id));
-            next = shortcut.flatten().or_else(|| version.previous_of(id));
+            next = shortcut.flatten().or_else(|| slot.previous_of(id));
         }
         Ok(None)
     }
 
     /// The version of `id` that the first lease from ours on which has shortcuts sees, if those have it.
     fn shortcut(self, id: u64) -> Option<Link> {
-        self.versions.shortcuts.read(|leases| {
+        self.map.shortcuts.read(|leases| {
             let (_, index) = leases.iter().find(|&&(step, _)| step >= self.step)?;
             match index.read(|index| index.find(id).1) {
                 Link::NONE => None,
@@ -405,7 +404,7 @@ pub(crate) struct Listing<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Listed<'a> {
     pub(crate) id: u64,
-    pub(crate) made: u64,
+    pub(crate) made: Step,
     pub(crate) row: Row<'a>,
 }
 
@@ -414,7 +413,7 @@ impl<'a> Listing<'a> {
     const WHAT: &'static str = "a save's list of rows";
 
     /// Lists the rows that were made after `step`.
-    pub(crate) fn since(view: View<'a>, step: u64) -> Result<Self> {
+    pub(crate) fn since(view: View<'a>, step: Step) -> Result<Self> {
         let mut shards = vec![Vec::new(); super::hash::SHARDS];
         view.for_each_since(step, |id, link| {
             crate::rows::room::push(&mut shards[super::hash::shard_of(id)], link, Self::WHAT)
@@ -434,10 +433,10 @@ impl<'a> Listing<'a> {
             links
                 .get(position + LOOKAHEAD)
                 .inspect(|&&later| view.prefetch_header(later));
-            let version = view.version(link);
+            let slot = view.slot(link);
             Listed {
-                id: version.id(),
-                made: version.step(),
+                id: slot.id(),
+                made: slot.step(),
                 row: view.row(link),
             }
         });

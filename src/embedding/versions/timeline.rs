@@ -2,18 +2,19 @@
 
 use std::mem;
 
+use super::step::Step;
 use crate::sync::{self, Arc};
 
 /// The right to read one published step. No version that the step sees is reused while it lives.
 #[derive(Clone)]
 pub(crate) struct Lease {
     pub(super) timeline: u64,
-    pub(super) step: u64,
+    pub(super) step: Step,
     holders: Arc<()>,
 }
 
 impl Lease {
-    fn new(timeline: u64, step: u64) -> Self {
+    fn new(timeline: u64, step: Step) -> Self {
         let holders = Arc::new(());
         Self {
             timeline,
@@ -22,7 +23,7 @@ impl Lease {
         }
     }
 
-    pub(crate) fn step(&self) -> u64 {
+    pub(crate) fn step(&self) -> Step {
         self.step
     }
 
@@ -46,12 +47,12 @@ pub(crate) struct Timeline {
     /// In ascending order.
     older: Vec<Lease>,
     /// The steps whose last lease has gone since a step was published.
-    ended: Vec<u64>,
+    ended: Vec<Step>,
 }
 
 impl Timeline {
     /// A timeline that starts at `step`, and a lease on that.
-    pub(crate) fn new(step: u64) -> (Self, Lease) {
+    pub(crate) fn new(step: Step) -> (Self, Lease) {
         let (newest, older) = (Lease::new(sync::unique_id(), step), Vec::new());
         let lease = newest.clone();
         (
@@ -88,8 +89,8 @@ pub(crate) struct Attempt<'a> {
 
 impl Attempt<'_> {
     /// The step that is being made.
-    pub(crate) fn step(&self) -> u64 {
-        self.timeline.newest.step + 1
+    pub(crate) fn step(&self) -> Step {
+        self.timeline.newest.step.next()
     }
 
     pub(super) fn timeline(&self) -> u64 {
@@ -97,19 +98,19 @@ impl Attempt<'_> {
     }
 
     /// The steps whose last lease has gone since a step was published.
-    pub(crate) fn ended(&self) -> &[u64] {
+    pub(crate) fn ended(&self) -> &[Step] {
         &self.timeline.ended
     }
 
     /// The newest step before `end` that has a lease. `end` is a published step.
-    pub(super) fn leased_before(&self, end: u64) -> Option<u64> {
+    pub(super) fn leased_before(&self, end: Step) -> Option<Step> {
         let older = &self.timeline.older;
         let before = &older[..older.partition_point(|lease| lease.step < end)];
         before.last().map(Lease::step)
     }
 
     /// How many of the steps after `step`, and before the newest, have a lease.
-    pub(super) fn leases_after(&self, step: u64) -> usize {
+    pub(super) fn leases_after(&self, step: Step) -> usize {
         let older = &self.timeline.older;
         older.len() - older.partition_point(|lease| lease.step <= step)
     }

@@ -16,7 +16,7 @@ use crate::embedding::saves::format::{File, Newest, manifest_name};
 use crate::embedding::saves::read;
 use crate::embedding::state::State;
 use crate::embedding::table::Table;
-use crate::embedding::versions::Timeline;
+use crate::embedding::versions::{Step, Timeline};
 use crate::error::{Error, Result};
 use crate::sync::{ArcCell, SchedulingPoint, with_enough_stack};
 
@@ -135,7 +135,7 @@ impl StoreFollower {
             Some(cache) => Keeper::Shared(Shared::new(cache, &path, precision)?),
             None => Keeper::Private(Private::default()),
         };
-        let (timeline, lease) = Timeline::new(0);
+        let (timeline, lease) = Timeline::new(Step::ZERO);
         let roster = Roster::new(lease, precision);
         let follower = Self {
             path,
@@ -179,7 +179,7 @@ impl StoreFollower {
             self.status.swap(FollowerStatus {
                 step: self
                     .state
-                    .read(|state| state.origin.as_ref().map(|origin| origin.step)),
+                    .read(|state| state.origin.as_ref().map(|origin| origin.step.get())),
                 saved_at: poller.saved_at,
                 last_error: outcome.as_ref().err().map(Error::to_string),
             });

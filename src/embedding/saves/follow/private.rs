@@ -17,7 +17,9 @@ use crate::embedding::saves::format::{Save, SavedTable};
 use crate::embedding::saves::read::{self, PartReader, Stage};
 use crate::embedding::state::{Progress, Rows};
 use crate::embedding::table::{Maps, Storage};
-use crate::embedding::versions::{Editor, Heads, Loading, Retired, Timeline, Versioned, shard_of};
+use crate::embedding::versions::{
+    Editor, Heads, Loading, Retired, RowMapWriter, Step, Timeline, shard_of,
+};
 use crate::error::Result;
 use crate::rows::room;
 
@@ -25,7 +27,7 @@ use crate::rows::room;
 #[derive(Default)]
 pub(super) struct Private {
     /// By the table's number.
-    maps: BTreeMap<usize, Versioned>,
+    maps: BTreeMap<usize, RowMapWriter>,
     pub(super) retired: Retired,
     /// The id of the newest save as of the last that was applied. After a failed poll it may be a later one, and then
     /// the tables have only what that one needs.
@@ -146,7 +148,7 @@ impl Private {
         for number in Vec::from_iter(self.maps.keys().copied().filter(is_replaced)) {
             self.maps
                 .remove(&number)
-                .inspect(|map| self.retired.add(map.versions()));
+                .inspect(|map| self.retired.add(map.for_readers()));
         }
         self.maps
             .extend(copies.into_iter().map(|(number, copy)| (number, copy.rows)));
@@ -176,7 +178,7 @@ impl Target<'_> {
         let editor = match self {
             Self::Stepping(editor) => editor,
             Self::Copying(copy) => {
-                return copy.put(ids, &vec![u64::MAX; ids.len()], |position, row| {
+                return copy.put(ids, &vec![Step::MAX; ids.len()], |position, row| {
                     row.words
                         .copy_from_slice(&rows[position * words..][..words])
                 });
@@ -216,8 +218,8 @@ impl Target<'_> {
 
     fn leave_waste_behind(&mut self) -> Result<()> {
         match self {
-            Self::Stepping(editor) if editor.map().is_wasteful() => {
-                *self = Self::Copying(Loading::copy_of(editor.map(), editor.step())?.into());
+            Self::Stepping(editor) if editor.writer().is_wasteful() => {
+                *self = Self::Copying(Loading::copy_of(editor.writer(), editor.step())?.into());
             }
             Self::Stepping(_) => {}
             Self::Copying(copy) => copy.compact()?,
@@ -301,7 +303,8 @@ mod tests {
             writer.commit().and_then(|()| store.step())?;
             folder.save(&store.snapshot())?;
         }
-        let (newest, (mut timeline, lease)) = (Newest::read(path.path())?, Timeline::new(0));
+        let (newest, (mut timeline, lease)) =
+            (Newest::read(path.path())?, Timeline::new(Step::ZERO));
         let chain = newest.manifest.chains.last().unwrap();
         let (mut private, mut roster) = (Private::default(), Roster::new(lease, None));
         private.catch_up(&mut roster, &mut timeline, path.path(), chain)?;

@@ -12,7 +12,7 @@ use crate::embedding::config::TableConfig;
 use crate::embedding::policy::Clock;
 use crate::embedding::row::check_rate;
 use crate::embedding::state::MAX_TABLES;
-use crate::embedding::versions::SHARDS;
+use crate::embedding::versions::{SHARDS, Step};
 use crate::error::Error;
 
 /// A table that was carried over from another store can have had more updates than this one has had steps.
@@ -91,7 +91,9 @@ impl SavedTable {
         let dim = self.settings.config().format().map_err(in_table)?.dim;
         if self.next_config().format().map_err(in_table)?.dim != dim {
             refuse!("at step {step}, the next settings of table `{name}` have another width");
-        } else if Clock::with_pauses(&self.pauses, step).is_none() || self.traffic[0] > step {
+        } else if Clock::with_pauses(&self.pauses, Step::new(step)).is_none()
+            || self.traffic[0] > step
+        {
             refuse!(
                 "at step {step}, table `{name}` has pauses or traffic that no run could have had"
             );

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::rows;
 use crate::embedding::saves::format::{Hex, MAX_BYTES, Newest, Save};
 use crate::embedding::state::{Base, State};
+use crate::embedding::versions::Step;
 use crate::error::{Error, Result};
 
 /// Deltas of fewer bytes than this in all never call for a full save.
@@ -42,7 +43,7 @@ impl Holdings {
             logged_since: state
                 .tables
                 .iter()
-                .map(|table| table.progress.removals.reach())
+                .map(|table| table.progress.removals.reach().get())
                 .max()
                 .unwrap_or(0),
             full_bytes: state.tables.iter().map(rows::full_bytes).sum(),
@@ -62,7 +63,7 @@ impl Policy {
     pub(super) fn base_for_a_delta<'a>(
         self,
         folder: &'a Newest,
-        step: u64,
+        step: Step,
         ranks: &[Holdings],
     ) -> Option<(&'a Save, usize)> {
         let chain = folder.manifest.chains.last()?;
@@ -90,7 +91,7 @@ impl Policy {
             || bytes >= SMALL_BYTES.max(full)
             || folder.bytes > MAX_BYTES / 2;
         // The files of version 1 cannot be checked a share at a time.
-        (newest.step <= step && newest.run.is_some() && !is_due).then_some((newest, tables))
+        (newest.step <= step.get() && newest.run.is_some() && !is_due).then_some((newest, tables))
     }
 
     /// Drops the oldest of the `older` chains, once `state` has made another full save. A chain that has just been

@@ -8,7 +8,7 @@ use bytemuck::{Pod, bytes_of, cast_slice};
 use crate::checkpoint::fault::Fallible;
 use crate::checkpoint::format::streamed::{Fill, Streamed};
 use crate::embedding::state::{State, TableState};
-use crate::embedding::versions::{CLASS_SHIFT, Listed, Listing, Row, shard_of};
+use crate::embedding::versions::{CLASS_SHIFT, Listed, Listing, Row, Step, shard_of};
 use crate::rows::kernel::prefetch;
 use crate::rows::room;
 use crate::tensor::DType;
@@ -56,7 +56,7 @@ impl<'a> PartRows<'a> {
 /// which the table's log reaches, or nothing if all of its rows are to be written.
 pub(super) fn for_each_file(
     state: &State,
-    base: impl Fn(usize) -> Option<u64>,
+    base: impl Fn(usize) -> Option<Step>,
     mut write: impl FnMut(&[PartRows<'_>]) -> Fallible<()>,
 ) -> Fallible<()> {
     let ids: usize = state
@@ -88,11 +88,11 @@ pub(super) fn for_each_file(
         removed.dedup();
         let mut removed = &removed[..];
 
-        let mut rows = Listing::since(view, base.unwrap_or(0))?;
+        let mut rows = Listing::since(view, base.unwrap_or(Step::ZERO))?;
         let waiting = storage
             .waiting
             .as_ref()
-            .map(|map| Listing::since(map.at(&state.lease), base.unwrap_or(0)));
+            .map(|map| Listing::since(map.at(&state.lease), base.unwrap_or(Step::ZERO)));
         let (mut waiting, mut part) = (
             waiting.transpose()?,
             PartRows::new(table, position, owned.start),
@@ -146,7 +146,7 @@ impl<'a> PartRows<'a> {
             fill,
         };
         let ids = |rows| numbers(rows, |listed| listed.id);
-        let steps = |rows| numbers(rows, |listed| listed.made);
+        let steps = |rows| numbers(rows, |listed| listed.made.get());
         let weights = bytes(rows, |row| &cast_slice(row.words)[..format.weight_bytes()]);
         let counts = bytes(rows, |row| bytes_of(&row.words[format.words - 1]));
         let counts = format

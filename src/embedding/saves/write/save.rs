@@ -24,6 +24,7 @@ use crate::embedding::saves::format::{
     manifest_name,
 };
 use crate::embedding::state::{Base, State, TableState};
+use crate::embedding::versions::Step;
 use crate::error::Result;
 
 const MAX_METADATA_BYTES: usize = 1 << 20;
@@ -72,10 +73,10 @@ struct Plan {
 
 impl Plan {
     /// The step that the changes to a table rest on, unless all of its rows are written.
-    fn since(self, table: usize) -> Option<u64> {
+    fn since(self, table: usize) -> Option<Step> {
         self.base
             .filter(|&(_, tables)| table < tables)
-            .map(|(step, _)| step)
+            .map(|(step, _)| Step::new(step))
     }
 }
 
@@ -147,7 +148,7 @@ impl<'a> Saving<'a> {
         })?;
         let (rows, removed, bytes) = received[0].json()?;
         let report = SaveReport {
-            step: state.step(),
+            step: state.step().get(),
             is_full: plan.base.is_none(),
             rows,
             removed,
@@ -228,7 +229,7 @@ impl<'a> Saving<'a> {
             let ending = format!("rows-{rank}-{file}.safetensors");
             written
                 .files
-                .push(files.write(state.step(), &ending, |out| {
+                .push(files.write(state.step().get(), &ending, |out| {
                     streamed::write(&tensors, &plain(), out)
                 })?);
             for part in parts {
@@ -259,8 +260,11 @@ impl<'a> Saving<'a> {
             next_settings: (state.wanted.as_ref())
                 .map(|setup| Settings::of(state.table.name(), setup)),
             restarts_optimizer: state.setup().restarts != state.storage.setup.restarts,
-            pauses: state.progress.clock.pauses().into(),
-            traffic: [state.progress.traffic.since, state.progress.traffic.ids],
+            pauses: state.progress.clock.saved_pauses(),
+            traffic: [
+                state.progress.traffic.since.get(),
+                state.progress.traffic.ids,
+            ],
             is_full: plan.since(state.table.0.number).is_none(),
             learning_rate: state.learning_rate,
             updates: state.progress.updates,
@@ -283,7 +287,7 @@ impl<'a> Saving<'a> {
             (all.rows, all.removed) = (all.rows + written.rows, all.removed + written.removed);
         }
 
-        let (mut files, step) = (turn.files(), state.step());
+        let (mut files, step) = (turn.files(), state.step().get());
         let mut bytes = all.files.iter().map(|file| file.bytes).sum();
         if let (None, Some(weights)) = (&dense, &state.dense) {
             let file = files.write(step, "dense.safetensors", |out| {
@@ -334,7 +338,7 @@ fn check(state: &State, metadata: &BTreeMap<String, String>) -> Fallible<()> {
         refuse!(
             "a follower's snapshot lacks the optimisers' state; restore the store, or export its tables"
         );
-    } else if state.step() > MAX_STEP {
+    } else if state.step().get() > MAX_STEP {
         refuse!("a folder holds steps up to {MAX_STEP}");
     } else if bytes > MAX_METADATA_BYTES {
         refuse!("a save may have {MAX_METADATA_BYTES} bytes of metadata, and this one has {bytes}");

@@ -5,6 +5,11 @@ use crate::map::MODEL_OR_FUZZING;
 use crate::rows::room;
 use crate::sync::{AtomicU32, Ordering};
 
+/// A slot's position in its arena. Rows and tombstones have an arena each, so only a [`Link`]
+/// identifies a slot within a map.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SlotNumber(pub(super) u32);
+
 /// A slot's number, with the top bit set for a tombstone's. Only a claim makes one that leads to a slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(in crate::embedding::versions) struct Link(pub(super) u32);
@@ -14,7 +19,12 @@ impl Link {
     pub(in crate::embedding::versions) const NONE: Self = Self(0);
     /// Among a lease's shortcuts, this stands for [`NONE`](Self::NONE), which there means that the id has no shortcut.
     pub(in crate::embedding::versions) const ABSENT: Self = Self(Self::TOMBSTONE);
-    pub(super) const TOMBSTONE: u32 = 1 << 31;
+    const TOMBSTONE: u32 = 1 << 31;
+
+    #[inline(always)]
+    pub(super) fn new(slot: SlotNumber, is_tombstone: bool) -> Self {
+        Self(slot.0 | if is_tombstone { Self::TOMBSTONE } else { 0 })
+    }
 
     #[inline(always)]
     pub(in crate::embedding::versions) fn is_tombstone(self) -> bool {
@@ -28,8 +38,15 @@ impl Link {
     }
 
     #[inline(always)]
-    pub(super) fn slot(self) -> u32 {
-        self.0 & !Self::TOMBSTONE
+    pub(super) fn slot(self) -> SlotNumber {
+        SlotNumber(self.0 & !Self::TOMBSTONE)
+    }
+
+    /// Like [`slot`](Self::slot) for a link to a row, without masking the tombstone bit. For a
+    /// tombstone's link the result is higher than the number of any slot.
+    #[inline(always)]
+    pub(super) fn row_slot(self) -> SlotNumber {
+        SlotNumber(self.0)
     }
 }
 
@@ -54,9 +71,9 @@ impl AtomicLink {
 /// Some links of rows, with a bit for each slot of one range. It gives them back in the order of their memory.
 pub(in crate::embedding::versions) struct LinkSet {
     bits: Vec<u64>,
-    first: u32,
+    first: SlotNumber,
     /// The lowest slot above the range that it has been offered.
-    next: Option<u32>,
+    next: Option<SlotNumber>,
 }
 
 impl LinkSet {
@@ -66,15 +83,16 @@ impl LinkSet {
     pub(in crate::embedding::versions) fn new() -> Self {
         Self {
             bits: Vec::new(),
-            first: 0,
+            first: SlotNumber(0),
             next: None,
         }
     }
 
     /// Takes the link if it is in the range.
     #[inline(always)]
-    pub(in crate::embedding::versions) fn offer(&mut self, Link(slot): Link) -> Result<()> {
-        let place = slot.wrapping_sub(self.first);
+    pub(in crate::embedding::versions) fn offer(&mut self, link: Link) -> Result<()> {
+        let slot = link.row_slot();
+        let place = slot.0.wrapping_sub(self.first.0);
         if let Some(word) = self.bits.get_mut(place as usize / 64) {
             *word |= 1 << (place % 64);
         } else if place < Self::RANGE {
@@ -96,7 +114,7 @@ impl LinkSet {
         &self,
         mut visit: impl FnMut(Link) -> Result<()>,
     ) -> Result<()> {
-        for (start, mut word) in (self.first..).step_by(64).zip(self.bits.iter().copied()) {
+        for (start, mut word) in (self.first.0..).step_by(64).zip(self.bits.iter().copied()) {
             while word != 0 {
                 visit(Link(start + word.trailing_zeros()))?;
                 word &= word - 1;

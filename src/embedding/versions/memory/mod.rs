@@ -2,11 +2,11 @@
 
 mod chunk;
 mod link;
+mod slot;
 mod slots;
-mod version;
 
 pub(super) use chunk::Array;
 pub(super) use link::{AtomicLink, Link, LinkSet};
+pub(crate) use slot::{Row, RowMut};
+pub(super) use slot::{Slot, for_each_line};
 pub(super) use slots::{Claims, Slots};
-pub(crate) use version::{Row, RowMut};
-pub(super) use version::{Version, for_each_line};

@@ -17,8 +17,8 @@ use std::hint::select_unpredictable;
 use std::ptr::{self, NonNull};
 
 use super::chunk;
-use super::link::Link;
-use super::version::{Header, Version};
+use super::link::{Link, SlotNumber};
+use super::slot::{Header, Slot};
 use crate::error::{Error, Result};
 use crate::map::MODEL_OR_FUZZING;
 use crate::rows::room;
@@ -51,7 +51,7 @@ impl Arena {
     ///
     /// The claim of `slot` happened before this call.
     #[inline(always)]
-    unsafe fn get(&self, slot: u32) -> Version<'_> {
+    unsafe fn get(&self, SlotNumber(slot): SlotNumber) -> Slot<'_> {
         let number = (slot | 1).ilog2();
         let position = (slot ^ 1 << number) as usize;
         // ORDERING: Relaxed, since the chunk was stored before the claim.
@@ -62,12 +62,12 @@ impl Arena {
         // SAFETY: a claimed slot has a chunk with room for `2^number` slots. The claim has written its header and its row.
         unsafe {
             let start = NonNull::new_unchecked(chunk).add(position * bytes);
-            Version::new(start.add(header).cast(), start.add(row).cast(), self.words)
+            Slot::new(start.add(header).cast(), start.add(row).cast(), self.words)
         }
     }
 
     /// Allocates the chunk that starts with `slot`, if one does.
-    fn back(&self, slot: u32) -> Option<()> {
+    fn back(&self, SlotNumber(slot): SlotNumber) -> Option<()> {
         if slot.is_power_of_two() {
             let cell = self.chunks.get(slot.ilog2() as usize)?;
             let chunk = chunk::allocate((slot as usize).checked_mul(self.slot_bytes)?)?;
@@ -123,7 +123,7 @@ impl Slots {
     ///
     /// `link` came from a [claim](Claims::claim) on `self` that happened before this call.
     #[inline(always)]
-    pub(in crate::embedding::versions) unsafe fn get(&self, link: Link) -> Version<'_> {
+    pub(in crate::embedding::versions) unsafe fn get(&self, link: Link) -> Slot<'_> {
         let arena = &self.0[usize::from(link.is_tombstone())];
         // SAFETY: the caller vouches for the claim.
         unsafe { arena.get(link.slot()) }
@@ -135,9 +135,9 @@ impl Slots {
     ///
     /// As for `get`, and `link` is a row's.
     #[inline(always)]
-    pub(in crate::embedding::versions) unsafe fn get_row(&self, link: Link) -> Version<'_> {
+    pub(in crate::embedding::versions) unsafe fn get_row(&self, link: Link) -> Slot<'_> {
         // SAFETY: the caller vouches for the claim.
-        unsafe { self.0[0].get(link.0) }
+        unsafe { self.0[0].get(link.row_slot()) }
     }
 }
 
@@ -180,14 +180,14 @@ impl Claims {
         );
         room::reserve(free, count, "a table's rows")?;
         for _ in 0..count {
-            let slot = FIRST_SLOT + *claimed;
+            let slot = SlotNumber(FIRST_SLOT + *claimed);
             arena
                 .back(slot)
                 .ok_or_else(|| Error::out_of_memory("a table's rows"))?;
             // SAFETY: the slot has a chunk, since slots are claimed in order, and nobody has had it.
             unsafe { arena.get(slot).initialize() };
             *claimed += 1;
-            free.push(Link(slot | if tombstones { Link::TOMBSTONE } else { 0 }));
+            free.push(Link::new(slot, tombstones));
         }
         Ok(())
     }
@@ -196,14 +196,10 @@ impl Claims {
     ///
     /// Unless the slot has been claimed.
     #[inline(always)]
-    pub(in crate::embedding::versions) fn get<'a>(
-        &self,
-        slots: &'a Slots,
-        link: Link,
-    ) -> Version<'a> {
+    pub(in crate::embedding::versions) fn get<'a>(&self, slots: &'a Slots, link: Link) -> Slot<'a> {
         let claimed = self.counts[usize::from(link.is_tombstone())];
         assert!(
-            link.slot().wrapping_sub(FIRST_SLOT) < claimed,
+            link.slot().0.wrapping_sub(FIRST_SLOT) < claimed,
             "a link to no slot"
         );
         // SAFETY: `self` has claimed it on these slots, and whatever shares `self` between threads has ordered that.
@@ -216,9 +212,9 @@ impl Claims {
         &self,
         slots: &'a Slots,
         link: Link,
-    ) -> Version<'a> {
+    ) -> Slot<'a> {
         assert!(
-            link.0.wrapping_sub(FIRST_SLOT) < self.counts[0],
+            link.row_slot().0.wrapping_sub(FIRST_SLOT) < self.counts[0],
             "a link to no row"
         );
         // SAFETY: as in `get`. No count reaches a tombstone's bit, so the link is a row's.

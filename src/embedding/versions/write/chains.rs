@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use crate::embedding::versions::heads::Stamp;
 use crate::embedding::versions::index::{Entry, IndexWriter};
-use crate::embedding::versions::memory::{Claims, Link, Row, Version};
-use crate::embedding::versions::read::Versions;
+use crate::embedding::versions::memory::{Claims, Link, Row, Slot};
+use crate::embedding::versions::read::RowMap;
+use crate::embedding::versions::step::Step;
 use crate::error::Result;
 use crate::rows::room;
 use crate::sync::Ordering;
@@ -23,7 +24,7 @@ pub(super) struct Change {
 }
 
 pub(super) struct Chains {
-    versions: Arc<Versions>,
+    map: Arc<RowMap>,
     claims: Claims,
     pub(super) index: IndexWriter,
     /// The free slots of rows and of tombstones. The last were in use most lately, and may be in the cache.
@@ -36,14 +37,14 @@ pub(super) struct Chains {
 impl Chains {
     pub(super) fn new(timeline: u64, words: usize) -> Result<Self> {
         let index = IndexWriter::new()?;
-        let versions = Arc::new(Versions::new(timeline, words, index.published()));
+        let map = Arc::new(RowMap::new(timeline, words, index.published()));
         Ok(Self {
             stamp: Stamp {
-                map: versions.id,
-                written: 0,
+                map: map.id,
+                written: Step::ZERO,
                 writes: 0,
             },
-            versions,
+            map,
             // SAFETY: the slots are new, and this file gives the claims no others.
             claims: unsafe { Claims::new() },
             index,
@@ -52,8 +53,8 @@ impl Chains {
         })
     }
 
-    pub(super) fn versions(&self) -> &Arc<Versions> {
-        &self.versions
+    pub(super) fn map(&self) -> &Arc<RowMap> {
+        &self.map
     }
 
     /// Keeps leases on steps before `first` from reading the map.
@@ -62,10 +63,8 @@ impl Chains {
     ///
     /// If anyone else has its versions.
     #[cfg(feature = "checkpoint")]
-    pub(super) fn start_at(&mut self, first: u64) {
-        Arc::get_mut(&mut self.versions)
-            .expect("the map is new")
-            .first = first;
+    pub(super) fn start_at(&mut self, first: Step) {
+        Arc::get_mut(&mut self.map).expect("the map is new").first = first;
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -83,43 +82,43 @@ impl Chains {
 
     pub(super) fn bytes(&self) -> usize {
         let free = size_of::<Link>() * (self.free[0].capacity() + self.free[1].capacity());
-        self.claims.bytes(&self.versions.slots) + self.index.bytes() + free
+        self.claims.bytes(&self.map.slots) + self.index.bytes() + free
     }
 
     /// The bytes of the slots that have the newest row of an id.
     pub(super) fn bytes_of_rows(&self) -> usize {
-        self.rows() * self.versions.slots.bytes_of_a_row()
+        self.rows() * self.map.slots.bytes_of_a_row()
     }
 
     /// The bytes of the other slots.
     pub(super) fn spare_bytes(&self) -> usize {
-        self.claims.bytes(&self.versions.slots) - self.bytes_of_rows()
+        self.claims.bytes(&self.map.slots) - self.bytes_of_rows()
     }
 
     #[inline(always)]
-    pub(super) fn version(&self, link: Link) -> Version<'_> {
-        self.claims.get(&self.versions.slots, link)
+    pub(super) fn slot(&self, link: Link) -> Slot<'_> {
+        self.claims.get(&self.map.slots, link)
     }
 
-    /// Like [`version`](Self::version), for the link of a row.
+    /// Like [`slot`](Self::slot), for the link of a row.
     #[inline(always)]
-    pub(super) fn row_version(&self, link: Link) -> Version<'_> {
-        self.claims.get_row(&self.versions.slots, link)
+    pub(super) fn row_slot(&self, link: Link) -> Slot<'_> {
+        self.claims.get_row(&self.map.slots, link)
     }
 
     #[inline(always)]
     pub(super) fn row(&self, link: Link) -> Row<'_> {
         // SAFETY: rows are written only through `replace`, which borrows the chains mutably. Meanwhile it reads
         // only rows that are in a chain, and new rows whose writer has finished with them.
-        unsafe { self.row_version(link).row() }
+        unsafe { self.row_slot(link).row() }
     }
 
     /// Comes before each change that `step` makes to the entries or the links of rows. It tells readers to check
     /// headers, and makes any earlier search stale.
-    pub(super) fn begin_write(&mut self, step: u64) {
+    pub(super) fn begin_write(&mut self, step: Step) {
         if self.stamp.written != step {
             // ORDERING: Relaxed, since the Release of each link that follows publishes it.
-            self.versions.written.store(step, Ordering::Relaxed);
+            self.map.written.store(step.get(), Ordering::Relaxed);
         }
         (self.stamp.written, self.stamp.writes) = (step, self.stamp.writes + 1);
     }
@@ -131,7 +130,7 @@ impl Chains {
             0 => Ok(()),
             lacking => self
                 .claims
-                .claim(&self.versions.slots, tombstones, lacking, free),
+                .claim(&self.map.slots, tombstones, lacking, free),
         }
     }
 
@@ -156,7 +155,7 @@ impl Chains {
 
     /// If `head` starts its chain, frees it and starts the chain with `next`.
     pub(super) fn pop(&mut self, head: Link, next: Link) {
-        let (entry, link) = self.index.directory().find(self.version(head).id());
+        let (entry, link) = self.index.directory().find(self.slot(head).id());
         if link == head {
             self.set_head(entry, head, next);
             self.free(head);

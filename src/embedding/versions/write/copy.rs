@@ -3,7 +3,7 @@
 //! The old map is left as it is, for the leases that can reach it. Each id is written once and nothing is freed, so any
 //! lease may read the copy.
 
-use super::map::Versioned;
+use super::map::RowMapWriter;
 use super::replace::replace;
 use crate::embedding::versions::heads::Heads;
 use crate::embedding::versions::memory::{Row, RowMut};
@@ -13,7 +13,7 @@ use crate::rows::room;
 const BLOCK: usize = 4096;
 const LOOKAHEAD: usize = 16;
 
-impl Versioned {
+impl RowMapWriter {
     /// A map with the newest row of each id, as `convert` turns it into one of so many `words`. Each keeps the step that
     /// made it. The copy has no order of eviction until it is [given](Self::order_by) one.
     pub(crate) fn copy(
@@ -25,7 +25,7 @@ impl Versioned {
         room::reserve(&mut rows, old.rows(), "a copy of a table")?;
         rows.extend((old.index.directory().linked()).filter(|(_, link)| link.is_row()));
 
-        let (mut copy, step) = (Self::on(old.versions().timeline, words)?, old.stamp.written);
+        let (mut copy, step) = (Self::on(old.map().timeline, words)?, old.stamp.written);
         let Self {
             chains, changes, ..
         } = &mut copy;
@@ -36,10 +36,10 @@ impl Versioned {
             replace(chains, changes, step, &mut [&mut heads], |lists| {
                 for (position, &(id, link)) in block.iter().enumerate() {
                     if let Some(&(_, later)) = block.get(position + LOOKAHEAD) {
-                        old.row_version(later).prefetch_header();
-                        old.row_version(later).prefetch(words.min(64));
+                        old.row_slot(later).prefetch_header();
+                        old.row_slot(later).prefetch(words.min(64));
                     }
-                    let made = old.row_version(link).step();
+                    let made = old.row_slot(link).step();
                     convert(id, old.row(link), lists[0].next_made_by(made));
                 }
                 Ok(())
@@ -53,7 +53,7 @@ impl Versioned {
 
     /// A [copy](Self::copy) whose rows are as they are here.
     pub(crate) fn duplicate(&self) -> Result<Self> {
-        self.copy(self.chains.versions().words(), |_, from, to| {
+        self.copy(self.chains.map().words(), |_, from, to| {
             to.words.copy_from_slice(from.words);
             *to.extra = *from.extra;
         })

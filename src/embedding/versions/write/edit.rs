@@ -1,11 +1,12 @@
 //! One attempt's access to a map.
 
 use super::chains::Change;
-use super::map::Versioned;
+use super::map::RowMapWriter;
 use super::order::Candidate;
 use super::replace::{self, Replacing};
 use crate::embedding::versions::heads::{Head, Heads};
 use crate::embedding::versions::memory::{Link, Row};
+use crate::embedding::versions::step::Step;
 use crate::embedding::versions::timeline::Attempt;
 use crate::error::Result;
 use crate::rows::room;
@@ -15,7 +16,7 @@ const CANDIDATES: &str = "a list of rows to evict";
 /// A map during an attempt. It borrows the attempt, which so cannot be published under it.
 ///
 /// An id may be written several times. Readers then see only the last of those versions.
-pub(crate) struct Editor<'a>(&'a mut Versioned);
+pub(crate) struct Editor<'a>(&'a mut RowMapWriter);
 
 impl<'a> Editor<'a> {
     /// Begins `attempt` on `map`. Beginning it again undoes what it has done there.
@@ -23,22 +24,22 @@ impl<'a> Editor<'a> {
     /// # Panics
     ///
     /// If it is of another timeline.
-    pub(crate) fn begin(map: &'a mut Versioned, attempt: &'a Attempt<'_>) -> Result<Self> {
+    pub(crate) fn begin(map: &'a mut RowMapWriter, attempt: &'a Attempt<'_>) -> Result<Self> {
         map.settle(attempt).map(|()| Self(map))
     }
 
-    /// As [`Versioned::order_by`]. It comes before any change.
+    /// As [`RowMapWriter::order_by`]. It comes before any change.
     pub(crate) fn ordered_by(self, classes: usize) -> Result<Self> {
         self.0.order_by(classes).map(|()| self)
     }
 
     /// The step that is being made.
-    pub(crate) fn step(&self) -> u64 {
+    pub(crate) fn step(&self) -> Step {
         self.0.step
     }
 
     #[cfg(feature = "checkpoint")]
-    pub(crate) fn map(&self) -> &Versioned {
+    pub(crate) fn writer(&self) -> &RowMapWriter {
         self.0
     }
 
@@ -78,7 +79,7 @@ impl<'a> Editor<'a> {
         lists: &mut [&mut Heads],
         fill: impl FnOnce(&mut [Replacing<'_>]) -> Result<R>,
     ) -> Result<R> {
-        let Versioned {
+        let RowMapWriter {
             chains,
             changes,
             step,
@@ -102,7 +103,7 @@ impl<'a> Editor<'a> {
     /// Removes the rows of the ids in `heads`, and returns how many had one.
     pub(crate) fn remove(&mut self, heads: &mut Heads) -> Result<usize> {
         self.refresh(heads)?;
-        let Versioned {
+        let RowMapWriter {
             chains,
             changes,
             step,
@@ -123,7 +124,7 @@ impl<'a> Editor<'a> {
             // The second test is for an id that is listed twice.
             if old.is_row() && chains.index.directory().link(entry) == old {
                 let new = chains.free[1].pop().expect("they were claimed");
-                chains.version(new).rewrite(id, *step, old);
+                chains.slot(new).rewrite(id, *step, old);
                 chains.set_head(entry, old, new);
                 changes.push(Change { old, new });
                 removed.push(id);
@@ -148,13 +149,13 @@ impl<'a> Editor<'a> {
         &mut self,
         class: usize,
         count: usize,
-        last: u64,
+        last: Step,
         heads: &mut Heads,
     ) -> Result<Vec<Candidate>> {
         let (mut found, mut batch, mut position) = (Vec::new(), Vec::new(), 0);
         // This step's changes are not in the queue yet, so the index has to confirm each row.
         while found.len() < count {
-            let Versioned { chains, order, .. } = &mut *self.0;
+            let RowMapWriter { chains, order, .. } = &mut *self.0;
             while batch.len() < count - found.len()
                 && let Some(row) = order.0[class].get(chains, position, last)?
             {
@@ -167,7 +168,7 @@ impl<'a> Editor<'a> {
             self.confirm(&mut batch, heads, &mut found)?;
         }
 
-        let Versioned {
+        let RowMapWriter {
             chains,
             order,
             changes,
@@ -178,7 +179,7 @@ impl<'a> Editor<'a> {
             let ours = changes.iter().map(|change| change.new);
             for link in ours.filter(|&link| link.is_row() && order.class_of(chains, link) == class)
             {
-                let (step, id) = (*step, chains.row_version(link).id());
+                let (step, id) = (*step, chains.row_slot(link).id());
                 room::push(&mut batch, (Candidate { step, id }, link), CANDIDATES)?;
             }
             batch.sort_unstable_by_key(|&(candidate, _)| candidate);
@@ -200,7 +201,7 @@ impl<'a> Editor<'a> {
         room::reserve(found, batch.len(), CANDIDATES)?;
         let is_head = |&((candidate, link), head): &((Candidate, Link), &Head)| {
             // A stale link's slot may by now have the same id's newest row.
-            head.link == link && self.0.chains.row_version(link).step() == candidate.step
+            head.link == link && self.0.chains.row_slot(link).step() == candidate.step
         };
         found.extend(
             batch

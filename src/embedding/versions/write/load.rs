@@ -1,40 +1,41 @@
 //! Fills a new map from a save. It has no reader yet, so a replaced row is freed at once.
 
-use super::map::Versioned;
+use super::map::RowMapWriter;
 use super::replace::{refresh, replace};
 use crate::embedding::versions::heads::{Head, Heads};
 use crate::embedding::versions::memory::{Link, RowMut};
+use crate::embedding::versions::step::Step;
 use crate::embedding::versions::timeline::{Attempt, Lease};
 use crate::error::Result;
 
 pub(crate) struct Loading {
     /// Nothing else has its versions until the load is finished.
-    map: Versioned,
+    map: RowMapWriter,
     /// The step of the first lease.
-    step: u64,
+    step: Step,
     heads: Heads,
 }
 
 impl Loading {
-    /// An empty map, as from [`Versioned::new`], whose rows the step of `lease` and all later ones will see.
+    /// An empty map, as from [`RowMapWriter::new`], whose rows the step of `lease` and all later ones will see.
     pub(crate) fn new(lease: &Lease, words: usize) -> Result<Self> {
-        Ok(Self::of(Versioned::new(lease, words)?, lease.step))
+        Ok(Self::of(RowMapWriter::new(lease, words)?, lease.step))
     }
 
     /// The same, for the step that `attempt` is making.
     pub(crate) fn during(attempt: &Attempt<'_>, words: usize) -> Result<Self> {
         Ok(Self::of(
-            Versioned::on(attempt.timeline(), words)?,
+            RowMapWriter::on(attempt.timeline(), words)?,
             attempt.step(),
         ))
     }
 
     /// A map that starts with the newest rows of another, and that `step` will see.
-    pub(crate) fn copy_of(map: &Versioned, step: u64) -> Result<Self> {
+    pub(crate) fn copy_of(map: &RowMapWriter, step: Step) -> Result<Self> {
         Ok(Self::of(map.duplicate()?, step))
     }
 
-    fn of(mut map: Versioned, step: u64) -> Self {
+    fn of(mut map: RowMapWriter, step: Step) -> Self {
         map.chains.start_at(step);
         Self {
             map,
@@ -48,7 +49,7 @@ impl Loading {
         self.map.rows()
     }
 
-    /// Moves to a copy, if the map [is wasteful](Versioned::is_wasteful).
+    /// Moves to a copy, if the map [is wasteful](RowMapWriter::is_wasteful).
     pub(crate) fn compact(&mut self) -> Result<()> {
         if self.map.is_wasteful() {
             *self = Self::copy_of(&self.map, self.step)?;
@@ -70,10 +71,10 @@ impl Loading {
     pub(crate) fn put(
         &mut self,
         ids: &[u64],
-        steps: &[u64],
+        steps: &[Step],
         mut fill: impl FnMut(usize, RowMut<'_>),
     ) -> Result<()> {
-        let Versioned {
+        let RowMapWriter {
             chains, changes, ..
         } = &mut self.map;
         self.heads.set(ids.iter().copied())?;
@@ -113,8 +114,8 @@ impl Loading {
         Ok(())
     }
 
-    /// The map, which has no order of eviction until it is [given](Versioned::order_by) one.
-    pub(crate) fn finish(mut self) -> Versioned {
+    /// The map, which has no order of eviction until it is [given](RowMapWriter::order_by) one.
+    pub(crate) fn finish(mut self) -> RowMapWriter {
         self.map.chains.index.free_replaced();
         self.map
     }

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use super::chains::{Chains, Change};
 use super::order::Order;
 use super::reclaim::{Retained, undo};
-use crate::embedding::versions::read::Versions;
+use crate::embedding::versions::read::RowMap;
+use crate::embedding::versions::step::Step;
 use crate::embedding::versions::timeline::{Attempt, Lease};
 use crate::error::Result;
 use crate::map::MODEL_OR_FUZZING;
@@ -20,20 +21,20 @@ use crate::rows::room;
 const RELEASE_BUDGET: usize = if MODEL_OR_FUZZING { 1 } else { 8192 };
 
 /// The part of a map that its writer uses.
-pub(crate) struct Versioned {
+pub(crate) struct RowMapWriter {
     pub(super) chains: Chains,
     retained: Retained,
     pub(super) order: Order,
     /// What the last attempt changed, in order, and the step that it was making.
     pub(super) changes: Vec<Change>,
-    pub(super) step: u64,
+    pub(super) step: Step,
     /// The step of the last attempt that came here, even if that failed before it had settled the map.
-    visited: u64,
+    visited: Step,
     /// The ids that the last attempt removed.
     pub(super) removed: Vec<u64>,
 }
 
-impl Versioned {
+impl RowMapWriter {
     /// An empty map of rows of so many `words`, on the timeline of `lease`.
     pub(crate) fn new(lease: &Lease, words: usize) -> Result<Self> {
         Self::on(lease.timeline, words)
@@ -41,7 +42,7 @@ impl Versioned {
 
     /// The same, on the timeline of this map.
     pub(crate) fn sibling(&self, words: usize) -> Result<Self> {
-        Self::on(self.chains.versions().timeline, words)
+        Self::on(self.chains.map().timeline, words)
     }
 
     pub(super) fn on(timeline: u64, words: usize) -> Result<Self> {
@@ -50,8 +51,8 @@ impl Versioned {
             retained: Retained::default(),
             order: Order::default(),
             changes: Vec::new(),
-            step: 0,
-            visited: 0,
+            step: Step::ZERO,
+            visited: Step::ZERO,
             removed: Vec::new(),
         })
     }
@@ -70,8 +71,8 @@ impl Versioned {
     }
 
     /// The part that readers use.
-    pub(crate) fn versions(&self) -> Arc<Versions> {
-        self.chains.versions().clone()
+    pub(crate) fn for_readers(&self) -> Arc<RowMap> {
+        self.chains.map().clone()
     }
 
     /// The ids that the last attempt removed or evicted.
@@ -113,12 +114,12 @@ impl Versioned {
 
     /// The leases that the map has begun to keep versions for during the last step. The first attempt after the end
     /// of each must begin on this map, or those versions stay for good.
-    pub(crate) fn new_leases(&self) -> &[u64] {
+    pub(crate) fn new_leases(&self) -> &[Step] {
         &self.retained.new_leases
     }
 
     /// In a map that is settled, no row that can be evicted is older than this step.
-    pub(crate) fn oldest_step(&self) -> Option<u64> {
+    pub(crate) fn oldest_step(&self) -> Option<Step> {
         self.order
             .0
             .iter()
@@ -130,7 +131,7 @@ impl Versioned {
     pub(super) fn settle(&mut self, attempt: &Attempt<'_>) -> Result<()> {
         assert_eq!(
             attempt.timeline(),
-            self.chains.versions().timeline,
+            self.chains.map().timeline,
             "a step of another store"
         );
         let (count, has_failed) = (self.changes.len(), self.step == attempt.step());

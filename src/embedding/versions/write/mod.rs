@@ -23,6 +23,6 @@ mod shortcuts;
 pub(crate) use edit::Editor;
 #[cfg(feature = "checkpoint")]
 pub(crate) use load::Loading;
-pub(crate) use map::Versioned;
+pub(crate) use map::RowMapWriter;
 pub(crate) use order::{CLASS_SHIFT, Candidate};
 pub(crate) use replace::{Replacing, Window};

@@ -11,6 +11,7 @@ use std::mem;
 
 use super::chains::{Chains, Change};
 use crate::embedding::versions::memory::Link;
+use crate::embedding::versions::step::Step;
 use crate::embedding::versions::work;
 use crate::error::{Error, Result};
 use crate::map::MODEL_OR_FUZZING;
@@ -30,7 +31,7 @@ const FEW: usize = if MODEL_OR_FUZZING { 0 } else { 64 };
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Candidate {
     /// The step that made the row.
-    pub(crate) step: u64,
+    pub(crate) step: Step,
     pub(crate) id: u64,
 }
 
@@ -43,7 +44,7 @@ fn refused<E>(_: E) -> Error {
 struct Runs {
     links: VecDeque<Link>,
     /// Each step, and how many of the links it made.
-    steps: VecDeque<(u64, usize)>,
+    steps: VecDeque<(Step, usize)>,
 }
 
 impl Runs {
@@ -55,7 +56,7 @@ impl Runs {
     }
 
     #[inline(always)]
-    fn push(&mut self, step: u64, link: Link) {
+    fn push(&mut self, step: Step, link: Link) {
         match self.steps.back_mut() {
             Some((last, count)) if *last == step => *count += 1,
             _ => self.steps.push_back((step, 1)),
@@ -70,7 +71,7 @@ impl Runs {
             work::count();
             self.links
                 .get(LOOKAHEAD)
-                .inspect(|&&later| chains.row_version(later).prefetch_header());
+                .inspect(|&&later| chains.row_slot(later).prefetch_header());
             self.links
                 .pop_front()
                 .filter(|&link| !is_stale(chains, step, link))
@@ -80,14 +81,14 @@ impl Runs {
 
     fn bytes(&self) -> usize {
         self.links.capacity() * size_of::<Link>()
-            + self.steps.capacity() * size_of::<(u64, usize)>()
+            + self.steps.capacity() * size_of::<(Step, usize)>()
     }
 }
 
 #[inline(always)]
-fn is_stale(chains: &Chains, step: u64, link: Link) -> bool {
-    let version = chains.row_version(link);
-    version.step() != step || version.newer() != Link::NONE
+fn is_stale(chains: &Chains, step: Step, link: Link) -> bool {
+    let slot = chains.row_slot(link);
+    slot.step() != step || slot.newer() != Link::NONE
 }
 
 /// The rows of one class. Its three parts follow one another in the order of eviction.
@@ -105,7 +106,7 @@ pub(super) struct Queue {
 
 impl Queue {
     /// No row is older than this step.
-    pub(super) fn first_step(&self) -> Option<u64> {
+    pub(super) fn first_step(&self) -> Option<Step> {
         let unsorted = self.swept.steps.front().or(self.unswept.steps.front());
         self.sorted
             .front()
@@ -118,7 +119,7 @@ impl Queue {
         &mut self,
         chains: &Chains,
         position: usize,
-        last: u64,
+        last: Step,
     ) -> Result<Option<(Candidate, Link)>> {
         while self.sorted.len() <= position {
             let runs = if self.swept.steps.is_empty() {
@@ -137,7 +138,7 @@ impl Queue {
                 rows.push((
                     Candidate {
                         step,
-                        id: chains.row_version(link).id(),
+                        id: chains.row_slot(link).id(),
                     },
                     link,
                 ))
@@ -196,12 +197,12 @@ impl Order {
         rows.extend(
             heads
                 .filter(|(_, link)| link.is_row())
-                .map(|(_, link)| (0, link)),
+                .map(|(_, link)| (Step::ZERO, link)),
         );
         for position in 0..rows.len() {
             rows.get(position + LOOKAHEAD)
-                .inspect(|&&(_, later)| chains.row_version(later).prefetch_header());
-            rows[position].0 = chains.row_version(rows[position].1).step();
+                .inspect(|&&(_, later)| chains.row_slot(later).prefetch_header());
+            rows[position].0 = chains.row_slot(rows[position].1).step();
         }
         rows.sort_unstable_by_key(|&(step, _)| step);
         for (step, link) in rows {
@@ -268,7 +269,7 @@ impl Order {
 
     /// Appends a row that `step` made, which is no earlier than any that the class has.
     #[inline(always)]
-    pub(super) fn push(&mut self, chains: &Chains, step: u64, link: Link) {
+    pub(super) fn push(&mut self, chains: &Chains, step: Step, link: Link) {
         let class = self.class_of(chains, link);
         self.0[class].unswept.push(step, link);
     }

@@ -17,6 +17,7 @@ use super::chains::{Chains, Change};
 use super::shortcuts::Shortcuts;
 use crate::embedding::versions::memory::Link;
 use crate::embedding::versions::read::LONG_WALK;
+use crate::embedding::versions::step::Step;
 use crate::embedding::versions::timeline::Attempt;
 use crate::embedding::versions::work;
 use crate::error::Result;
@@ -28,11 +29,11 @@ const LOOKAHEAD: usize = 16;
 #[derive(Default)]
 pub(super) struct Retained {
     /// By the newest leased step that sees them.
-    leased: BTreeMap<u64, Vec<Link>>,
+    leased: BTreeMap<Step, Vec<Link>>,
     /// The steps that `leased` has gained since this list was last cleared.
-    pub(super) new_leases: Vec<u64>,
+    pub(super) new_leases: Vec<Step>,
     /// Lists whose lease has ended, with its step.
-    released: Vec<(u64, Vec<Link>)>,
+    released: Vec<(Step, Vec<Link>)>,
     /// The number of links in all those lists.
     len: usize,
     shortcuts: Shortcuts,
@@ -65,7 +66,7 @@ impl Retained {
                 .iter()
                 .filter_map(|step| self.leased.remove_entry(step))
             {
-                self.shortcuts.end(chains.versions(), step);
+                self.shortcuts.end(chains.map(), step);
                 self.released.push((step, list));
                 // A failed attempt may have begun the list, and nobody would be told of this lease's end again.
                 self.new_leases.retain(|&new| new != step);
@@ -74,7 +75,7 @@ impl Retained {
     }
 
     /// The list of the lease on `step`, with room for `more` versions.
-    fn list(&mut self, step: u64, more: usize) -> Result<&mut Vec<Link>> {
+    fn list(&mut self, step: Step, more: usize) -> Result<&mut Vec<Link>> {
         let list = self.leased.entry(step).or_insert_with(|| {
             self.new_leases.push(step);
             Vec::new()
@@ -88,7 +89,7 @@ impl Retained {
         &mut self,
         chains: &mut Chains,
         attempt: &Attempt<'_>,
-        step: u64,
+        step: Step,
         changes: &[Change],
         are_marked: bool,
     ) -> Result<()> {
@@ -122,10 +123,10 @@ impl Retained {
                     chains,
                     changes.get(position + LOOKAHEAD).map(|change| change.old),
                 );
-                chains.version(old).set_newer(new);
+                chains.slot(old).set_newer(new);
             }
             match &mut kept {
-                Some((lease, list)) if *lease >= chains.version(old).step() => {
+                Some((lease, list)) if *lease >= chains.slot(old).step() => {
                     list.push(old);
                     filed += 1;
                     continue;
@@ -163,54 +164,54 @@ impl Retained {
         Ok(())
     }
 
-    /// `versions` were filed under `step`. Returns how many it has freed.
+    /// `links` were filed under `step`. Returns how many it has freed.
     fn release_all(
         &mut self,
         chains: &mut Chains,
         attempt: &Attempt<'_>,
-        step: u64,
-        versions: &[Link],
+        step: Step,
+        links: &[Link],
     ) -> Result<usize> {
         // Each may take a tombstone with it.
-        let [rows, tombstones] = kinds(versions.iter().copied());
+        let [rows, tombstones] = kinds(links.iter().copied());
         chains.reserve_free([
             rows,
             tombstones
                 + if chains.has_tombstones() {
-                    versions.len()
+                    links.len()
                 } else {
                     0
                 },
         ])?;
         let Some(lease) = attempt.leased_before(step) else {
-            for (position, &link) in versions.iter().enumerate() {
+            for (position, &link) in links.iter().enumerate() {
                 if chains.has_tombstones() {
-                    prefetch_header(chains, versions.get(position + LOOKAHEAD).copied());
+                    prefetch_header(chains, links.get(position + LOOKAHEAD).copied());
                     drop_unseen_tombstone(chains, attempt, link);
                 }
                 chains.free(link);
             }
-            return Ok(versions.len());
+            return Ok(links.len());
         };
 
-        self.list(lease, versions.len())?;
+        self.list(lease, links.len())?;
         let is_far_behind = attempt.leases_after(step) >= LONG_WALK;
         let mut shortcuts = is_far_behind
-            .then(|| self.shortcuts.of(chains.versions(), lease))
+            .then(|| self.shortcuts.of(chains.map(), lease))
             .transpose()?;
         let (kept, mut freed) = (self.leased.get_mut(&lease).expect("it has a list"), 0);
-        for (position, &link) in versions.iter().enumerate() {
-            prefetch_header(chains, versions.get(position + LOOKAHEAD).copied());
-            let version = chains.version(link);
-            if lease >= version.step() {
+        for (position, &link) in links.iter().enumerate() {
+            prefetch_header(chains, links.get(position + LOOKAHEAD).copied());
+            let slot = chains.slot(link);
+            if lease >= slot.step() {
                 kept.push(link);
                 continue;
             }
             if let Some(shortcuts) = &mut shortcuts
-                && let behind = version.previous()
-                && (behind == Link::NONE || chains.version(behind).step() <= lease)
+                && let behind = slot.previous()
+                && (behind == Link::NONE || chains.slot(behind).step() <= lease)
             {
-                shortcuts.add(version.id(), behind);
+                shortcuts.add(slot.id(), behind);
             }
             unlink(chains, link);
             chains.free(link);
@@ -223,7 +224,7 @@ impl Retained {
 #[inline(always)]
 fn prefetch_header(chains: &Chains, link: Option<Link>) {
     if let Some(link) = link.filter(|link| link.is_row()) {
-        chains.row_version(link).prefetch_header();
+        chains.row_slot(link).prefetch_header();
     }
 }
 
@@ -231,13 +232,10 @@ fn prefetch_header(chains: &Chains, link: Option<Link>) {
 /// the version, so its links in both directions are right.
 fn unlink(chains: &mut Chains, link: Link) {
     work::count();
-    let (newer, behind) = (
-        chains.version(link).newer(),
-        chains.version(link).previous(),
-    );
-    chains.version(newer).set_previous(behind);
+    let (newer, behind) = (chains.slot(link).newer(), chains.slot(link).previous());
+    chains.slot(newer).set_previous(behind);
     if behind != Link::NONE {
-        chains.version(behind).set_newer(newer);
+        chains.slot(behind).set_newer(newer);
     } else if newer.is_tombstone() {
         chains.pop(newer, Link::NONE);
     }
@@ -246,11 +244,11 @@ fn unlink(chains: &mut Chains, link: Link) {
 /// Ends the chain of a version that is being freed, if it starts with a tombstone and no lease is older than that.
 fn drop_unseen_tombstone(chains: &mut Chains, attempt: &Attempt<'_>, freed: Link) {
     // Its link to the newer version may dangle, but still shows what kind that was.
-    let version = chains.version(freed);
-    if version.newer().is_tombstone()
-        && let (_, head) = chains.index.directory().find(version.id())
+    let slot = chains.slot(freed);
+    if slot.newer().is_tombstone()
+        && let (_, head) = chains.index.directory().find(slot.id())
         && head.is_tombstone()
-        && attempt.leased_before(chains.version(head).step()).is_none()
+        && attempt.leased_before(chains.slot(head).step()).is_none()
     {
         chains.pop(head, Link::NONE);
     }

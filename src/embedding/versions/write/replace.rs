@@ -9,7 +9,8 @@ use arrayvec::ArrayVec;
 
 use super::chains::{Chains, Change};
 use crate::embedding::versions::heads::{Head, Heads};
-use crate::embedding::versions::memory::{Link, Row, RowMut, Version};
+use crate::embedding::versions::memory::{Link, Row, RowMut, Slot};
+use crate::embedding::versions::step::Step;
 use crate::error::Result;
 use crate::rows::kernel::BURST;
 use crate::rows::room;
@@ -17,7 +18,7 @@ use crate::rows::room;
 /// One list of ids and their new slots, which one thread fills in order.
 pub(crate) struct Replacing<'a> {
     chains: &'a Chains,
-    step: u64,
+    step: Step,
     ids: &'a [u64],
     heads: &'a [Head],
     new: &'a [Link],
@@ -32,9 +33,9 @@ impl<'a> Replacing<'a> {
 
     /// The row that the id at `position` has so far, and the step that made it.
     #[inline(always)]
-    pub(crate) fn old(&self, position: usize) -> Option<(Row<'a>, u64)> {
+    pub(crate) fn old(&self, position: usize) -> Option<(Row<'a>, Step)> {
         let link = Some(self.heads[position].link).filter(|link| link.is_row())?;
-        Some((self.chains.row(link), self.chains.row_version(link).step()))
+        Some((self.chains.row(link), self.chains.row_slot(link).step()))
     }
 
     /// The new row of an id that has been [given](Self::next) one.
@@ -50,18 +51,18 @@ impl<'a> Replacing<'a> {
 
     /// The same, for a row that is to count as made by `step`. Only a map with no reader may be given an earlier step.
     #[inline(always)]
-    pub(super) fn next_made_by(&mut self, step: u64) -> RowMut<'_> {
-        self.fill(self.chains.row_version(self.new[self.done]), step)
+    pub(super) fn next_made_by(&mut self, step: Step) -> RowMut<'_> {
+        self.fill(self.chains.row_slot(self.new[self.done]), step)
     }
 
-    /// `version` is the new slot of the next id.
+    /// `slot` is the new slot of the next id.
     #[inline(always)]
-    fn fill(&mut self, version: Version<'a>, step: u64) -> RowMut<'_> {
-        version.rewrite(self.ids[self.done], step, self.heads[self.done].link);
+    fn fill(&mut self, slot: Slot<'a>, step: Step) -> RowMut<'_> {
+        slot.rewrite(self.ids[self.done], step, self.heads[self.done].link);
         self.done += 1;
         // SAFETY: the slot was free, so the leases that saw it have ended, and it is handed out only here and only once.
         // No reader looks at its row until the step is published, which is after `replace` has returned.
-        unsafe { version.row_mut() }
+        unsafe { slot.row_mut() }
     }
 }
 
@@ -69,7 +70,7 @@ impl<'a> Replacing<'a> {
 pub(crate) struct Window<'a, 'rows> {
     rows: &'rows mut Replacing<'a>,
     /// The old and the new slots of the last so many positions before `found`, each at its remainder.
-    slots: ArrayVec<(Option<Version<'a>>, Version<'a>), { Window::LEN }>,
+    slots: ArrayVec<(Option<Slot<'a>>, Slot<'a>), { Window::LEN }>,
     found: usize,
 }
 
@@ -99,12 +100,10 @@ impl<'a, 'rows> Window<'a, 'rows> {
         let positions = self.found..heads.len().min(self.found + count);
         for (head, &new) in heads[positions.clone()].iter().zip(&new[positions]) {
             let (old, new) = (
-                head.link.is_row().then(|| chains.row_version(head.link)),
-                chains.row_version(new),
+                head.link.is_row().then(|| chains.row_slot(head.link)),
+                chains.row_slot(new),
             );
-            old.into_iter()
-                .chain([new])
-                .for_each(Version::prefetch_header);
+            old.into_iter().chain([new]).for_each(Slot::prefetch_header);
             match self.slots.get_mut(self.found % Self::LEN) {
                 Some(slots) => *slots = (old, new),
                 None => self.slots.push((old, new)),
@@ -128,7 +127,7 @@ impl<'a, 'rows> Window<'a, 'rows> {
         // SAFETY: it is a row in a chain, which nobody writes while the chains are borrowed.
         self.slots[position % Self::LEN]
             .0
-            .map(|version| unsafe { version.row() })
+            .map(|slot| unsafe { slot.row() })
     }
 
     /// The new row of the next id, to be filled.
@@ -161,7 +160,7 @@ pub(super) fn refresh(chains: &Chains, heads: &mut Heads) -> Result<()> {
 pub(super) fn replace<R>(
     chains: &mut Chains,
     changes: &mut Vec<Change>,
-    step: u64,
+    step: Step,
     lists: &mut [&mut Heads],
     fill: impl FnOnce(&mut [Replacing<'_>]) -> Result<R>,
 ) -> Result<R> {

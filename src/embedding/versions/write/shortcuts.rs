@@ -9,12 +9,13 @@ use std::iter;
 
 use crate::embedding::versions::index::IndexWriter;
 use crate::embedding::versions::memory::Link;
-use crate::embedding::versions::read::Versions;
+use crate::embedding::versions::read::RowMap;
+use crate::embedding::versions::step::Step;
 use crate::error::Result;
 
 /// By the lease's step.
 #[derive(Default)]
-pub(super) struct Shortcuts(BTreeMap<u64, IndexWriter>);
+pub(super) struct Shortcuts(BTreeMap<Step, IndexWriter>);
 
 impl Shortcuts {
     pub(super) fn bytes(&self) -> usize {
@@ -22,10 +23,10 @@ impl Shortcuts {
     }
 
     /// The shortcuts of the lease on `step`, which are begun if it has none.
-    pub(super) fn of(&mut self, versions: &Versions, step: u64) -> Result<LeaseShortcuts<'_>> {
+    pub(super) fn of(&mut self, map: &RowMap, step: Step) -> Result<LeaseShortcuts<'_>> {
         if let Entry::Vacant(entry) = self.0.entry(step) {
             entry.insert(IndexWriter::new()?);
-            self.publish(versions);
+            self.publish(map);
         }
         let index = self.0.get_mut(&step).expect("it has been added");
         index.free_replaced();
@@ -34,14 +35,14 @@ impl Shortcuts {
 
     /// Drops the shortcuts of a lease that has ended, before any of their versions is freed. An older lease may still
     /// be following one, which is then like any other link to a slot that has left its chain.
-    pub(super) fn end(&mut self, versions: &Versions, step: u64) {
+    pub(super) fn end(&mut self, map: &RowMap, step: Step) {
         if self.0.remove(&step).is_some() {
-            self.publish(versions);
+            self.publish(map);
         }
     }
 
-    fn publish(&self, versions: &Versions) {
-        versions.shortcuts.swap(
+    fn publish(&self, map: &RowMap) {
+        map.shortcuts.swap(
             self.0
                 .iter()
                 .map(|(&step, index)| (step, index.published()))

@@ -9,6 +9,7 @@ use std::{mem, slice};
 
 use super::chunk::CACHE_LINE;
 use super::link::{AtomicLink, Link};
+use crate::embedding::versions::step::Step;
 use crate::rows::kernel::{prefetch_line, prefetch_line_to_write};
 use crate::sync::{AtomicU64, Ordering, RaceDetector};
 
@@ -47,14 +48,14 @@ pub(crate) struct RowMut<'a> {
 
 /// A slot that has been claimed, with whichever version it has at the moment.
 #[derive(Clone, Copy)]
-pub(in crate::embedding::versions) struct Version<'a> {
+pub(in crate::embedding::versions) struct Slot<'a> {
     header: NonNull<Header>,
     words: NonNull<u32>,
     len: usize,
     slots: PhantomData<&'a Header>,
 }
 
-impl<'a> Version<'a> {
+impl<'a> Slot<'a> {
     /// # Safety
     ///
     /// For `'a`, the pointers are to a header and to `len` words. They have been [initialized](Self::initialize), or
@@ -145,10 +146,10 @@ impl<'a> Version<'a> {
     }
 
     #[inline(always)]
-    pub(in crate::embedding::versions) fn step(self) -> u64 {
+    pub(in crate::embedding::versions) fn step(self) -> Step {
         // ORDERING: Acquire pairs with the store in `rewrite`. A reader that finds a later version's step
         // must not go on to follow the earlier one's link, which may dangle.
-        self.header().step.load(Ordering::Acquire)
+        Step::new(self.header().step.load(Ordering::Acquire))
     }
 
     /// The id of a version that cannot be reused meanwhile.
@@ -184,7 +185,7 @@ impl<'a> Version<'a> {
     /// A reader that starts again because of a store here has synchronised with it, or will on its next
     /// try. It then sees that the slot has left its chain, and does not meet it again.
     #[inline(always)]
-    pub(in crate::embedding::versions) fn rewrite(self, id: u64, step: u64, previous: Link) {
+    pub(in crate::embedding::versions) fn rewrite(self, id: u64, step: Step, previous: Link) {
         let header = self.header();
         // ORDERING: Relaxed, since the caller is the only writer.
         let odd = (header.chain.load(Ordering::Relaxed) / COUNT + 1) * COUNT;
@@ -193,7 +194,7 @@ impl<'a> Version<'a> {
         // ORDERING: Release pairs with the load of `id` in `previous_of`, and publishes the odd count.
         header.id.store(id, Ordering::Release);
         // ORDERING: Release pairs with the load in `step`, and publishes the odd count too.
-        header.step.store(step, Ordering::Release);
+        header.step.store(step.get(), Ordering::Release);
         self.store_chain(odd.wrapping_add(COUNT), previous);
         self.set_newer(Link::NONE);
     }
