@@ -8,10 +8,11 @@ use crate::rows::room;
 
 pub(super) const WHAT: &str = "the results of `top_k`";
 
-/// The greater of two is the better: it has the higher score, or else the lower id.
+/// A row's id and its score. The better hit compares greater: it has the higher score, or the lower
+/// id if the scores are equal.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Hit {
-    /// It is finite, and not negative zero.
+    /// The score, which is always finite and never negative zero.
     pub(super) score: f32,
     pub(super) id: u64,
 }
@@ -30,13 +31,16 @@ impl PartialOrd for Hit {
     }
 }
 
+/// The best rows that one query has found so far.
 pub(super) struct Best {
-    /// The worst is on top.
+    /// A heap with the worst of the kept rows on top.
     hits: BinaryHeap<Reverse<Hit>>,
+    /// The number of rows to keep.
     most: usize,
-    /// In ascending order.
+    /// The ids to leave out, in ascending order.
     excluded: Vec<u64>,
-    /// No row with a lower score can be among the best.
+    /// The worst kept score once `most` rows are kept, and `-∞` until then. No row with a lower
+    /// score can be among the best.
     pub(super) floor: f32,
 }
 
@@ -56,7 +60,8 @@ impl Best {
         Ok(best)
     }
 
-    /// Takes a row, unless it is worse than all that there are or is excluded. Returns false if its score is not finite.
+    /// Keeps a row if it is among the best so far and is not excluded. Returns false if the row is
+    /// not excluded and its score is not finite.
     #[inline(never)]
     pub(super) fn offer(&mut self, score: f32, id: u64) -> bool {
         if self.excluded.binary_search(&id).is_ok() {
@@ -79,7 +84,7 @@ impl Best {
         true
     }
 
-    /// The best first.
+    /// Returns the kept rows, best first.
     pub(super) fn into_hits(self) -> impl ExactSizeIterator<Item = Hit> {
         self.hits
             .into_sorted_vec()

@@ -1,5 +1,6 @@
-//! A few queries are screened against 8-bit rows in integers, which decodes no weight. A row gets its exact score only if its
-//! rough one, plus the most that rounding could have cost, reaches the query's floor.
+//! Screens 8-bit rows against a few queries in integer arithmetic, without decoding any weight. A
+//! row gets its exact score only if its approximate score, plus a bound on the rounding error,
+//! reaches the query's floor.
 
 use bytemuck::cast_slice;
 use pulp::Simd;
@@ -9,12 +10,14 @@ use super::scoring::{Queries, prefetch_beyond};
 use crate::error::Result;
 use crate::rows::room;
 
-/// A query as multiples of a `unit`.
+/// A query whose values are rounded to integer `multiples` of a `unit`.
 pub(super) struct Rounded {
     multiples: Vec<i16>,
     unit: f32,
+    /// The sum of the query's values, which a row's bias is multiplied by.
     sum: f32,
-    /// The most that a rough score errs by, for each unit of the largest weight that a row could have.
+    /// A bound on the error of an approximate score, per unit of the largest weight that the row's
+    /// scale and bias allow.
     slack: f32,
     /// A row whose weights could be larger than this could make a score overflow.
     largest: f32,
@@ -23,7 +26,7 @@ pub(super) struct Rounded {
 impl Rounded {
     pub(super) fn of(query: &[f32]) -> Result<Self> {
         let (values, dim) = (query.iter().copied().map(f64::from), query.len() as f64);
-        // No sum of products with codes then overflows.
+        // Limit the multiples so that their dot product with 8-bit codes cannot overflow an `i32`.
         let most = (f64::from(i32::MAX) / (255.0 * dim)).min(32_767.0).floor() - 1.0;
         let unit = (values
             .clone()
@@ -44,7 +47,8 @@ impl Rounded {
             unit,
             sum: values.sum::<f64>() as f32,
             slack: slack as f32,
-            // A rough score meets the row's scale last, so for a query this large it could overflow whatever the row. All rows then pass.
+            // An approximate score is multiplied by the row's scale last, so a very large query
+            // could overflow it for any row. A limit of 0 then gives every row its exact score.
             largest: if size < 1e35 {
                 (1e36 / size.max(1.0)) as f32
             } else {
@@ -66,14 +70,15 @@ impl Rounded {
         for (&code, &multiple) in codes.iter().zip(&self.multiples[..dim]) {
             product += i32::from(code) * i32::from(multiple);
         }
-        // The last term of each covers whatever has underflowed.
+        // The tiny constant in each of the next two lines covers any error from underflow.
         let largest = scale.mul_add(255.0, bias.abs() + 1e-18);
         let rough = (product as f32 * self.unit).mul_add(scale, bias.mul_add(self.sum, 1e-30));
         largest.mul_add(self.slack, rough) >= floor || largest > self.largest
     }
 }
 
-/// Ranks 8-bit `rows` by their dot products. `DIM` is their width, or else 0.
+/// Ranks 8-bit `rows` by their dot products with the queries. `DIM` is the rows' width, or 0 if
+/// that is known only at run time. `id` maps a position in `rows` to its id.
 #[inline(always)]
 pub(super) fn screen_all<S: Simd, const DIM: usize>(
     simd: S,

@@ -1,12 +1,17 @@
-//! The rows that score highest against some queries, found exactly by a pass over the table.
+//! Exact top-k search: finds the rows that score highest against some queries, by scanning the
+//! whole table.
+//!
+//! A query's *floor* is the score of its `k`th best row so far. To *screen* a row is to compute a
+//! cheap approximate score with a bound on its error, and to skip the exact score if the row cannot
+//! reach the floor.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | `top_k` | the call, and its result |
 //! | `best` | one query's best rows so far |
 //! | `scoring` | a row's exact score, and the loop for a few queries |
-//! | `screening` | the loop for many queries, which finds the few rows that are worth an exact score |
-//! | `integers` | the same for a few queries against 8-bit rows |
+//! | `screening` | screening for many queries, by a matrix product |
+//! | `integers` | screening for a few queries against 8-bit rows |
 
 mod best;
 mod integers;

@@ -1,4 +1,5 @@
-//! A row's exact score. It is one fixed order of operations, so it has the same bits on any instruction set, and beside any other queries.
+//! Computes a row's exact score. The order of operations is fixed, so the score has the same bits
+//! on any instruction set, and whatever other queries are in the call.
 
 use pulp::Simd;
 
@@ -17,7 +18,7 @@ pub enum Metric {
     Cosine,
 }
 
-/// Starts loading the memory that is some way past `row`, where a scan's later rows are.
+/// Prefetches the memory 8 KiB past `row`, which holds the rows that the scan will reach soon.
 #[inline(always)]
 pub(super) fn prefetch_beyond(row: &[u32]) {
     for word in (0..row.len()).step_by(16) {
@@ -29,16 +30,18 @@ pub(super) fn prefetch_beyond(row: &[u32]) {
 pub(super) struct Queries {
     pub(super) precision: Precision,
     pub(super) dim: usize,
-    /// The words of a row's weights.
+    /// The number of words that a row's weights take.
     pub(super) words: usize,
     pub(super) metric: Metric,
-    /// One after another. For the cosine they have a length of 1.
+    /// The queries' values, one query after another. For the cosine, each query has been normalised
+    /// to length 1.
     pub(super) values: Vec<f32>,
     pub(super) best: Vec<Best>,
     /// The lowest id whose score is not finite.
     pub(super) not_finite: Option<u64>,
 }
 
+/// Returns the exact score of a stored `row` against one `query`.
 #[inline(always)]
 fn score<S: Simd>(
     simd: S,
@@ -47,7 +50,8 @@ fn score<S: Simd>(
     query: &[f32],
     row: &[u32],
 ) -> f32 {
-    /// Left to itself, the optimiser sees how the lanes are added up and uses vectors of two.
+    /// Adds `a·b` to `sums` lane by lane. It uses explicit SIMD because the compiler would
+    /// otherwise see how the lanes are summed later, and use vectors of only two floats.
     #[inline(always)]
     fn add_products<S: Simd>(simd: S, sums: &mut [f32; LANES], a: &[f32; LANES], b: &[f32; LANES]) {
         let (a, b) = (S::as_simd_f32s(a).0, S::as_simd_f32s(b).0);
@@ -79,7 +83,8 @@ fn score<S: Simd>(
     }
 }
 
-/// For a row whose squares are too small or too large for an `f32`.
+/// Computes the cosine in `f64`, for a row whose sum of squares is too small or too large for an
+/// `f32`.
 #[cold]
 fn cosine_in_f64(precision: Precision, query: &[f32], row: &[u32]) -> f32 {
     let (decoder, mut product, mut square) = (precision.decoder(row), 0.0, 0.0);
@@ -98,7 +103,8 @@ fn cosine_in_f64(precision: Precision, query: &[f32], row: &[u32]) -> f32 {
 }
 
 impl Queries {
-    /// Scores all `rows` against all queries. `DIM` is their width, or else 0.
+    /// Scores all `rows` against all queries. `DIM` is the rows' width, or 0 if that is known only
+    /// at run time. `id` maps a position in `rows` to its id.
     #[inline(always)]
     pub(super) fn score_all<S: Simd, const DIM: usize>(
         &mut self,
@@ -133,7 +139,7 @@ impl Queries {
         }
     }
 
-    /// Scores one `row` against the query of this `number`.
+    /// Scores one `row` against the query at index `number`.
     #[inline(always)]
     pub(super) fn score_one<S: Simd>(
         &mut self,
@@ -148,6 +154,9 @@ impl Queries {
     }
 }
 
+/// Offers a row to `best` if its score reaches the floor, and records its id in `not_finite` if the
+/// score overflowed. The id is looked up only in those two cases. It is `None` for a row of a
+/// follower's cache that has since been replaced or removed, and such a row is skipped.
 #[inline(always)]
 fn consider(
     best: &mut Best,

@@ -1,5 +1,8 @@
-//! Many queries are scored as a product of matrices, which adds in another order than the exact score does. So that product only
-//! *screens* the rows: a row gets its exact score if its rough one, plus the most that rounding could have cost, reaches the query's floor.
+//! Screens rows against many queries with a matrix product.
+//!
+//! The matrix product adds in a different order from the exact score, so its scores are only
+//! approximate. A row gets its exact score if its approximate score, plus a bound on the rounding
+//! error, reaches the query's floor. That bound is the row's length times the query's *slack*.
 
 use pulp::Simd;
 
@@ -9,18 +12,23 @@ use crate::error::Result;
 use crate::rows::room::Floats;
 use crate::rows::vector::sum_of_squares;
 
-/// So many rows share the registers with one panel of queries.
+/// The number of rows in a tile. A tile's sums against part of a panel stay in registers.
 const TILE: usize = 6;
-/// So many rows are decoded at a time, and stay in the cache while all panels pass them.
+/// The number of rows that are decoded at a time. They stay in the cache while every panel is
+/// multiplied with them.
 const BLOCK: usize = 16 * TILE;
-/// A panel has this many queries, of which a processor with fewer registers takes a part at a time.
+/// The number of queries in a panel. A processor with too few registers for a whole panel takes it
+/// in parts.
 const PANEL: usize = 64;
 
+/// The queries, rearranged for the matrix product, and a buffer for the rows.
 pub(super) struct Screen {
-    /// For each panel: a row with each query's floor, one with its slack, and one for each column.
+    /// The panels, one after another. A panel has `dim + 2` lines with one float for each query:
+    /// first the floors, then the slacks, and then a line for each column of the queries.
     panels: Floats,
+    /// One block of rows, decoded to `f32`.
     decoded: Floats,
-    /// The length of the longest query.
+    /// The largest Euclidean length of any query.
     longest: f32,
 }
 
@@ -37,8 +45,10 @@ impl Screen {
                 .sum::<f64>()
                 .sqrt() as f32;
             longest = longest.max(length);
-            // Each order of adding, and the floor among the terms, errs by under `dim` units in the last place of the product of the lengths.
-            // The second factor is below 1, so the slack is finite if any row is screened. A NaN would hide a tile's other margins.
+            // Each of the two orders of summation, including the floor as a term, errs by under
+            // `dim` units in the last place of the product of the two lengths. The second factor
+            // below is less than 1, so the slack is finite whenever any row is screened. That
+            // matters because a NaN would hide the other margins of its tile.
             let slack = (length + 1e-18) * ((2 * dim + 32) as f32 * f32::EPSILON);
             let lane = floats[number / PANEL * PANEL * (dim + 2) + number % PANEL..]
                 .iter_mut()
@@ -46,7 +56,7 @@ impl Screen {
             lane.zip([f32::NEG_INFINITY, slack].iter().chain(query))
                 .for_each(|(place, &value)| *place = value);
         }
-        // The lanes after the last query pass no row.
+        // Give the unused lanes after the last query an infinite floor, so that no row passes them.
         let (last, used) = (
             floats.len() - PANEL * (dim + 2),
             (queries.best.len() - 1) % PANEL + 1,
@@ -59,6 +69,8 @@ impl Screen {
         })
     }
 
+    /// Screens `rows` against all queries, and gives an exact score to each pair that passes. `id`
+    /// maps a position in `rows` to its id.
     #[inline(always)]
     pub(super) fn run<S: Simd>(
         &mut self,
@@ -69,7 +81,8 @@ impl Screen {
     ) {
         let (dim, decoded, panels) = (queries.dim, self.decoded.get_mut(), self.panels.get_mut());
         for (first, block) in (0..).step_by(BLOCK).zip(rows.chunks(BLOCK)) {
-            // A row that is not screened has no length.
+            // A row that is too large or too small to screen is scored exactly at once, and its
+            // length stays `None`.
             let mut lengths = [None; BLOCK];
             for (position, (row, floats)) in
                 block.iter().zip(decoded.chunks_exact_mut(dim)).enumerate()
@@ -127,7 +140,9 @@ impl Screen {
     }
 }
 
-/// Finds by how much each of a tile's `rows` could pass the floor of each query of a `panel`, so many `VECTORS` of queries at a time. Says whether any does.
+/// Computes the *margin* of each of a tile's `rows` for each query of a `panel`: the approximate
+/// score, plus the error bound, minus the floor. It handles `VECTORS` SIMD vectors of queries at a
+/// time. Returns whether any margin is at least 0.
 #[inline(always)]
 #[expect(
     clippy::needless_range_loop,

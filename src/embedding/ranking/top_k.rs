@@ -16,7 +16,7 @@ use crate::rows::kernel::all_finite;
 use crate::rows::room;
 use crate::sync::with_enough_stack;
 
-/// From this many queries on, rows are screened before they are scored.
+/// With at least this many queries, rows are screened by a matrix product.
 const MANY: usize = 8;
 
 /// Each query's [best rows](StoreSnapshot::top_k).
@@ -24,21 +24,22 @@ const MANY: usize = 8;
 pub struct TopK {
     ids: Vec<u64>,
     scores: Vec<f32>,
-    /// Where each query's results end.
+    /// The position in `ids` and `scores` where each query's results end.
     ends: Vec<usize>,
 }
 
 impl TopK {
-    /// For each query in turn, its ids and their scores, with the best first. A query with fewer than `k` candidates has fewer.
+    /// Iterates over the queries, and gives the ids and scores of each, best first. A query with
+    /// fewer than `k` candidates has fewer than `k` results.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[u64], &[f32])> {
         (0..self.ends.len()).map(|query| self.of(query))
     }
 
-    /// Those of one query.
+    /// The ids and scores of the query at index `query`, best first.
     ///
     /// # Panics
     ///
-    /// If there were not so many queries.
+    /// If `query` is not less than the number of queries.
     pub fn of(&self, query: usize) -> (&[u64], &[f32]) {
         let span = query.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[query];
         (&self.ids[span.clone()], &self.scores[span])
@@ -46,11 +47,13 @@ impl TopK {
 }
 
 impl StoreSnapshot {
-    /// For each row of `queries`, the `k` rows of the table that score highest. Of equal scores the lower id comes first.
-    /// `exclude` is empty, or has for each query the ids to leave out, such as the items that a user has seen.
+    /// Finds, for each row of `queries`, the `k` rows of the table that score highest. Among equal
+    /// scores the lower id comes first. `exclude` is either empty, or has for each query the ids to
+    /// leave out, such as the items that a user has seen.
     ///
-    /// The result is exact, and a query's has the same bits on any instruction set and beside any other queries. Many queries in one
-    /// call are much quicker than a call for each.
+    /// The search is exact. A query's result has the same bits on any instruction set, and whatever
+    /// other queries are in the call. Many queries in one call are much quicker than a call for
+    /// each.
     ///
     /// ```
     /// use tensorhold::embedding::{EmbeddingStore, Metric, TableConfig};
@@ -68,13 +71,15 @@ impl StoreSnapshot {
     /// # Ok::<(), tensorhold::Error>(())
     /// ```
     ///
-    /// **Progress:** lock-free, on this thread. **Memory:** that of the queries, their exclusions and their results, and at most
-    /// 2 MiB and 160 rows more, however large the table is.
+    /// **Progress:** lock-free, on this thread.
+    /// **Memory:** enough for the queries, their exclusions and their results, plus at most 2 MiB
+    /// and 160 rows, however large the table is.
     ///
     /// # Errors
     ///
-    /// Those of [`lookup`](Self::lookup). [`Error::Invalid`] for a NaN or an infinity in a query, a score that overflows, a `k` of 0,
-    /// another width or number of exclusions, or a snapshot of one of several ranks.
+    /// The errors of [`lookup`](Self::lookup). Also [`Error::Invalid`] if a query has a NaN or an
+    /// infinity, a score overflows, `k` is 0, the queries have the wrong width, `exclude` has the
+    /// wrong length, or the store is sharded across several ranks.
     pub fn top_k(
         &self,
         table: &Table,
@@ -86,6 +91,7 @@ impl StoreSnapshot {
         with_enough_stack(|| self.rank(Arch::new(), table, queries, k, metric, exclude))
     }
 
+    /// Implements `top_k` on the instruction set `arch`, which tests can choose.
     fn rank(
         &self,
         arch: Arch,
@@ -205,13 +211,15 @@ fn normalise(query: &mut [f32]) {
 
 /// How rows are chosen for an exact score.
 enum Method {
-    /// All are.
+    /// Every row gets an exact score.
     Exact,
+    /// Rows are screened by a matrix product with all queries.
     Matrices(Screen),
+    /// 8-bit rows are screened in integer arithmetic against each rounded query.
     Integers(Vec<Rounded>),
 }
 
-/// The work on one block of rows. `DIM` is their width, or else 0.
+/// The work on one block of rows. `DIM` is the rows' width, or 0 if that is known only at run time.
 struct Pass<'a, const DIM: usize> {
     queries: &'a mut Queries,
     method: &'a mut Method,

@@ -1,4 +1,5 @@
-//! Reads a stored row some columns at a time, so that those stay in registers.
+//! Decodes a stored row to `f32` a few columns at a time, so that the decoded values stay in
+//! registers.
 
 use bytemuck::cast_slice;
 
@@ -6,7 +7,8 @@ use super::halves::{widen_bf16, widen_f16};
 use super::precision::{Precision, with_precision};
 use crate::rows::kernel::LANES;
 
-/// One stored row. Its code vectorises where the precision is [a constant](with_precision).
+/// Decodes one stored row. Its code vectorises if the precision is [a compile-time
+/// constant](with_precision).
 #[derive(Clone, Copy)]
 pub(crate) struct Decoder<'a> {
     precision: Precision,
@@ -16,7 +18,8 @@ pub(crate) struct Decoder<'a> {
 }
 
 impl Precision {
-    /// `row` has the words of the weights, and no others.
+    /// Makes a decoder for `row`, which must have only the words of the weights, without any
+    /// optimiser state.
     #[inline(always)]
     pub(crate) fn decoder(self, row: &[u32]) -> Decoder<'_> {
         let (scale, bias) = match (self, row) {
@@ -32,6 +35,7 @@ impl Precision {
         }
     }
 
+    /// Decodes all the weights of a `stored` row into `out`.
     #[inline(always)]
     pub(crate) fn load(self, stored: &[u32], out: &mut [f32]) {
         if self == Self::F32 {
@@ -51,7 +55,8 @@ impl Precision {
 }
 
 impl Decoder<'_> {
-    /// The `N` weights from the column `start`, which is a multiple of `N`. That is 1, or a multiple of 8.
+    /// Decodes `N` weights, beginning at the column `start`. `N` must be 1 or a multiple of 8, and
+    /// `start` a multiple of `N`.
     #[inline(always)]
     pub(crate) fn columns<const N: usize>(self, start: usize) -> [f32; N] {
         let Self {

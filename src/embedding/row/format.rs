@@ -1,4 +1,4 @@
-//! Where a row's weights and its optimiser's state lie among its words.
+//! The layout of a row's weights and optimiser state in its 32-bit words.
 
 use std::slice;
 
@@ -7,16 +7,20 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::precision::Precision;
 use crate::embedding::versions::{Row, RowMut};
 
-/// The weights come first. A state of one float is the row's extra word, and any other follows the weights. If rows
-/// are evicted by frequency, the last word is the row's count.
+/// The layout of a table's rows. The weights come first, and the optimiser state follows them. A
+/// state of just one float is instead kept in the row's `extra` word, which is stored apart. If
+/// rows are evicted by frequency, the last word is the row's frequency count.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Format {
     pub(crate) dim: usize,
     pub(crate) precision: Precision,
-    /// The words of the weights, of the state, and of the row without its extra word.
+    /// The number of words that the weights take.
     pub(crate) weights: usize,
+    /// The number of floats of optimiser state.
     pub(crate) state: usize,
+    /// The number of words in the whole row, not counting the `extra` word.
     pub(crate) words: usize,
+    /// Whether the row ends with a frequency count.
     pub(crate) has_count: bool,
 }
 
@@ -35,6 +39,7 @@ impl Format {
         }
     }
 
+    /// The frequency count in a row's `words`, if this format has one.
     #[inline(always)]
     pub(crate) fn count(&self, words: &[u32]) -> Option<u32> {
         words.last().copied().filter(|_| self.has_count)
@@ -45,12 +50,13 @@ impl Format {
         words.last_mut().filter(|_| self.has_count)
     }
 
-    /// The bytes of the weights, without the half word that may pad them.
+    /// The size of the weights in bytes, without the half word that may pad them.
     #[cfg(feature = "checkpoint")]
     pub(crate) fn weight_bytes(&self) -> usize {
         self.precision.bytes(self.dim).0
     }
 
+    /// Splits a row into its stored weights and its optimiser state.
     #[inline(always)]
     pub(crate) fn split<'a>(&self, Row { words, extra }: Row<'a>) -> (&'a [u32], &'a [f32]) {
         let (weights, rest) = words.split_at(self.weights);

@@ -1,13 +1,17 @@
-//! FTRL-Proximal, in a form that starts from the weights that a row has.
+//! FTRL-Proximal, rearranged so that each update starts from the row's current weights.
 //!
-//! The paper keeps `z` and `n` for each weight, and derives `w` from them. With the rate `r = α / (β + √n + α·λ₂)`, its rule
-//! always has `z = -w/r - p`, where the penalty's pull `p` is `λ₁·sign(w)`, or lies between `-λ₁` and `λ₁` while `w` is zero.
-//! So this keeps `p` in place of `z`. The results are the paper's, and an initial row, an assignment or a new rate, of which
-//! `z` would know nothing, all take effect.
+//! The paper keeps `z` and `n` for each weight, and derives the weight `w` from them. With the rate
+//! `r = α / (β + √n + α·λ₂)`, its rule always satisfies `z = -w/r - p`. We call `p` the *pull* of
+//! the L1 penalty: it is `λ₁·sign(w)`, or lies between `-λ₁` and `λ₁` while `w` is zero.
+//!
+//! We store `p` in place of `z`, which gives the same results as the paper. The advantage is that
+//! an initial row, an assignment or a new learning rate takes effect, whereas a weight derived from
+//! `z` would ignore it.
 
-/// The least denominator of a rate, for a `β` of zero.
+/// A lower bound on the denominator of a rate, which could otherwise be zero if `β` is zero.
 const LEAST: f32 = 1e-10;
 
+/// FTRL's constants for one step.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Ftrl {
     pub(super) alpha: f32,
@@ -17,7 +21,8 @@ pub(super) struct Ftrl {
 }
 
 impl Ftrl {
-    /// The new weight, pull and sum of squares. It has no branch that the compiler cannot make a selection.
+    /// Returns the new weight, pull and sum of squared gradients. Every branch is simple enough to
+    /// compile to a select, so that a loop over this function vectorises.
     #[inline(always)]
     pub(super) fn apply(self, gradient: f32, [weight, pull, squares]: [f32; 3]) -> [f32; 3] {
         let Self { alpha, damping, l1 } = self;

@@ -1,16 +1,18 @@
-//! Conversions between `f32` and the two types of 16 bits.
+//! Conversions between `f32` and the two 16-bit float types, `f16` and `bf16`.
 //!
-//! They are bit arithmetic with no branch, so that they vectorise and give the same bits on
-//! every processor. Stored weights are finite, so widening has no case for the rest.
+//! The conversions are branch-free bit arithmetic, so that they vectorise and give the same bits on
+//! every processor. Stored weights are always finite, so widening does not handle NaN or infinity.
 
 use super::noise::unit;
 
-/// The difference between the exponent biases of `f32` and `f16`, in place in an `f32`.
+/// The difference between the exponent biases of `f32` and `f16`, shifted to the exponent field of
+/// an `f32`.
 const REBIAS: u32 = (127 - 15) << 23;
-/// The smallest normal `f16`, which is 1,024 times the smallest of all.
+/// The smallest normal `f16`, which is 1,024 times the smallest subnormal one.
 const SMALLEST_NORMAL: f32 = 1.0 / (1 << 14) as f32;
 const SMALLEST: f32 = SMALLEST_NORMAL / 1024.0;
-/// A float of this size has no fraction, so its low bits are an integer.
+/// An `f32` of this size has no fractional bits. So adding it to a small whole number leaves that
+/// number in the low bits of the sum.
 const WHOLE: f32 = (1 << 23) as f32;
 
 #[inline(always)]
@@ -26,6 +28,7 @@ pub(super) fn widen_f16(bits: u16) -> f32 {
     )
 }
 
+/// Rounds `value` stochastically to an `f16`. The `random` bits decide the direction.
 #[inline(always)]
 pub(super) fn narrow_f16(value: f32, random: u32) -> u16 {
     let (sign, magnitude) = (value.to_bits() >> 16 & 0x8000, value.abs());
@@ -46,6 +49,7 @@ pub(super) fn widen_bf16(bits: u16) -> f32 {
     f32::from_bits(u32::from(bits) << 16)
 }
 
+/// Rounds `value` stochastically to a `bf16`. The `random` bits decide the direction.
 #[inline(always)]
 pub(super) fn narrow_bf16(value: f32, random: u32) -> u16 {
     (value.to_bits().wrapping_add(random >> 16) >> 16) as u16

@@ -19,13 +19,14 @@ pub enum Init {
 }
 
 impl Init {
-    /// `largest` is the largest magnitude that the table can hold.
+    /// Checks the parameters, and that no initial weight can exceed `largest`, the largest
+    /// magnitude that the table can hold.
     pub(crate) fn check(self, largest: f32) -> Result<()> {
         let (disordered, reach) = match self {
             Self::Zeros => (false, 0.0),
             Self::Uniform(low, high) if (high - low).is_finite() => (low > high, high.max(-low)),
             Self::Uniform(..) => (false, f32::INFINITY),
-            // 24 random bits give at most 5.8 deviations.
+            // With 24 random bits, a sample is at most 5.8 standard deviations from the mean.
             Self::Normal(mean, deviation) => (deviation < 0.0, mean.abs() + 6.0 * deviation),
         };
         let fault = match self {
@@ -37,6 +38,7 @@ impl Init {
         Err(Error::invalid("initial row", format!("{self:?} {fault}")))
     }
 
+    /// Writes an initial row, drawn from the `noise` stream of its id.
     #[inline(always)]
     pub(crate) fn fill(self, noise: Noise, row: &mut [f32]) {
         match self {
@@ -47,7 +49,8 @@ impl Init {
                 }
             }
             Self::Normal(mean, deviation) => {
-                // The Box-Muller transform, with functions that give the same bits on every platform.
+                // The Box-Muller transform, with functions that give the same bits on every
+                // platform.
                 for (pair, values) in row.chunks_mut(2).enumerate() {
                     let radius = (-2.0 * libm::logf(1.0 - unit(noise.bits(2 * pair)))).sqrt();
                     let (sine, cosine) = libm::sincosf(TAU * unit(noise.bits(2 * pair + 1)));

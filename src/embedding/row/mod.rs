@@ -1,4 +1,5 @@
-//! The arithmetic of one row, and how it is laid out in a slot. Nothing here is shared between threads.
+//! The arithmetic of one row, and how it is laid out in a slot. Nothing here is shared between
+//! threads.
 
 mod decoder;
 mod format;

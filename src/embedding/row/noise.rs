@@ -1,8 +1,9 @@
-//! Random bits as a pure function of what they are for, so that no order of work can change them.
+//! Random bits that are a pure function of the seed, table, step, id and column, so that they do
+//! not depend on the order in which threads do their work.
 
 use crate::embedding::versions::mix;
 
-/// A stream of random bits, from which others are derived.
+/// A stream of random bits, from which further streams can be derived.
 #[derive(Clone, Copy)]
 pub(crate) struct Noise(u64);
 
@@ -11,13 +12,14 @@ impl Noise {
         (name.bytes()).fold(Self(0).of(seed), |noise, byte| noise.of(byte.into()))
     }
 
-    /// The stream for one step or one id within this one.
+    /// Derives the stream for one step or one id from this stream.
     #[inline(always)]
     pub(crate) fn of(self, number: u64) -> Self {
         Self(mix(self.0.wrapping_add(0x9e37_79b9_7f4a_7c15) ^ mix(number)))
     }
 
-    /// The bits for one column. It multiplies in 32 bits, which vectorises on every instruction set.
+    /// Returns the random bits for one column. It uses only 32-bit multiplications, which vectorise
+    /// on every instruction set.
     #[inline(always)]
     pub(super) fn bits(self, column: usize) -> u32 {
         let mut bits = (column as u32)
@@ -29,7 +31,7 @@ impl Noise {
     }
 }
 
-/// A number from 0 up to 1, without 1.
+/// Maps random bits to a uniform number in `[0, 1)`.
 #[inline(always)]
 pub(super) fn unit(bits: u32) -> f32 {
     (bits >> 8).cast_signed() as f32 / (1 << 24) as f32

@@ -2,7 +2,8 @@
 
 use crate::error::{Error, Result};
 
-/// Which rule an [`Optimizer`] follows. Each is described at the constructor of its name.
+/// Which update rule an [`Optimizer`] follows. Each rule is described at the constructor with the
+/// same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Method {
@@ -23,8 +24,9 @@ pub enum Method {
 /// How a step turns a row's summed gradient `g` into new weights `w`.
 ///
 /// It runs only for the rows that have a gradient in that step. First `g` is scaled down to
-/// [`max_gradient_norm`](Self::max_gradient_norm()), and then [`weight_decay`](Self::weight_decay()) is
-/// added. [`add_table`](crate::embedding::EmbeddingStore::add_table) refuses a setting that is out of
+/// [`max_gradient_norm`](Self::max_gradient_norm()), and then
+/// [`weight_decay`](Self::weight_decay()) is added.
+/// [`add_table`](crate::embedding::EmbeddingStore::add_table) refuses a setting that is out of
 /// range, or that the optimiser does not have.
 ///
 /// ```
@@ -36,15 +38,16 @@ pub enum Method {
 #[must_use]
 #[non_exhaustive]
 pub struct Optimizer {
-    /// The rule.
+    /// The update rule.
     pub method: Method,
-    /// The first learning rate.
+    /// The initial learning rate.
     pub rate: f64,
     /// See [`weight_decay()`](Self::weight_decay()).
     pub weight_decay: f64,
     /// See [`max_gradient_norm()`](Self::max_gradient_norm()).
     pub max_gradient_norm: Option<f64>,
-    /// See [`epsilon()`](Self::epsilon()). Like each of the following, it is `None` if it has its default.
+    /// See [`epsilon()`](Self::epsilon()). In this and the following optional fields, `None` means
+    /// the default.
     pub epsilon: Option<f64>,
     /// See [`betas()`](Self::betas()).
     pub betas: Option<[f64; 2]>,
@@ -88,39 +91,43 @@ impl Optimizer {
         Self::new(Method::Sgd, rate.into())
     }
 
-    /// As in PyTorch: `s += g²; w -= rate·g / (√s + ε)`, with `ε` = 1e-10. It keeps a float for each
-    /// weight.
+    /// As in PyTorch: `s += g²; w -= rate·g / (√s + ε)`, with `ε` = 1e-10. It keeps a float for
+    /// each weight.
     pub fn adagrad(rate: impl Into<f64>) -> Self {
         Self::new(Method::Adagrad, rate.into())
     }
 
-    /// As in FBGEMM: `s += mean(g²); w -= rate·g / (√s + ε)`, with `ε` = 1e-8. It keeps one float for
-    /// each row.
+    /// As in FBGEMM: `s += mean(g²); w -= rate·g / (√s + ε)`, with `ε` = 1e-8. It keeps one float
+    /// for each row.
     pub fn rowwise_adagrad(rate: impl Into<f64>) -> Self {
         Self::new(Method::RowwiseAdagrad, rate.into())
     }
 
-    /// As PyTorch's `SparseAdam`: `w -= rate·√(1-β₂ᵗ)/(1-β₁ᵗ)·m / (√v + ε)`, with `ε` = 1e-8. `t` counts
-    /// the steps that had any gradient for the table. It keeps two floats for each weight.
+    /// As PyTorch's `SparseAdam`: `w -= rate·√(1-β₂ᵗ)/(1-β₁ᵗ)·m / (√v + ε)`, with `ε` = 1e-8. `t`
+    /// counts the steps that had any gradient for the table. It keeps two floats for each weight.
     pub fn adam(rate: impl Into<f64>) -> Self {
         Self::new(Method::Adam, rate.into())
     }
 
-    /// As PyTorch's `AdamW`: `w *= 1 - rate·decay`, and then Adam's update with a [dense `ε`](Self::dense_epsilon()). The
-    /// decay is 0.01 unless you [set](Self::weight_decay()) it. It keeps two floats for each weight.
+    /// As PyTorch's `AdamW`: `w *= 1 - rate·decay`, and then Adam's update with a [dense
+    /// `ε`](Self::dense_epsilon()). The decay is 0.01 unless you [set](Self::weight_decay()) it. It
+    /// keeps two floats for each weight.
     pub fn adamw(rate: impl Into<f64>) -> Self {
         Self::new(Method::AdamW, rate.into()).weight_decay(0.01)
     }
 
-    /// FTRL-Proximal, as in McMahan and others, "Ad Click Prediction: a View from the Trenches" (2013), with `rate` as
-    /// their `α`. Its [`l1`](Self::l1()) makes weights exactly zero. It keeps two floats for each weight.
+    /// FTRL-Proximal, as in McMahan and others, "Ad Click Prediction: a View from the Trenches"
+    /// (2013), with `rate` as their `α`. Its [`l1`](Self::l1()) penalty drives weights to exactly
+    /// zero. It keeps two floats for each weight.
     ///
-    /// The paper's weights start at zero. A row that starts elsewhere, or is assigned, goes on from where it is.
+    /// The paper's weights start at zero. Here a row that is initialised or assigned to other
+    /// values goes on training from those values.
     pub fn ftrl(rate: impl Into<f64>) -> Self {
         Self::new(Method::Ftrl, rate.into())
     }
 
-    /// Adds `decay·w` to the gradient, except in [AdamW](Self::adamw). The default is 0.
+    /// Adds `decay·w` to the gradient. The default is 0. [AdamW](Self::adamw) instead applies the
+    /// decay directly to the weights, with a default of 0.01.
     pub fn weight_decay(mut self, decay: impl Into<f64>) -> Self {
         self.weight_decay = decay.into();
         self
@@ -132,37 +139,40 @@ impl Optimizer {
         self
     }
 
-    /// Sets `ε`, which is above 0. SGD and FTRL have none.
+    /// Sets `ε`, which must be above 0. SGD and FTRL have no `ε`.
     pub fn epsilon(mut self, epsilon: impl Into<f64>) -> Self {
         self.epsilon = Some(epsilon.into());
         self
     }
 
-    /// Sets either Adam's `β₁` and `β₂`, at least 0 and below 1. The defaults are 0.9 and 0.999.
+    /// Sets `β₁` and `β₂` for Adam or AdamW. Each must be at least 0 and below 1. The defaults are
+    /// 0.9 and 0.999.
     pub fn betas(mut self, first: impl Into<f64>, second: impl Into<f64>) -> Self {
         self.betas = Some([first.into(), second.into()]);
         self
     }
 
-    /// Sets the `s` of a new row, for either Adagrad. The default is 0.
+    /// Sets the accumulator `s` of a new row, for Adagrad or row-wise Adagrad. The default is 0.
     pub fn initial_accumulator(mut self, value: impl Into<f64>) -> Self {
         self.initial_accumulator = Some(value.into());
         self
     }
 
-    /// Gives SGD momentum, as in PyTorch: `b = momentum·b + g; w -= rate·b`. It then keeps a float for each weight.
+    /// Gives SGD momentum, as in PyTorch: `b = momentum·b + g; w -= rate·b`. It then keeps a float
+    /// for each weight.
     pub fn momentum(mut self, momentum: impl Into<f64>) -> Self {
         self.momentum = Some(momentum.into());
         self
     }
 
-    /// Makes that momentum Nesterov's: `w -= rate·(g + momentum·b)`.
+    /// Makes SGD use Nesterov [momentum](Self::momentum()): `w -= rate·(g + momentum·b)`.
     pub fn nesterov(mut self, nesterov: bool) -> Self {
         self.nesterov = nesterov;
         self
     }
 
-    /// Makes [Adam](Self::adam) add `ε` after it has corrected the bias of `√v`, as `torch.optim.Adam` does.
+    /// Makes [Adam](Self::adam) add `ε` after it has corrected the bias of `√v`, as
+    /// `torch.optim.Adam` does.
     pub fn dense_epsilon(mut self, dense: bool) -> Self {
         self.dense_epsilon = dense;
         self
@@ -186,7 +196,7 @@ impl Optimizer {
         self
     }
 
-    /// The same optimiser, with each default that it has written out.
+    /// Returns the same optimiser, with the default filled in for each unset setting of its method.
     pub(crate) fn in_full(mut self) -> Self {
         match self.method {
             Method::Sgd => self.momentum = self.momentum.or(Some(0.0)),
@@ -211,6 +221,7 @@ impl Optimizer {
         self
     }
 
+    /// Checks that each setting is in range, and is one that the method has.
     pub(crate) fn check(&self) -> Result<()> {
         let method = self.method;
         let has = Self::new(method, 0.0).in_full();
@@ -279,7 +290,7 @@ impl Optimizer {
         self.momentum.is_some_and(|momentum| momentum > 0.0)
     }
 
-    /// The floats of state for a row of `dim` weights.
+    /// The number of floats of optimiser state for a row of `dim` weights.
     pub(crate) fn state_len(&self, dim: usize) -> usize {
         match self.method {
             Method::Sgd => dim * usize::from(self.has_momentum()),
@@ -289,7 +300,7 @@ impl Optimizer {
         }
     }
 
-    /// What each of those starts as.
+    /// The initial value of every float of a row's optimiser state.
     pub(crate) fn initial_state(&self) -> f32 {
         self.initial_accumulator.unwrap_or(0.0) as f32
     }
@@ -299,7 +310,8 @@ pub(crate) fn check_rate(rate: f64) -> Result<()> {
     check_at_least("learning rate", Some(rate), 0.0)
 }
 
-/// The arithmetic is in `f32`, so the value must be in range there.
+/// Checks that `value` is finite and at least `least` once converted to `f32`, the type that the
+/// optimisers compute in.
 fn check_at_least(what: &'static str, value: Option<f64>, least: f32) -> Result<()> {
     match value.filter(|&value| !(least..=f32::MAX).contains(&(value as f32))) {
         Some(value) => {

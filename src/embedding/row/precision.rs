@@ -10,7 +10,8 @@ use super::quantised::{store_4, store_8};
 use crate::error::{Error, Result};
 use crate::tensor::DType;
 
-/// How weights are stored. A table trains in one of the first three, and can be served or exported in any.
+/// How weights are stored. A table trains in one of the three float types, and can be served or
+/// exported in any of the five.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
@@ -20,13 +21,15 @@ pub enum Precision {
     F16,
     /// 16-bit floats with the range of an `f32`.
     BF16,
-    /// A byte for each weight, and 8 for the row's scale and bias, as from PyTorch's `embedding_bag_byte_prepack`.
+    /// One byte for each weight, plus 8 bytes for the row's scale and bias, as from PyTorch's
+    /// `embedding_bag_byte_prepack`.
     Int8,
-    /// Half a byte for each weight, and 4 for the row's scale and bias, as from PyTorch's `embedding_bag_4bit_prepack`.
+    /// Half a byte for each weight, plus 4 bytes for the row's scale and bias, as from PyTorch's
+    /// `embedding_bag_4bit_prepack`.
     Int4,
 }
 
-/// Compiles `body` once for each precision, which it then has as a constant.
+/// Compiles `body` once for each precision, with `name` bound to that precision as a constant.
 macro_rules! with_precision {
     ($precision:expr, |$name:ident| $body:expr) => {
         with_precision!($precision, $name, $body, F32, F16, BF16, Int8, Int4)
@@ -57,7 +60,8 @@ impl Precision {
         }
     }
 
-    /// The largest weight that can be stored. A quantised row's range must be finite, and its bias too.
+    /// The largest magnitude that a weight can have. For a quantised row, the limit keeps the row's
+    /// range and its bias finite.
     #[inline(always)]
     pub(crate) fn largest(self) -> f32 {
         match self {
@@ -68,7 +72,8 @@ impl Precision {
         }
     }
 
-    /// Whether no rounding of `values` gives a NaN or an infinity.
+    /// Whether all `values` can be stored without becoming a NaN or an infinity, whichever way they
+    /// are rounded.
     #[inline(always)]
     pub(crate) fn holds(self, values: &[f32]) -> bool {
         let largest = self.largest();
@@ -78,7 +83,8 @@ impl Precision {
             .fold(true, |all, value| all & (value.abs() <= largest))
     }
 
-    /// The bytes of the elements of a row of `dim` weights, and those of its scale and bias.
+    /// Returns two sizes in bytes for a row of `dim` weights: that of its elements, and that of its
+    /// scale and bias.
     #[inline(always)]
     pub(crate) fn bytes(self, dim: usize) -> (usize, usize) {
         match self {
@@ -89,14 +95,15 @@ impl Precision {
         }
     }
 
-    /// The words that hold `dim` weights.
+    /// The number of 32-bit words that hold `dim` weights, including any scale and bias.
     #[inline(always)]
     pub(crate) fn words(self, dim: usize) -> usize {
         let (elements, rest) = self.bytes(dim);
         elements.div_ceil(4) + rest / 4
     }
 
-    /// Stores the nearest to `values`, unless one is too large. Says whether it did.
+    /// Rounds `values` to the nearest and stores them. Returns false, and stores nothing, if any
+    /// value is too large or not finite.
     #[inline(always)]
     #[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
     pub(crate) fn encode(self, values: &[f32], stored: &mut [u32]) -> bool {
@@ -117,7 +124,7 @@ impl Precision {
         true
     }
 
-    /// Rounds `values` in place to the nearest that can be stored.
+    /// Rounds `values` in place to the nearest numbers that can be stored.
     #[inline(always)]
     pub(crate) fn round(self, values: &mut [f32]) {
         match self {
@@ -132,8 +139,9 @@ impl Precision {
         }
     }
 
-    /// Stores `values`, which it [holds](Self::holds). One that lies between two numbers of the type
-    /// becomes either, with odds that make its expectation exact.
+    /// Stores `values` with stochastic rounding. A value between two numbers of the type becomes
+    /// one or the other, with probabilities that make the rounding unbiased. The caller must have
+    /// checked [`holds`](Self::holds).
     #[inline(always)]
     pub(crate) fn store(self, values: &[f32], noise: Noise, stored: &mut [u32]) {
         #[inline(always)]

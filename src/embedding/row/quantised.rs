@@ -1,7 +1,9 @@
-//! Rows of 8-bit and of 4-bit codes, each with a scale and a bias of its own. A code stands for `code · scale + bias`.
+//! Rows of 8-bit and of 4-bit codes, each with a scale and a bias of its own. A code stands for
+//! `code · scale + bias`.
 //!
-//! The codes, scales and biases are those of PyTorch's `embedding_bag_byte_prepack` and `embedding_bag_4bit_prepack`.
-//! A row has its codes first, padded to whole words. Two `f32`s follow 8-bit codes, and two `f16`s follow 4-bit ones.
+//! The codes, scales and biases are those of PyTorch's `embedding_bag_byte_prepack` and
+//! `embedding_bag_4bit_prepack`. A row has its codes first, padded to whole words. Two `f32`s
+//! follow 8-bit codes, and two `f16`s follow 4-bit ones.
 
 use bytemuck::cast_slice_mut;
 use half::f16;
@@ -19,6 +21,7 @@ fn range_of(values: &[f32]) -> (f32, f32) {
         .fold((f32::INFINITY, f32::NEG_INFINITY), widen)
 }
 
+/// Quantises `values` to 8-bit codes, followed by the scale and the bias.
 #[inline(always)]
 pub(super) fn store_8(values: &[f32], stored: &mut [u32]) {
     let ((low, high), (codes, ends)) = (
@@ -33,6 +36,8 @@ pub(super) fn store_8(values: &[f32], stored: &mut [u32]) {
     ends.copy_from_slice(&[((high - low) / 255.0).to_bits(), low.to_bits()]);
 }
 
+/// Quantises `values` to 4-bit codes, low half of each byte first, followed by the scale and the
+/// bias.
 #[inline(always)]
 pub(super) fn store_4(values: &[f32], stored: &mut [u32]) {
     let ((low, high), (codes, end)) = (

@@ -1,4 +1,5 @@
-//! The optimisers' arithmetic, in the order of operations of their namesakes.
+//! The optimisers' arithmetic. Each uses the same order of operations as the PyTorch or FBGEMM
+//! optimiser that it is named after.
 
 use pulp::Simd;
 
@@ -10,22 +11,22 @@ use crate::rows::vector::{FiniteCheck, for_each_vector};
 /// An optimiser, with its constants for one step.
 pub(crate) struct Update {
     method: Method,
-    /// Adam's includes the correction of its bias.
+    /// The learning rate. For Adam and AdamW it includes the bias correction.
     rate: f32,
     weight_decay: f32,
     max_gradient_norm: Option<f64>,
     epsilon: f32,
     /// One minus each of Adam's betas.
     forgetting: [f32; 2],
-    /// The share of a weight that AdamW's decay leaves.
+    /// The factor that AdamW's weight decay multiplies each weight by.
     retention: f32,
-    /// SGD's, if it has any, and whether it is Nesterov's.
+    /// SGD's momentum, if it has any, and whether that is Nesterov momentum.
     momentum: Option<(f32, bool)>,
     ftrl: Ftrl,
 }
 
 impl Update {
-    /// For the `count`th step that has a gradient for the table.
+    /// Computes the constants for the `count`th step that has a gradient for the table.
     pub(crate) fn new(optimizer: &Optimizer, mut rate: f64, count: u64) -> Self {
         let optimizer = optimizer.in_full();
         let (method, betas) = (optimizer.method, optimizer.betas.unwrap_or_default());
@@ -73,7 +74,8 @@ impl Update {
         self.max_gradient_norm.is_some() || self.weight_decay != 0.0
     }
 
-    /// Limits the norm of a row's summed `gradient`, and adds the decay of its `weights`.
+    /// Clips the norm of a row's summed `gradient`, and then adds the weight decay of its
+    /// `weights`.
     #[inline(always)]
     pub(crate) fn condition(&self, gradient: &mut [f32], weights: &[f32]) {
         if let Some(limit) = self.max_gradient_norm
@@ -95,8 +97,10 @@ impl Update {
         self.method == Method::RowwiseAdagrad
     }
 
-    /// For row-wise Adagrad, adds the mean of each row's `squares` to its accumulator, and returns the rows' rates. Rows
-    /// come in blocks so that they share one vector's divisions and square roots.
+    /// Returns the learning rate of each row in a block. For row-wise Adagrad, `squares` has the
+    /// sum of each row's squared gradients, and this first adds their mean to the row's
+    /// accumulator. Rows come in blocks so that their divisions and square roots are vectorised
+    /// together.
     #[inline(always)]
     pub(crate) fn rates<S: Simd, const ROWS: usize>(
         &self,
@@ -131,7 +135,8 @@ impl Update {
         rates
     }
 
-    /// Computes new weights from the `old` ones and the row's `rate`, and any state that has a value for each weight.
+    /// Applies a `gradient` to one row, at the row's `rate`. `old` and `new` each have the row's
+    /// weights and any per-weight optimiser state. `check` records whether the results are finite.
     #[inline(always)]
     pub(crate) fn apply<S: Simd>(
         &self,

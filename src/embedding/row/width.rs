@@ -1,7 +1,8 @@
-//! Compiles a loop over rows for each instruction set, and again for the most usual rows.
+//! Compiles a loop over rows for each instruction set, and for each common width of `f32` rows.
 //!
-//! With the width known, a row stays in registers and the loops over it unroll. That matters because
-//! the loops wait for memory: the fewer instructions a row takes, the more rows' misses overlap.
+//! When the width is a constant, a row stays in registers and the loops over it unroll. That
+//! matters because the loops are limited by memory latency: the fewer instructions a row takes, the
+//! more rows' cache misses overlap.
 
 use pulp::{Arch, Simd, WithSimd};
 
@@ -9,7 +10,8 @@ use super::format::Format;
 use super::precision::Precision;
 use crate::sync::with_enough_stack;
 
-/// The `DIM` of the code that takes rows of any width and precision. Any other is for `f32` rows.
+/// The value of `DIM` for the general code, which takes rows of any width and precision. Any other
+/// value means `f32` rows of that width.
 pub(crate) const ANY: usize = 0;
 
 /// A loop over a table's rows. Mark it, and all it calls, `#[inline(always)]`.
@@ -19,6 +21,7 @@ pub(crate) trait Kernel {
     fn run<S: Simd, const DIM: usize>(self, simd: S) -> Self::Output;
 }
 
+/// Adapts a [`Kernel`] for one width to `pulp`'s dispatch on the instruction set.
 struct Width<K, const DIM: usize>(K);
 
 impl<K: Kernel, const DIM: usize> WithSimd for Width<K, DIM> {
@@ -31,17 +34,20 @@ impl<K: Kernel, const DIM: usize> WithSimd for Width<K, DIM> {
 }
 
 impl Format {
+    /// Runs the copy of `kernel` that was compiled for `arch` and for rows of this format.
     pub(crate) fn dispatch<K: Kernel>(&self, arch: Arch, kernel: K) -> K::Output {
-        // Not inlined, so that a build with no optimisation has one of them on its stack.
+        // This is not inlined, so that an unoptimised build has the frame of only one copy of the
+        // kernel on its stack.
         #[inline(never)]
         fn run<K: Kernel, const DIM: usize>(arch: Arch, kernel: K) -> K::Output {
             with_enough_stack(|| arch.dispatch(Width::<K, DIM>(kernel)))
         }
         if cfg!(tensorhold_model) {
-            // Our models have no use for the other copies, which take long to compile.
+            // The loom models do not need the specialised copies, which are slow to compile.
             return kernel.run::<_, ANY>(pulp::Scalar::new());
         }
-        // A load cannot take its value from a masked store that is still under way, so narrow rows use vectors that they fill.
+        // The processor cannot forward a masked store to a later load. So narrow rows that would
+        // half fill an AVX-512 vector use AVX2, whose vectors they fill exactly.
         #[cfg(target_arch = "x86_64")]
         let arch = match arch {
             Arch::V4(simd) if self.dim % 16 == 8 && self.dim < 64 => Arch::V3(*simd),
@@ -57,7 +63,8 @@ impl Format {
         }
     }
 
-    /// This format, with what `DIM` tells the optimiser about it.
+    /// Returns this format, with the width and precision that `DIM` implies as compile-time
+    /// constants.
     #[inline(always)]
     pub(crate) fn known<const DIM: usize>(&self) -> Self {
         match DIM {
