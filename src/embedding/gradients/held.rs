@@ -1,4 +1,4 @@
-//! A writer's gradients, apart from the writer.
+//! Gradients that have been taken out of a writer.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,11 +7,12 @@ use crate::embedding::commit::Commit;
 use crate::embedding::versions::Lease;
 use crate::error::{Error, Result};
 
-/// The gradients that were [taken](crate::embedding::StoreWriter::take_gradients) from a writer. No step sees them unless it
-/// is [given](crate::embedding::NextStep::with_gradients) them, so dropping them discards them, and their
-/// [sums](crate::embedding::EmbeddingStore::sum_gradients) can be clipped first.
+/// The gradients that were [taken](crate::embedding::StoreWriter::take_gradients) from a writer. No
+/// step sees them unless it is [given](crate::embedding::NextStep::with_gradients) them, so
+/// dropping them discards them, and their [sums](crate::embedding::EmbeddingStore::sum_gradients)
+/// can be clipped first.
 ///
-/// They never change, a clone shares them, and they keep no old rows alive.
+/// The gradients are immutable, clones share them, and they keep no old rows alive.
 #[derive(Clone)]
 #[must_use = "no step sees gradients unless it is given them"]
 pub struct Gradients {
@@ -21,7 +22,8 @@ pub struct Gradients {
 }
 
 impl Gradients {
-    /// The commits of `all`, unless any are of another store than `lease`'s.
+    /// Returns the commit of each of `all`, or an error if any belongs to a different store than
+    /// `lease` does.
     pub(in crate::embedding) fn commits(all: &[Self], lease: &Lease) -> Result<Vec<Arc<Commit>>> {
         let commit = |gradients: &Self| match gradients.timeline == lease.timeline() {
             true => Ok(gradients.commit.clone()),

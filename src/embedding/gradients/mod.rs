@@ -1,4 +1,4 @@
-//! Gradients that their owner keeps until a step, so that it can read them, clip them or drop them meanwhile.
+//! Gradients that the caller keeps until a step, so that it can read, clip or drop them first.
 
 mod held;
 mod sums;

@@ -1,4 +1,4 @@
-//! Each id's summed gradient, ahead of the step that would sum it.
+//! Sums each id's gradients before a step, so that the caller can read or change the sums.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,7 +19,8 @@ use crate::rows::room;
 
 const WHAT: &str = "the sums of some gradients";
 
-/// One gradient for each distinct id of some [`Gradients`], with the bits that a step would compute.
+/// The distinct ids of some [`Gradients`] that have been summed. Each id's sum has the same bits
+/// that a step would compute.
 ///
 /// ```
 /// use tensorhold::embedding::{EmbeddingStore, Init, Optimizer, TableConfig};
@@ -45,17 +46,20 @@ pub struct GradientSums {
     tables: Vec<Summed>,
 }
 
+/// The distinct ids of one table.
 struct Summed {
     table: Table,
     heads: Heads,
-    /// How often each id was pushed, and how many ids were in all.
+    /// How often each id was pushed.
     counts: Vec<u32>,
+    /// The total number of ids that were pushed, including repeats.
     given: usize,
 }
 
 impl EmbeddingStore {
-    /// Sums each id's `gradients`, for the tables that the filter `keeps`. It returns the ids, and their rows of sums one
-    /// after another, in the order of [`ids`](GradientSums::ids).
+    /// Sums each id's `gradients`, in the tables for which `keeps` returns true. Returns the ids,
+    /// and a flat vector with a row of sums for each id, in the order of
+    /// [`ids`](GradientSums::ids).
     ///
     /// **Progress:** lock-free.
     ///
@@ -78,7 +82,8 @@ impl EmbeddingStore {
 }
 
 impl GradientSums {
-    /// Those of the `commits`, in the tables that one filter `keeps`, and of the ids that another `holds`.
+    /// Sums the gradients in `commits`, for the tables that `keeps` accepts and the ids that
+    /// `holds` accepts.
     pub(in crate::embedding) fn of(
         state: &State,
         commits: &[Arc<Commit>],
@@ -99,7 +104,7 @@ impl GradientSums {
                 .all(|source| source.ids().iter().all(|&id| holds(id)));
             gathered.gather(input.sources, 0, 1, (!needs_no_filter).then_some(holds))?;
             let (start, len) = (values.len(), gathered.heads.len());
-            // The last row is memory to work in.
+            // The extra row at the end is scratch space.
             room::reserve(&mut values, (len + 1) * dim, WHAT)?;
             values.resize(start + (len + 1) * dim, 0.0);
             let summing = Summing {
@@ -145,12 +150,13 @@ impl GradientSums {
             .map(|summed| (&summed.table, summed.heads.ids()))
     }
 
-    /// Gradients that give each id these `values` in place of its sums. Admission still counts each id as often as it was pushed.
+    /// Gradients that give each id these `values` in place of its sums. Admission still counts each
+    /// id as often as it was pushed.
     ///
     /// # Errors
     ///
-    /// [`Error::NotFiniteEmbedding`] for a NaN or an infinity, [`Error::Invalid`] for another number of values, or
-    /// [`Error::Exhausted`].
+    /// [`Error::NotFiniteEmbedding`] for a NaN or an infinity, [`Error::Invalid`] for another
+    /// number of values, or [`Error::Exhausted`].
     pub fn with_values(&self, mut values: &[f32]) -> Result<Gradients> {
         let len: usize = self.ids().map(|(table, ids)| table.dim() * ids.len()).sum();
         if values.len() != len {
@@ -195,11 +201,12 @@ impl GradientSums {
     }
 }
 
+/// The kernel that sums each id's gradients into `values`.
 struct Summing<'a> {
     gathered: &'a Gathered,
     input: Input<'a>,
     dim: usize,
-    /// A row for each id, and one more.
+    /// A row for each id, and one more as scratch space.
     values: &'a mut [f32],
 }
 

@@ -1,7 +1,10 @@
-//! The clock by which a table's rows grow idle. It stands still while the table is frozen, and during a load.
+//! The clock that measures how long a table's rows have been idle. Its *time* is the number of
+//! steps that have counted towards `evict_idle`. It pauses while the table is frozen, and during a
+//! load.
 //!
-//! A row knows only the step that last wrote it, so the clock keeps a list of its pauses to turn steps into times.
-//! The list is bounded. Forgetting a pause makes the rows from before it seem younger, and never older.
+//! A row records only the step that last wrote it, so the clock keeps a list of its pauses to
+//! convert steps to times. The list is bounded. Forgetting a pause makes the rows from before it
+//! seem younger, and never older.
 
 use std::sync::Arc;
 
@@ -14,12 +17,13 @@ type Pause = (Step, u64);
 
 #[derive(Clone, Default)]
 pub(crate) struct Clock(
-    /// In ascending order. Most tables have never paused, and allocate nothing.
+    /// The pauses, in ascending order. Most tables have never paused, and allocate nothing.
     Option<Arc<Vec<Pause>>>,
 );
 
 impl Clock {
-    /// The clock with the pauses that a save lists, unless no run that has reached step `newest` could have made them.
+    /// Returns a clock with the pauses that a save lists, or `None` if they could not have arisen
+    /// in a run that has reached step `newest`.
     #[cfg(feature = "checkpoint")]
     pub(crate) fn with_pauses(saved: &[[u64; 2]], newest: Step) -> Option<Self> {
         let pauses = Vec::from_iter(saved.iter().map(|&[end, time]| (Step::new(end), time)));
@@ -43,7 +47,8 @@ impl Clock {
         self.0.as_deref().map_or(&[], Vec::as_slice)
     }
 
-    /// The last pause for which `is_passed` holds, or the start of the run, and the pause after that.
+    /// Returns the last pause for which `is_passed` holds, and the pause after it. If `is_passed`
+    /// holds for none, the start of the run stands in for the first of the two.
     fn around(&self, is_passed: impl Fn(&Pause) -> bool) -> (Pause, Option<&Pause>) {
         let (passed, later) = (self.pauses()).split_at(self.pauses().partition_point(is_passed));
         (passed.last().copied().unwrap_or_default(), later.first())
@@ -61,18 +66,24 @@ impl Clock {
         end.later_by(time - shown)
     }
 
-    /// The newest step whose rows have been `idle` for so long at `step`.
+    /// The newest step whose rows have been idle for at least `idle` counted steps by the end of
+    /// `step`, if there is one.
     pub(crate) fn last_idle_step(&self, step: Step, idle: u64) -> Option<Step> {
         Some(self.step_of(self.time_of(step).checked_sub(idle)?))
     }
 
-    /// The step at which a row that `step` wrote will have been `idle` for so long, if the clock pauses no more.
+    /// The step at which a row that was written in `step` will have been idle for `idle` counted
+    /// steps, if the clock does not pause again.
     pub(crate) fn due(&self, step: Step, idle: u64) -> Option<Step> {
         let last_kept = self.step_of(self.time_of(step).checked_add(idle - 1)?);
         (last_kept < Step::MAX).then(|| last_kept.next())
     }
 
-    /// Leaves `step` out. Pauses from before the table's limit of `idle` steps are the first to be forgotten.
+    /// Pauses the clock for `step`, so that this step does not count.
+    ///
+    /// If the list of pauses is full, one is forgotten. That is the oldest, if even the second
+    /// oldest is beyond the table's limit of `idle` steps. Otherwise it is the one whose neighbours
+    /// are closest in time.
     pub(crate) fn pause(&mut self, step: Step, idle: Option<u64>) {
         let time = self.time_of(step.previous());
         let pauses = Arc::make_mut(self.0.get_or_insert_default());
@@ -88,7 +99,8 @@ impl Clock {
         }
     }
 
-    /// Makes the last pause go on to the end of `step`. A table that has had none was frozen from its start.
+    /// Extends the last pause to the end of `step`. If there is no pause yet, the table is taken to
+    /// have been frozen from its start.
     pub(crate) fn prolong_pause(&mut self, step: Step) {
         let pauses = Arc::make_mut(self.0.get_or_insert_default());
         let (_, time) = pauses.pop().unwrap_or_default();

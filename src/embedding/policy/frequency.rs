@@ -1,31 +1,36 @@
-//! Eviction by frequency. Each row counts its pushed occurrences, and a count halves with every *half-life* of steps.
+//! Eviction by frequency. Each row counts how often its id has been pushed, and that count halves
+//! in every *half-life*, which is a number of steps.
 //!
-//! No count is touched to make it decay. A row has its count as of the step that wrote it, and the count's power of
-//! two is the row's *class*. A row of class `c` has decayed to a count of one after `c` half-lives, so rows go in the order
-//! of `step + c · half-life`. Within a class that is the order of the steps, which a map keeps anyway.
+//! Counts decay lazily. A row stores its count as of the step that last wrote it, and the binary
+//! exponent of that count is the row's *class*. A row of class `c` decays to a count of one after
+//! `c` half-lives, so rows are evicted in the order of `step + c · half-life`. Within a class that
+//! is the order of the steps, which a map keeps anyway.
 //!
-//! The half-life follows the table's traffic, so that one rule suits any size of batch and of table.
+//! The half-life adapts to the number of ids that are pushed to the table, so that one rule suits
+//! any size of batch and of table.
 
 use crate::embedding::versions::{CLASS_SHIFT, Step};
 
-/// Any higher class counts as the last.
+/// The number of classes. Any higher class counts as the last.
 pub(crate) const CLASSES: usize = 24;
 
-/// A half-life is the steps in which a table is pushed so many ids for each row that it may have.
+/// A half-life is the number of steps in which `IDS_FOR_A_ROW * max_rows` ids are pushed to the
+/// table.
 const IDS_FOR_A_ROW: u128 = 16;
 
-/// A row's last word is the bits of its count, as an `f32`, less those of one. So its class is the count's exponent.
+/// The bits of 1.0. A row's last word stores its count as the bits of an `f32` minus `ONE`, so the
+/// word's high bits are the count's exponent, which is the row's class.
 const ONE: u32 = 1.0_f32.to_bits();
 const _: () = assert!(CLASS_SHIFT == f32::MANTISSA_DIGITS - 1);
 
-/// The word of a row that has occurred once.
+/// The stored count of a row whose id has occurred once.
 pub(crate) const FRESH: u32 = 0;
 
-/// The words from this one on are no finite count.
+/// Stored counts of this value or more do not encode a finite number.
 #[cfg(feature = "checkpoint")]
 pub(crate) const INFINITE: u32 = f32::INFINITY.to_bits() - ONE;
 
-/// How many ids a table has been pushed, on all ranks, in the steps after `since`.
+/// The number of `ids` that have been pushed to a table, on all ranks, in the steps after `since`.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Traffic {
     pub(crate) since: Step,
@@ -33,7 +38,7 @@ pub(crate) struct Traffic {
 }
 
 impl Traffic {
-    /// The traffic once `step` has brought so many more `ids`.
+    /// Returns the traffic after `step` has pushed `ids` more ids.
     pub(crate) fn and(self, step: Step, ids: usize) -> Self {
         Self {
             since: if self.ids == 0 {
@@ -45,7 +50,7 @@ impl Traffic {
         }
     }
 
-    /// How counts decay in `step`, in a table of `max_rows`.
+    /// Computes the rate at which counts decay in `step`, for a table with this `max_rows`.
     pub(crate) fn decay(self, step: Step, max_rows: usize) -> Decay {
         let steps =
             (IDS_FOR_A_ROW * max_rows as u128).saturating_mul(step.since(self.since).into());
@@ -58,17 +63,21 @@ impl Traffic {
     }
 }
 
+/// The rate at which counts decay, as of one step.
 #[derive(Clone, Copy)]
 pub(crate) struct Decay {
     step: Step,
     pub(crate) half_life: u64,
+    /// How much a stored count decreases in each step.
     bits_in_a_step: f64,
 }
 
 impl Decay {
-    /// The new word of a row that has so many `occurrences` in this step. `old` has its word so far, and the step that wrote that.
+    /// Returns the new stored count of a row whose id was pushed `occurrences` times in this step.
+    /// `old` has the row's previous stored count, and the step that wrote it.
     ///
-    /// Taking from a float's bits halves it exactly in each half-life, and nearly smoothly in between.
+    /// The decay subtracts from the float's bits. That halves the count exactly in each half-life,
+    /// and nearly smoothly in between.
     #[inline(always)]
     pub(crate) fn count(self, old: Option<(u32, Step)>, occurrences: u32) -> u32 {
         let decayed = old.map_or(0, |(word, step)| {

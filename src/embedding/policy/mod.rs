@@ -1,8 +1,9 @@
-//! The rules that decide which rows and waiting ids a table loses. They are arithmetic, with no shared state.
+//! The rules that decide which rows a table evicts, and which waiting ids it drops. They are pure
+//! arithmetic, with no shared state.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `admission` | which waiting ids go when too many wait |
+//! | `admission` | which waiting ids are dropped when too many wait |
 //! | `clock` | which steps count towards `evict_idle` |
 //! | `frequency` | counts that decay, for eviction by frequency |
 
