@@ -1,4 +1,4 @@
-//! Carries tables from another store into one that is being restored.
+//! Copies tables from another store into one that is being restored.
 
 use crate::embedding::policy::frequency::Traffic;
 use crate::embedding::savable;
@@ -7,7 +7,8 @@ use crate::embedding::table::{Maps, Storage, Table};
 use crate::embedding::versions::{Listing, Loading, RowMap, SHARDS, Step};
 use crate::error::Result;
 
-/// Adds the tables of `other` that `state` lacks. Each row is then as many steps old as it was there, or as old as the store.
+/// Copies into `state` the tables of `other` that it lacks. Each row keeps its age in steps, unless
+/// that would make it older than the restored store.
 pub(super) fn carry(other: &State, state: &mut State) -> Result<()> {
     for theirs in other.tables.iter() {
         if state.table(theirs.table.name()).is_none() {
@@ -19,6 +20,7 @@ pub(super) fn carry(other: &State, state: &mut State) -> Result<()> {
     Ok(())
 }
 
+/// Copies the table `theirs` of the store `other`, and shifts its step numbers to those of `state`.
 fn copy(other: &State, theirs: &TableState, state: &State) -> Result<TableState> {
     let (setup, mut clock) = (&theirs.storage.setup, theirs.progress.clock.clone());
     if setup.config.frozen {

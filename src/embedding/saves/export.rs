@@ -1,4 +1,4 @@
-//! What a snapshot has to do with files, beside being saved.
+//! Exports a snapshot's table to a safetensors file, and gives a snapshot the metadata of its save.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -20,27 +20,29 @@ use crate::rows::kernel::dispatch;
 use crate::sync::with_enough_stack;
 use crate::tensor::DType;
 
-/// The weights that are looked up at a time.
+/// The number of weights that are looked up at a time.
 const BATCH: usize = 1 << 18;
 
 impl StoreSnapshot {
-    /// Writes what [`export`](Self::export) gives to a safetensors file, as the tensors `ids` (`U64`) and
-    /// `weights` (`F32`). Only the ids are ever in memory together.
+    /// Writes the result of [`export`](Self::export) to a safetensors file, as the tensors `ids`
+    /// (`U64`) and `weights` (`F32`). All the ids are held in memory, but the rows are streamed.
     ///
-    /// **Not lock-free:** it replaces the file as [`checkpoint::save`](crate::checkpoint::save) does. On a
-    /// mounted bucket that has no renames, it removes an old file once a hidden copy of the new one is complete.
+    /// **Not lock-free:** it replaces the file as [`checkpoint::save`](crate::checkpoint::save)
+    /// does. On a mounted bucket that has no renames, it removes an old file once a hidden copy of
+    /// the new one is complete.
     ///
     /// # Errors
     ///
-    /// Those of `export`, and [`Error::Io`] if the disk refuses.
-    /// [`Error::Checkpoint`] if the name promises another
-    /// format, and [`Error::Invalid`] for a snapshot of one of several ranks.
+    /// The errors of `export`, and [`Error::Io`] if the file cannot be written.
+    /// [`Error::Checkpoint`] if the file's extension is that of another format, and
+    /// [`Error::Invalid`] if the store is sharded across several ranks.
     pub fn export_to(&self, table: &Table, path: impl AsRef<Path>) -> Result<()> {
         self.export_as(table, path, Precision::F32)
     }
 
-    /// Like [`export_to`](Self::export_to), with the weights rounded to `precision`. Quantised `weights` are bytes (`U8`) in
-    /// PyTorch's packed layout: each row has its codes, its scale and its bias.
+    /// Like [`export_to`](Self::export_to), with the weights rounded to `precision`. Quantised
+    /// `weights` are bytes (`U8`) in PyTorch's packed layout: each row has its codes, its scale and
+    /// its bias.
     ///
     /// # Errors
     ///
@@ -80,7 +82,8 @@ impl StoreSnapshot {
         with_enough_stack(|| save_streamed(&tensors, path)).map_err(|fault| fault.saving(path))
     }
 
-    /// Rows that have this `precision` already are written as they are.
+    /// Writes the rows of `ids` to `out` in this `precision`. Rows that are already stored in that
+    /// precision are copied unchanged.
     fn append_rows(
         &self,
         table: &Table,
@@ -126,8 +129,9 @@ impl StoreSnapshot {
         Ok(())
     }
 
-    /// The [metadata](crate::embedding::StoreFolder::save_with) of the save that a follower is serving, or
-    /// that the store was restored from. It is empty for any other store, and no save repeats it by itself.
+    /// The [metadata](crate::embedding::StoreFolder::save_with) of the save that a follower is
+    /// serving, or that the store was restored from. It is empty for any other store. Later saves
+    /// do not inherit it.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         static NONE: BTreeMap<String, String> = BTreeMap::new();
         self.0

@@ -15,11 +15,14 @@ use crate::sync::with_enough_stack;
 
 /// A folder that a store is saved to while it trains, mostly by deltas.
 ///
-/// A save has all that later steps depend on, so a [restored](crate::embedding::EmbeddingStore::restore)
-/// store goes on to the same bits. Commits that are still pending are not part of a snapshot.
+/// A save has everything that later steps depend on, so a
+/// [restored](crate::embedding::EmbeddingStore::restore) store continues bit for bit as the
+/// original would have. Commits that are still pending are not part of a snapshot, and are not
+/// saved.
 ///
-/// A folder belongs to one training run: a new store, and the stores that are restored from its saves. The
-/// last of them to begin saving there has taken the folder over, and all other stores are refused.
+/// A folder belongs to one training run: a new store, and the stores that are restored from its
+/// saves. The last of those stores to begin saving in the folder takes it over, and saves by any
+/// other store are refused.
 ///
 /// ```
 /// use tensorhold::embedding::{EmbeddingStore, StoreFolder, TableConfig};
@@ -41,18 +44,20 @@ pub struct StoreFolder {
     policy: Policy,
     /// Whether the next save may replace another run's saves.
     overwrite: bool,
-    /// The timeline of the store that this last saved, and that save.
+    /// The last save that was made through this value, with the timeline that identifies its store.
     last: Option<(u64, Base)>,
 }
 
 impl StoreFolder {
-    /// Opens the folder at `path`, and creates it if need be. Keep the result for later saves: the first
-    /// one is full, unless the store was restored from the folder's newest save.
+    /// Opens the folder at `path`, and creates it if need be. Keep the result for later saves,
+    /// because the first save through it is full, unless the store was restored from the folder's
+    /// newest save.
     ///
     /// # Errors
     ///
-    /// [`Error::Io`](crate::Error::Io) if it cannot be created or read, or has a save's files and no
-    /// manifest. [`Error::Checkpoint`](crate::Error::Checkpoint) if its newest manifest is damaged or foreign.
+    /// [`Error::Io`](crate::Error::Io) if it cannot be created or read, or has a save's files and
+    /// no manifest. [`Error::Checkpoint`](crate::Error::Checkpoint) if its newest manifest is
+    /// damaged or foreign.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let create = || {
             let path = std::path::absolute(&path)?;
@@ -71,7 +76,8 @@ impl StoreFolder {
         })
     }
 
-    /// Sets the most deltas that may follow a full save. The default is 100, and 0 makes every save full.
+    /// Sets the most deltas that may follow a full save. The default is 100, and 0 makes every save
+    /// full.
     #[must_use]
     pub fn max_deltas(mut self, deltas: usize) -> Self {
         self.policy.max_deltas = deltas;
@@ -85,51 +91,56 @@ impl StoreFolder {
         self
     }
 
-    /// Sets whether the next save that succeeds takes the folder from whichever store has it, and **deletes** the
-    /// saves of any other run. Later saves are checked as usual.
+    /// Sets whether the next save that succeeds takes the folder from whichever store has it, and
+    /// **deletes** the saves of any other run. Later saves are checked as usual.
     #[must_use]
     pub fn overwrite(mut self, overwrite: bool) -> Self {
         self.overwrite = overwrite;
         self
     }
 
-    /// The steps that are kept, for [`restore_step`](crate::embedding::EmbeddingStore::restore_step), in the
-    /// order that they were saved. It reads only the manifest, where [`verify`](Self::verify) checks their files.
+    /// The steps that the folder has saves of, in the order that they were saved. Any of them can
+    /// be passed to [`restore_step`](crate::embedding::EmbeddingStore::restore_step). This reads
+    /// only the manifest. Use [`verify`](Self::verify) to check the saves' files.
     ///
     /// # Errors
     ///
-    /// Those of [`open`](Self::open).
+    /// The errors of [`open`](Self::open).
     pub fn steps(&self) -> Result<Vec<u64>> {
         Ok(Newest::read(&self.path)?.manifest.steps())
     }
 
-    /// Describes the saves that are kept, in the order that they were made. It reads none of their rows.
+    /// Describes the saves that are kept, in the order that they were made. It reads none of their
+    /// rows.
     ///
     /// # Errors
     ///
-    /// Those of [`open`](Self::open), also for a save's list of tables.
+    /// The errors of [`open`](Self::open), which here also apply to the file that lists each save's
+    /// tables.
     pub fn saves(&self) -> Result<Vec<SaveInfo>> {
         with_enough_stack(|| saves(&self.path))
     }
 
-    /// Reads every file of every save that is kept, and checks it against the manifest. It changes nothing, and may
-    /// run while another process saves.
+    /// Reads every file of every save that is kept, and checks it against the manifest. It changes
+    /// nothing, and may run while another process saves.
     ///
     /// **Not lock-free:** it waits for the disk.
     ///
     /// # Errors
     ///
-    /// Those of [`open`](Self::open), and [`Error::Exhausted`](crate::Error::Exhausted) if memory runs out. Damage to
-    /// any file but the manifest is in the report.
+    /// The errors of [`open`](Self::open), and [`Error::Exhausted`](crate::Error::Exhausted) if
+    /// memory runs out. Damage to any file but the manifest is not an error, and is listed in the
+    /// report.
     pub fn verify(&self) -> Result<VerifyReport> {
         self.verify_with(|_, _| Ok(()))
     }
 
-    /// Like [`verify`](Self::verify). Before each file and at the end, `progress` gets the bytes that have been read and their total.
+    /// Like [`verify`](Self::verify), and calls `progress(bytes_read, total_bytes)` before each
+    /// file and at the end.
     ///
     /// # Errors
     ///
-    /// Also one that `progress` returns, which ends the check.
+    /// The errors of `verify`, and any error that `progress` returns, which ends the check.
     pub fn verify_with<E: From<crate::Error>>(
         &self,
         progress: impl FnMut(u64, u64) -> Result<(), E>,
@@ -137,40 +148,44 @@ impl StoreFolder {
         with_enough_stack(|| verify(&self.path, progress))
     }
 
-    /// Saves `snapshot`, from any thread, while steps go on. After a full save it deletes the saves that
-    /// [`keep_older`](Self::keep_older) does not keep. The save that the store was restored from stays until the
-    /// store has made that many full saves and one more.
+    /// Saves `snapshot`. Any thread may call this while steps go on. After a full save it deletes
+    /// the saves that [`keep_older`](Self::keep_older) does not keep. The save that the store was
+    /// restored from is kept until the store has made `keep_older + 1` full saves.
     ///
     /// It writes a delta, unless:
     ///
-    /// - the folder's newest save is not one that this store went on from;
-    /// - a file under the delta is missing or damaged. Each delta checks a twentieth of their bytes, and the
-    ///   report [names](SaveReport::damaged_step) the save that was damaged;
-    /// - [`max_deltas`](Self::max_deltas) have followed the last full save, or they add up to 1 MiB and to
-    ///   what a full save would now take, or the manifest has half of its 1 GiB;
-    /// - or a table's log of removed ids has overflowed since. It holds at least a quarter of the table's ids.
+    /// - this store neither wrote the folder's newest save nor was restored from it;
+    /// - a file that the delta would depend on is missing or damaged. Each delta checks a twentieth
+    ///   of those files' bytes, and the report [names](SaveReport::damaged_step) the damaged save;
+    /// - there are already [`max_deltas`](Self::max_deltas) deltas since the last full save;
+    /// - those deltas add up to at least 1 MiB, and to at least the size of a new full save;
+    /// - the manifest has grown to half of its limit of 1 GiB;
+    /// - or a table's log of removed ids has overflowed since the last save. The log has room for
+    ///   at least a quarter of the table's ids.
     ///
-    /// If the save fails, or the process or the machine dies, the folder has the earlier saves or also the new one, whole.
+    /// If the save fails, or the process or the machine dies, the earlier saves stay intact, and
+    /// the new save is either complete or absent.
     ///
-    /// **Not lock-free:** it waits for the disk. It holds up no step and no reader. Of two saves that overlap in one
-    /// folder, one or both fail.
+    /// **Not lock-free:** it waits for the disk. It holds up no step and no reader. Of two saves
+    /// that overlap in one folder, one or both fail.
     ///
     /// # Errors
     ///
-    /// [`Error::FolderInUse`](crate::Error::FolderInUse) if the folder's newest save is of another run, another
-    /// store has taken the folder over, or another save overlaps this one. Those of [`open`](Self::open), and
-    /// [`Error::Io`](crate::Error::Io) if the disk refuses. [`Error::Checkpoint`](crate::Error::Checkpoint) for a
-    /// follower's snapshot.
+    /// [`Error::FolderInUse`](crate::Error::FolderInUse) if the folder's newest save is from
+    /// another run, another store has taken the folder over, or another save overlaps this one. The
+    /// errors of [`open`](Self::open), and [`Error::Io`](crate::Error::Io) if a file cannot be
+    /// written. [`Error::Checkpoint`](crate::Error::Checkpoint) for a follower's snapshot.
     pub fn save(&mut self, snapshot: &StoreSnapshot) -> Result<SaveReport> {
         self.save_with(snapshot, [("", ""); 0])
     }
 
-    /// Like [`save`](Self::save), with your own `metadata`, such as a position in the data. Snapshots of a
-    /// restored store, and a follower's, [give it back](StoreSnapshot::metadata).
+    /// Like [`save`](Self::save), with your own `metadata`, such as a position in the data.
+    /// Snapshots of a restored store, and a follower's, [give it back](StoreSnapshot::metadata).
     ///
     /// # Errors
     ///
-    /// Also [`Error::Checkpoint`](crate::Error::Checkpoint) for over 1 MiB of it.
+    /// The errors of `save`, and [`Error::Checkpoint`](crate::Error::Checkpoint) if the metadata is
+    /// over 1 MiB.
     pub fn save_with(
         &mut self,
         snapshot: &StoreSnapshot,
@@ -179,20 +194,23 @@ impl StoreFolder {
         self.save_across(&mut Alone, snapshot, metadata)
     }
 
-    /// Like [`save_with`](Self::save_with), for a [sharded](crate::embedding::EmbeddingStore::sharded) store. Each rank
-    /// writes its own shards into a folder that all share, and one manifest lists them. So the save is like
-    /// that of one process, and any number of ranks can restore it.
+    /// Like [`save_with`](Self::save_with), for a
+    /// [sharded](crate::embedding::EmbeddingStore::sharded) store. Each rank writes its own shards
+    /// into a folder that all share, and one manifest lists them. So the save is like that of one
+    /// process, and any number of ranks can restore it.
     ///
-    /// Rank 0 decides for all: its run, metadata, dense weights and retention count. The report counts all ranks.
+    /// The save uses rank 0's run id, metadata, dense weights and retention settings. The report
+    /// counts the rows of all ranks.
     ///
     /// **Not lock-free:** it is collective, and waits for all ranks and for the disk.
     ///
     /// # Errors
     ///
-    /// All ranks get the same: an error of `save_with` as an [`Error::Rank`](crate::Error::Rank), also if rank 0
-    /// cannot see the others' files, or [`Error::Invalid`](crate::Error::Invalid) if the ranks differ in their call or
-    /// their snapshots' step or settings. An error of the transport's own may reach only some. One rank
-    /// alone gives its errors as they are.
+    /// All ranks get the same error. It is an [`Error::Rank`](crate::Error::Rank) if any rank has
+    /// an error of `save_with`, or if rank 0 cannot see the other ranks' files. It is an
+    /// [`Error::Invalid`](crate::Error::Invalid) if the ranks made different calls, or their
+    /// snapshots differ in step or settings. An error from the transport itself may reach only some
+    /// ranks. With a single rank, errors are not wrapped in `Error::Rank`.
     pub fn save_across(
         &mut self,
         transport: &mut dyn Transport,

@@ -11,13 +11,14 @@ use crate::error::Result;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SaveInfo {
-    /// The step that it holds.
+    /// The step that was saved.
     pub step: u64,
     /// Whether it has all rows. If not, it is a delta on the save before it.
     pub is_full: bool,
     /// The size of its files, apart from that of the dense weights.
     pub bytes: u64,
-    /// The size of the file of its dense weights, if it has any. Saves share a file while those stay the same.
+    /// The size of the file of its dense weights, if it has any. Consecutive saves share that file
+    /// while the dense weights do not change.
     pub dense_bytes: Option<u64>,
     /// The [metadata](crate::embedding::StoreFolder::save_with) that it was given.
     pub metadata: BTreeMap<String, String>,
@@ -29,15 +30,15 @@ pub struct SaveInfo {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TableInfo {
-    /// The name that it was added under.
+    /// The name that the table was added under.
     pub name: String,
-    /// The settings for its next step.
+    /// The settings for the table's next step.
     pub config: TableConfig,
-    /// The learning rate for that step.
+    /// The learning rate for the table's next step.
     pub learning_rate: f64,
-    /// The ids that have a row.
+    /// The number of ids that have a row.
     pub rows: usize,
-    /// The ids that are waiting to be admitted.
+    /// The number of ids that are waiting to be admitted.
     pub waiting: usize,
 }
 

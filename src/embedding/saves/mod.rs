@@ -10,7 +10,10 @@
 //! | `info`, `verify` | describing a whole folder; checking it |
 //! | `export` | writing one table as a plain file |
 //!
-//! `docs/reference/store-format.md` specifies the format, and stored folders depend on that.
+//! `docs/reference/store-format.md` specifies the format, which existing folders depend on. It also
+//! defines the terms used here. In short, a *full* save has all rows, and a *delta* has the changes
+//! since the save before it. A *chain* is a full save and the deltas that follow it, and the
+//! *manifest* is the file that lists the chains.
 
 mod carry;
 mod export;

@@ -1,4 +1,5 @@
-//! Reads a save's files. A tensor's size has been checked against its file's length before it is allocated.
+//! Reads a save's files. Each tensor's size is checked against its file's length before any memory
+//! is allocated for it.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -18,18 +19,20 @@ use crate::error::Result;
 use crate::holder::Snapshot;
 use crate::tensor::DType;
 
-/// A save of a chain, and what it has of the tables of the chain's last save.
+/// One of the consecutive saves that are read in order to rebuild the last of them, with its tables
+/// matched to the tables of that last save.
 pub(super) struct Stage<'a> {
     pub(super) save: &'a Save,
     pub(super) contents: Cow<'a, Contents>,
-    /// For each table of the last save, its position in this one. It has none if the last save does
-    /// not depend on what this one has of it.
+    /// For each table of the last save, its position in this save. It is `None` if the last save
+    /// does not depend on this save for that table.
     positions: Vec<Option<usize>>,
 }
 
-/// One part of a table that the last save of a chain has as its table `number`.
+/// One part of a table, from one save.
 #[derive(Clone, Copy)]
 pub(super) struct Piece<'a> {
+    /// The table's position in the last save.
     pub(super) number: usize,
     pub(super) table: &'a SavedTable,
     pub(super) part: &'a Part,
@@ -38,8 +41,9 @@ pub(super) struct Piece<'a> {
 }
 
 impl<'a> Stage<'a> {
-    /// Reads the lists of tables of consecutive `saves`, of which there is at least one. If the first
-    /// is a delta, `is_continued` must hold.
+    /// Reads the lists of tables of consecutive `saves`, of which there must be at least one.
+    /// `is_continued` says that the caller already has the rows of the save before them. Without
+    /// it, depending on such an earlier save is an error.
     pub(super) fn read_all(
         folder: &Path,
         saves: &'a [Save],
@@ -74,7 +78,7 @@ impl<'a> Stage<'a> {
         Ok(stages)
     }
 
-    /// The `positions` of the save that comes just before this one.
+    /// Computes the `positions` of the `earlier` save, which comes just before this one.
     fn positions_in(&self, earlier: &Contents) -> Fallible<Vec<Option<usize>>> {
         let by_name = HashMap::from_iter(
             earlier
@@ -104,12 +108,13 @@ impl<'a> Stage<'a> {
         (0..self.positions.len()).map(position).collect()
     }
 
-    /// What this save has of the last save's table `number`.
+    /// This save's entry for the table at position `number` in the last save, if that entry is
+    /// needed.
     pub(super) fn table(&self, number: usize) -> Option<&SavedTable> {
         self.positions[number].map(|position| &self.contents.tables[position])
     }
 
-    /// Each file that has parts of the last save's tables, and those parts.
+    /// Iterates over this save's files that are needed, each with the parts to read from it.
     pub(super) fn files(&self) -> impl Iterator<Item = (&File, Vec<Piece<'_>>)> {
         let mut pieces = vec![Vec::new(); self.save.rows.len()];
         for (number, position) in self.positions.iter().enumerate() {
@@ -131,7 +136,7 @@ impl<'a> Stage<'a> {
             .filter(|(_, pieces)| !pieces.is_empty())
     }
 
-    /// This save as the origin of `state`, which has been read from it.
+    /// Describes this save as the origin of `state`, which has been read from it.
     pub(super) fn origin(&self, state: &State) -> Origin {
         Origin {
             base: Base::new(self.save.id.0, state),
@@ -140,7 +145,8 @@ impl<'a> Stage<'a> {
         }
     }
 
-    /// Refuses a save whose files have left a table with another number of ids than it lists.
+    /// Returns an error if the number of ids `found` after reading a table's files is not the
+    /// number that the save has `listed`.
     pub(super) fn check_count(
         &self,
         folder: &Path,
@@ -151,6 +157,7 @@ impl<'a> Stage<'a> {
         check_count(table, listed, found).map_err(|fault| self.naming(folder, fault))
     }
 
+    /// Converts `fault` to an error that names this save's list of tables.
     fn naming(&self, folder: &Path, fault: Fault) -> crate::error::Error {
         match &self.save.contents {
             Some(file) => fault.loading(&folder.join(&file.name)),
@@ -172,16 +179,16 @@ pub(super) fn too_large(table: &str, id: u64, precision: Precision) -> Fault {
     ))
 }
 
-/// The tensors of one part.
+/// Reads and checks the tensors of one part.
 pub(super) struct PartReader<'a> {
     tensors: &'a Tensors<'a>,
-    /// What the names of those tensors start with.
+    /// The prefix of the names of this part's tensors.
     prefix: String,
     shards: Range<usize>,
 }
 
 impl<'a> PartReader<'a> {
-    /// `tensors` are those of `file`.
+    /// Makes a reader for `piece`, given the `tensors` of the `file` that holds it.
     pub(super) fn new(file: &File, tensors: &'a Tensors<'a>, piece: Piece<'_>) -> Self {
         let prefix = if file.is_of_version_1() {
             String::new()
@@ -195,6 +202,8 @@ impl<'a> PartReader<'a> {
         }
     }
 
+    /// Reads the tensor of ids called `name`, and checks that they are sorted and in the part's
+    /// shards.
     pub(super) fn ids(&self, name: &str) -> Fallible<Ids> {
         let name = format!("{}{name}", self.prefix);
         let ids: Vec<u64> = self.tensors.vector(&name, DType::U64, None)?;
@@ -207,7 +216,8 @@ impl<'a> PartReader<'a> {
         Ok(Ids(ids))
     }
 
-    /// The steps that last wrote `ids`, from the tensor `name` of a save of the step `newest`.
+    /// Reads the tensor `name`, which has the step that last wrote each of `ids`. No step may be
+    /// later than `newest`, the step of the save.
     pub(super) fn steps(&self, name: &str, ids: &Ids, newest: u64) -> Fallible<Vec<Step>> {
         let name = format!("{}{name}", self.prefix);
         let steps: Vec<u64> = self.tensors.vector(&name, DType::U64, Some(ids.0.len()))?;
@@ -219,7 +229,7 @@ impl<'a> PartReader<'a> {
         }
     }
 
-    /// A number for each of `ids`.
+    /// Reads the tensor `name`, which has a `u32` for each of `ids`.
     pub(super) fn words(&self, name: &str, ids: &Ids) -> Fallible<Vec<u32>> {
         self.tensors.vector(
             &format!("{}{name}", self.prefix),
@@ -228,12 +238,13 @@ impl<'a> PartReader<'a> {
         )
     }
 
-    /// The weights of `ids`, in order.
+    /// Opens the weights of `ids`, to be read in order.
     pub(super) fn weights(&self, ids: &Ids, config: &TableConfig) -> Fallible<Elements<'a>> {
         self.rows("weights", config.dtype, ids, config.dim)
     }
 
-    /// A row of `width` elements for each of `ids`, in order.
+    /// Opens the tensor `name`, which has a row of `width` elements for each of `ids`, to be read
+    /// in order.
     pub(super) fn rows(
         &self,
         name: &str,
@@ -250,7 +261,7 @@ impl<'a> PartReader<'a> {
     }
 }
 
-/// A part's distinct ids, by shard and then by id.
+/// A part's distinct ids, sorted by shard and then by id.
 pub(super) struct Ids(pub(super) Vec<u64>);
 
 impl Ids {
@@ -261,7 +272,7 @@ impl Ids {
     }
 }
 
-/// Rows are read from a file so many at a time, if each has so many `bytes`.
+/// The number of rows to read from a file at a time, if each row takes `bytes` bytes.
 pub(super) fn block_len(bytes: usize) -> usize {
     if cfg!(fuzzing) {
         3
@@ -270,6 +281,7 @@ pub(super) fn block_len(bytes: usize) -> usize {
     }
 }
 
+/// Checks and loads a save's `file` of dense weights, if it has one.
 pub(super) fn dense(folder: &Path, file: Option<&File>) -> Result<Option<Snapshot>> {
     let options = Options::new().max_bytes(u64::MAX); // The file's length bounds them.
     let load = |file: &File| {

@@ -12,11 +12,12 @@ use crate::error::{Error, Result};
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct VerifyReport {
-    /// The [steps](crate::embedding::StoreFolder::steps) whose saves, and all that those rest on, are sound.
+    /// The [steps](crate::embedding::StoreFolder::steps) that can be restored, because their saves
+    /// and all the saves that those depend on are undamaged.
     pub sound_steps: Vec<u64>,
     /// An error for each file that is damaged, missing or unreadable. It names the file.
     pub damaged: Vec<Error>,
-    /// The size of the sound files.
+    /// The total size of the undamaged files.
     pub bytes: u64,
 }
 
@@ -62,7 +63,8 @@ pub(super) fn verify<E: From<Error>>(
         }
     }
 
-    // A file that retention has removed meanwhile is not damaged.
+    // Read the manifest again, because a concurrent save may have deleted old files in the
+    // meantime. Those files are not damaged.
     let kept = Newest::read(folder)?.manifest;
     let mut sound_steps = kept.steps();
     sound_steps.retain(|step| is_sound_by_step.get(step) == Some(&true));

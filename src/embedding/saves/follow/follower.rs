@@ -20,11 +20,13 @@ use crate::embedding::versions::{Step, Timeline};
 use crate::error::{Error, Result};
 use crate::sync::{ArcCell, SchedulingPoint, with_enough_stack};
 
-/// Serves the newest save in a [folder](crate::embedding::StoreFolder), and keeps up with a trainer that saves there.
+/// Serves the newest save in a [folder](crate::embedding::StoreFolder), and keeps up with a trainer
+/// that saves there.
 ///
-/// One thread [polls](Self::poll) while any number take [snapshots](Self::snapshot). Each snapshot is exactly
-/// one saved step. A follower holds only weights, and changes nothing in the folder. With [options](Self::options) it
-/// shares one copy of them with the host's other processes, or keeps them in fewer bits.
+/// One thread [polls](Self::poll) while any number take [snapshots](Self::snapshot). Each snapshot
+/// is exactly one saved step. A follower holds only weights, and changes nothing in the folder.
+/// With [options](Self::options), it can share one copy of the weights with other processes on the
+/// host, or keep them at a lower precision.
 ///
 /// ```
 /// use tensorhold::embedding::{EmbeddingStore, StoreFolder, StoreFollower, TableConfig};
@@ -49,25 +51,27 @@ pub struct StoreFollower {
     point: SchedulingPoint,
 }
 
-/// What a [follower](StoreFollower::status) says of itself, for monitoring.
+/// A follower's [status](StoreFollower::status), for monitoring.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FollowerStatus {
     /// The step of the save that is being served, if there is one.
     pub step: Option<u64>,
-    /// When that save was finished, by the clock of the folder's disk.
+    /// When that save was finished, according to the modification time of its manifest.
     pub saved_at: Option<SystemTime>,
-    /// The message of the last poll's error, unless that poll succeeded.
+    /// The error message of the last poll, or `None` if that poll succeeded.
     pub last_error: Option<String>,
 }
 
 /// Where a follower keeps its rows.
 enum Keeper {
+    /// In this process's own memory.
     Private(Private),
+    /// In a cache of mapped files that processes share.
     Shared(Shared),
 }
 
-/// What one poll leaves for the next.
+/// The state that is kept from one poll to the next. Only `poll` uses it, under the mutex.
 struct Poller {
     timeline: Timeline,
     roster: Roster,
@@ -79,20 +83,22 @@ struct Poller {
     served: Option<Served>,
 }
 
-/// Lets a poll find that nothing has changed from two names, however many files the folder has.
+/// Lets a poll confirm that nothing has changed by looking up just two file names, instead of
+/// listing the whole folder.
 ///
-/// A new manifest takes the next number, and old ones are removed in the order of their numbers. So
-/// while the served manifest is there and the next is not, no later one exists, unless saves
-/// overlapped and the one that failed left a gap. A mounted bucket may also cache both answers. So a poll
-/// reads the folder now and then all the same.
+/// A new manifest takes the next number, and old manifests are removed in the order of their
+/// numbers. So if the served manifest exists and the next one does not, there is no later one.
+/// There are two exceptions: overlapping saves can leave a gap where one of them failed, and a
+/// mounted bucket may cache both answers. So a poll still lists the folder now and then.
 struct Served {
     manifest: Stamp,
     next: PathBuf,
-    /// How many more polls may trust those two names.
+    /// The number of polls that may still rely on the two names before the folder is listed again.
     polls_left: usize,
 }
 
-/// Between two readings of the folder, one poll trusts the names for each so many of its files.
+/// After a listing, one poll may skip the listing for every this many files in the folder. That
+/// keeps the average cost of a poll independent of the folder's size.
 const FILES_FOR_A_POLL: usize = 16;
 
 impl Served {
@@ -104,23 +110,26 @@ impl Served {
         })
     }
 
+    /// Whether the two names show that the served manifest is still the newest. It also returns
+    /// false when a listing is due.
     fn is_newest(&mut self) -> bool {
         let Some(polls_left) = self.polls_left.checked_sub(1) else {
             return false;
         };
         self.polls_left = polls_left;
-        // In this order, a save that comes between the two looks cannot hide.
+        // Check the next manifest first. In this order, a save that happens between the two checks
+        // cannot be missed.
         matches!(self.next.try_exists(), Ok(false)) && self.manifest.is_current()
     }
 }
 
 impl StoreFollower {
-    /// Loads the newest save in the folder at `path`. If there is none yet, the follower has no table until a
-    /// [`poll`](Self::poll) finds one.
+    /// Loads the newest save in the folder at `path`. If there is none yet, the follower has no
+    /// table until a [`poll`](Self::poll) finds one.
     ///
     /// # Errors
     ///
-    /// Those of `poll`, and [`Error::Io`] if there is no such folder.
+    /// The errors of `poll`, and [`Error::Io`] if there is no such folder.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::open_with(path.as_ref(), None, None)
     }
@@ -154,23 +163,28 @@ impl StoreFollower {
         follower.poll().map(|_| follower)
     }
 
-    /// Applies the saves that are new, each as one step, and then serves the last. It says whether it moved on.
+    /// Applies any new saves, each as one step, and then serves the last of them. Returns whether
+    /// the follower now serves a different save.
     ///
-    /// It starts from the newest full save unless it has that already, and takes memory only for the rows that
-    /// differ. If the trainer goes back to an earlier step, so does the follower. A [`Table`] reads whichever table has its name and
-    /// its width, and gives [`Error::NotFound`] while the trainer has dropped that.
+    /// The follower starts from the newest full save, unless it has already applied that one, and
+    /// allocates memory only for the rows that differ. If the trainer goes back to an earlier step,
+    /// so does the follower. A [`Table`] handle reads whichever saved table has its name and width.
+    /// While the trainer has dropped that table, reads give [`Error::NotFound`].
     ///
-    /// **Not lock-free:** it waits for the disk, and for any other `poll` of this follower or on its cache. It holds up no reader.
+    /// **Not lock-free:** it waits for the disk, and for any other `poll` of this follower or of
+    /// one that shares its cache. It never blocks a reader.
     ///
     /// # Errors
     ///
-    /// [`Error::Io`] for a file that is missing or cannot be read, and [`Error::Checkpoint`] for one that is
-    /// damaged or foreign, and both name it. `Checkpoint` too if the newest save is of another run, and lacks a table that is being served. Also
-    /// [`Error::Exhausted`]. After an error the follower serves what it did before the call, and the next
-    /// `poll` tries again.
+    /// [`Error::Io`] for a file that is missing or cannot be read, and [`Error::Checkpoint`] for
+    /// one that is damaged or is not a store's. Both errors name the file. `Checkpoint` is also
+    /// returned if the newest save is from another run and lacks a table that is being served.
+    /// [`Error::Exhausted`] if memory runs out. After an error the follower serves the same save as
+    /// before the call, and the next `poll` tries again.
     pub fn poll(&self) -> Result<bool> {
         self.point.reach(); // Not under the lock, which a user's model cannot see.
-        // A panic leaves what an error does.
+        // Poisoning can be ignored, because a panic leaves the poller in the same state as an
+        // error.
         let poller = &mut *self.poller.lock().unwrap_or_else(PoisonError::into_inner);
         let mut outcome = Ok(false);
         if !poller.served.as_mut().is_some_and(Served::is_newest) {
@@ -192,7 +206,8 @@ impl StoreFollower {
     }
 
     fn read_folder(&self, poller: &mut Poller) -> Result<bool> {
-        // The manifest is read during the turn, so that no follower takes the cache back to an older one.
+        // Read the manifest while holding the cache's lock, so that no follower takes the cache
+        // back to an older manifest.
         let _turn = match &mut poller.keeper {
             Keeper::Private(_) => None,
             Keeper::Shared(shared) => Some(shared.take_turn()?),
@@ -200,7 +215,8 @@ impl StoreFollower {
         Newest::load_with(&self.path, |newest| self.serve(poller, newest))
     }
 
-    /// Applies and publishes the last save of the `newest` manifest, and says whether that is new.
+    /// Applies and publishes the last save of the `newest` manifest. Returns whether that save was
+    /// not already being served.
     fn serve(&self, poller: &mut Poller, newest: &Newest) -> Result<bool> {
         let (
             Poller {
@@ -239,7 +255,7 @@ impl StoreFollower {
         Ok(is_new)
     }
 
-    /// The save that the last successful [`poll`](Self::poll) found.
+    /// A snapshot of the save that the last successful [`poll`](Self::poll) found.
     ///
     /// **Progress:** lock-free, O(1).
     pub fn snapshot(&self) -> StoreSnapshot {
@@ -247,7 +263,7 @@ impl StoreFollower {
         StoreSnapshot(self.state.load())
     }
 
-    /// What the last [`poll`](Self::poll) left it serving, and how that poll ended.
+    /// Which save is being served, and whether the last [`poll`](Self::poll) failed.
     ///
     /// **Progress:** lock-free.
     pub fn status(&self) -> FollowerStatus {
@@ -258,7 +274,7 @@ impl StoreFollower {
     ///
     /// # Errors
     ///
-    /// [`Error::NotFound`] if the saves so far have none.
+    /// [`Error::NotFound`] if the save that is being served has no such table.
     pub fn table(&self, name: &str) -> Result<Table> {
         self.snapshot()
             .0

@@ -3,10 +3,10 @@
 //! | Module | Job |
 //! |---|---|
 //! | `follower`, `options` | the follower, and how one is opened |
-//! | `roster` | its tables and their handles, from one save to the next |
+//! | `roster` | the follower's tables and their handles, from one save to the next |
 //! | `weights` | reading a save's weights in the precision that is served |
 //! | `private` | keeping the rows in this process's memory |
-//! | `cache` | keeping them in files that all processes on a host map |
+//! | `cache` | keeping the rows in files that all processes on a host map |
 
 mod cache;
 mod follower;

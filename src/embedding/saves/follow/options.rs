@@ -25,40 +25,43 @@ pub struct FollowerOptions {
 }
 
 impl StoreFollower {
-    /// Begins to describe a follower that has a cache, or rows of another precision.
+    /// Returns the options for opening a follower with a cache, or with rows of another precision.
     pub fn options() -> FollowerOptions {
         FollowerOptions::default()
     }
 }
 
 impl FollowerOptions {
-    /// Serves all tables in this precision, whichever they were trained in. Weights are rounded to the nearest.
+    /// Serves all tables in this precision, whatever precision they were trained in. Weights are
+    /// rounded to the nearest.
     pub fn dtype(mut self, precision: Precision) -> Self {
         self.precision = Some(precision);
         self
     }
 
-    /// Keeps the rows in files under `folder`, which is on a local disk, and maps them. All followers of one model and one
-    /// precision that are given this folder then share one copy. The first to see a save writes the files, and the others wait for it.
+    /// Keeps the rows in memory-mapped files under `folder`, which must be on a local disk. All
+    /// followers of one model and one precision that are given this folder then share one copy. The
+    /// first follower to see a save writes the files, and the others wait for it.
     ///
-    /// The files are private to their owner, and may be deleted at any time. One that has been changed, or has been
-    /// through a reboot, is checked against its checksum before it is mapped, and is rebuilt if it is damaged.
+    /// The files are private to their owner, and may be deleted at any time. If a file has changed
+    /// or the machine has rebooted, the file is checked against its checksum before it is mapped,
+    /// and the cache is rebuilt if it is damaged.
     ///
     /// # Safety
     ///
-    /// Nothing may write to a file under `folder`, or truncate one, while a follower or one of its snapshots has that file mapped.
-    /// Followers themselves only add and remove files.
+    /// Nothing may write to a file under `folder`, or truncate one, while a follower or one of its
+    /// snapshots has that file mapped. Followers themselves only add and remove files.
     #[allow(unsafe_code)]
     pub unsafe fn cache(mut self, folder: impl AsRef<Path>) -> Self {
         self.cache = Some(folder.as_ref().into());
         self
     }
 
-    /// Like [`StoreFollower::open`].
+    /// Opens a follower with these options, as [`StoreFollower::open`] does with the defaults.
     ///
     /// # Errors
     ///
-    /// Those of `open`.
+    /// The errors of [`StoreFollower::open`].
     pub fn open(&self, path: impl AsRef<Path>) -> Result<StoreFollower> {
         StoreFollower::open_with(path.as_ref(), self.precision, self.cache.as_deref())
     }

@@ -1,10 +1,12 @@
 //! Applies saves to tables in this process's memory.
 //!
-//! Each save is one step, by the protocol of [`versions`](crate::embedding::versions). So a file that turns out
-//! to be damaged is a step that failed: no reader has seen it, and the next attempt undoes it.
+//! Each save is one step, by the protocol of [`versions`](crate::embedding::versions). So a file
+//! that turns out to be damaged is a step that failed: no reader has seen it, and the next attempt
+//! undoes it.
 //!
-//! A map keeps the slots of the rows that a step has replaced. Once those are a quarter of its rows, the step goes on in a copy of
-//! the map, which has no reader yet and so keeps none.
+//! A map keeps the slots of the rows that a step has replaced, because readers may still see them.
+//! Once those slots amount to a quarter of its rows, the step continues in a copy of the map. The
+//! copy has no readers yet, so it need not keep replaced rows.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -26,16 +28,18 @@ use crate::rows::room;
 /// The one writer of a follower's tables.
 #[derive(Default)]
 pub(super) struct Private {
-    /// By the table's number.
+    /// Each table's map of rows, keyed by the table's number.
     maps: BTreeMap<usize, RowMapWriter>,
     pub(super) retired: Retired,
-    /// The id of the newest save as of the last that was applied. After a failed poll it may be a later one, and then
-    /// the tables have only what that one needs.
+    /// The id of the save that the last catch-up was aiming for, which was then the newest. After a
+    /// failed poll this may be later than the last save that was applied. The tables then have only
+    /// the rows that this save needs.
     aim: Option<u64>,
 }
 
 impl Private {
-    /// Applies the saves of `chain` that the `roster` lacks, up to the first that fails.
+    /// Applies the saves of `chain` that the `roster` has not reached, and stops at the first
+    /// error.
     pub(super) fn catch_up(
         &mut self,
         roster: &mut Roster,
@@ -57,13 +61,15 @@ impl Private {
         for stage in &stages {
             self.apply(roster, timeline, folder, stage, &newest.contents.tables)?;
             self.aim = Some(newest.save.id.0);
-            // Each save may leave a copy of a table behind, which no reader has seen.
+            // Each save may replace a table by a copy. Free the old copies now, so that those which
+            // no reader has seen do not pile up.
             self.retired.free();
         }
         Ok(())
     }
 
-    /// Applies what `stage` has of the `newest` save's tables.
+    /// Applies one save, `stage`, as one step. Only the data that the `newest` save's tables depend
+    /// on is read.
     fn apply(
         &mut self,
         roster: &mut Roster,
@@ -75,7 +81,8 @@ impl Private {
         let (mut tables, numbers) = roster.arrange(stage.contents.seed, newest)?;
         let (attempt, old) = (timeline.attempt(), &roster.state.lease);
 
-        // Every map begins the attempt, so that none keeps the rows of one that failed.
+        // Every map begins the attempt, even one that this save does not touch, because beginning
+        // undoes the rows of an earlier attempt that failed.
         let mut targets = BTreeMap::new();
         for (&number, map) in &mut self.maps {
             targets.insert(number, Target::Stepping(Editor::begin(map, &attempt)?));
@@ -83,7 +90,8 @@ impl Private {
         let mut appliers = Vec::new();
         for &number in &numbers {
             let (storage, kept) = (&tables[number].storage, Vec::new());
-            // A table that is new, or has another precision, still has its empty maps.
+            // A table that is new, or whose precision has changed, still holds its initial empty
+            // maps. It is loaded into a fresh map.
             let target = match (storage.maps.take(), targets.remove(&number)) {
                 (None, Some(target)) => target,
                 _ => Target::Copying(Loading::during(&attempt, storage.setup.format.words)?.into()),
@@ -159,9 +167,9 @@ impl Private {
 
 /// Where a save's rows for one table go.
 enum Target<'a> {
-    /// Into the map that readers have, as new versions.
+    /// The rows go into the map that readers are using, as new versions.
     Stepping(Editor<'a>),
-    /// Into a map that will take its place.
+    /// The rows go into a new map, which will replace the one that readers are using.
     Copying(Box<Loading>),
 }
 
@@ -173,7 +181,8 @@ impl Target<'_> {
         }
     }
 
-    /// Gives `ids` these `rows`, each of so many `words`.
+    /// Stores `rows` under `ids`, where each row has `words` words. In a map that readers are
+    /// using, a row that has not changed is skipped.
     fn put(&mut self, ids: &[u64], rows: &[u32], words: usize, heads: &mut Heads) -> Result<()> {
         let editor = match self {
             Self::Stepping(editor) => editor,
@@ -216,6 +225,8 @@ impl Target<'_> {
         self.leave_waste_behind()
     }
 
+    /// Switches to a copy of the map if too many of its slots hold replaced rows, or compacts the
+    /// copy if there already is one.
     fn leave_waste_behind(&mut self) -> Result<()> {
         match self {
             Self::Stepping(editor) if editor.writer().is_wasteful() => {
@@ -232,7 +243,8 @@ impl Target<'_> {
 struct TableApplier<'a> {
     target: Target<'a>,
     format: Format,
-    /// If the table had rows, and the save has all of its new ones: their ids, by shard and then by id.
+    /// The ids in the save, sorted by shard and then by id. They are collected only if the save is
+    /// full and the table already had rows, so that the other rows can be removed.
     kept: Vec<u64>,
 }
 
@@ -265,7 +277,7 @@ impl TableApplier<'_> {
         Ok(self.target.remove(removed.0)?)
     }
 
-    /// Removes the rows that the table had `before`, and that a full save has not kept.
+    /// Removes the rows that the table had `before` and that are not in the full save.
     fn remove_the_rest(&mut self, before: Rows<'_>) -> Result<()> {
         let mut absent = Vec::new();
         if self.kept.len() < self.target.len() {

@@ -14,12 +14,14 @@ use crate::embedding::table::{Storage, Table};
 use crate::embedding::versions::Lease;
 use crate::error::Result;
 
+/// Tracks which tables a follower has, and keeps their handles valid from one save to the next.
 pub(super) struct Roster {
-    /// After the last save that was taken, without its dense weights.
+    /// The state after the last save that was applied, without that save's dense weights.
     pub(super) state: State,
-    /// The precision of all tables, unless each keeps its own.
+    /// The precision to serve all tables in, or `None` if each keeps the one it was saved in.
     precision: Option<Precision>,
-    /// The tables that saves have dropped, and that someone still has a handle on. A table may return, after a rollback.
+    /// The tables that saves have dropped but that someone still has a handle on. Such a table may
+    /// come back after a rollback, and the handle must then work again.
     dropped: Vec<Table>,
 }
 
@@ -36,12 +38,13 @@ impl Roster {
         }
     }
 
-    /// The id of the last save that was taken.
+    /// The id of the last save that was applied.
     pub(super) fn save(&self) -> Option<u64> {
         self.state.origin.as_ref().map(|origin| origin.base.id)
     }
 
-    /// The settings that a table is served with. It has only weights, and evicts nothing.
+    /// The settings that a table is served with. A served table has no optimiser state, and evicts
+    /// nothing.
     pub(super) fn setup(&self, saved: &SavedTable) -> Result<Setup> {
         let config = saved.settings.config();
         let setup = Setup::new(TableConfig::new(config.dim).dtype(config.dtype))?;
@@ -52,7 +55,8 @@ impl Roster {
         })
     }
 
-    /// Refuses the `newest` save if it is of another run, and lacks any of the tables that are being served.
+    /// Refuses the `newest` save if it is from another run and also lacks a table that is being
+    /// served, or has that table with another width.
     pub(super) fn check(&self, newest: &Stage<'_>) -> Fallible<()> {
         if newest.save.run() == self.state.identity.run {
             return Ok(());
@@ -77,8 +81,9 @@ impl Roster {
         Ok(())
     }
 
-    /// Our tables once they are those of the `newest` save, and the number of each of those. A table keeps its handle while it keeps
-    /// its width, and its rows while it keeps its precision.
+    /// Builds the set of tables that the `newest` save has, and returns it with the number of each
+    /// saved table in turn. A table keeps its handle as long as its width is the same, and keeps
+    /// its rows as long as its precision is also the same.
     pub(super) fn arrange(&self, seed: u64, newest: &[SavedTable]) -> Result<(Tables, Vec<usize>)> {
         let (lease, ours) = (&self.state.lease, &self.state.tables);
         let handles = self
@@ -107,7 +112,7 @@ impl Roster {
         Ok((tables, numbers))
     }
 
-    /// Makes `stage` the last save that was taken.
+    /// Records that `stage` has been applied, and that its result is `tables` as of `lease`.
     pub(super) fn advance(&mut self, lease: Lease, tables: Tables, stage: &Stage<'_>) {
         let is_dropped = |table: &Table| tables.get(table.0.number).is_none();
         self.dropped

@@ -13,12 +13,13 @@ use crate::rows::room;
 
 pub(super) const WHAT: &str = "a save's rows";
 
+/// Reads a part's rows in order, and converts them from the `saved` format to the `served` one.
 pub(super) struct Weights<'a> {
     elements: Elements<'a>,
     table: &'a str,
     saved: Format,
     served: Format,
-    /// One row as it was saved, and as floats.
+    /// Buffers for one row, in its saved form and as floats.
     row: Vec<u32>,
     floats: Vec<f32>,
 }

@@ -1,5 +1,5 @@
-//! A save's own list of its tables, with their settings. It is a file apart from the manifest, so that
-//! the manifest does not grow with the number of tables.
+//! A save's list of its tables, with their settings. The list has a file of its own, so that the
+//! manifest does not grow with the number of tables.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -15,9 +15,11 @@ use crate::embedding::state::MAX_TABLES;
 use crate::embedding::versions::{SHARDS, Step};
 use crate::error::Error;
 
-/// A table that was carried over from another store can have had more updates than this one has had steps.
+/// The limit on a table's count of updates. The save's step is no limit, because a table that was
+/// copied from another store can have had more updates than this store has had steps.
 const MAX_UPDATES: u64 = i64::MAX as u64;
 
+/// The contents of a save's `tables.json`.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Contents {
@@ -26,35 +28,40 @@ pub(crate) struct Contents {
     pub(crate) tables: Vec<SavedTable>,
 }
 
+/// One table, as a save records it.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SavedTable {
     /// The settings that its rows were written under.
     pub(crate) settings: Settings,
-    /// Those of its next step, if it has been reconfigured since its last.
+    /// The settings for its next step, if it has been reconfigured since its last step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) next_settings: Option<Settings>,
-    /// Whether that step starts the optimiser afresh in any case.
+    /// Whether its next step resets the optimiser state, even if the settings do not call for that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) restarts_optimizer: bool,
-    /// Whether the parts have all of its rows. If not, they change the table of this name in the save before.
+    /// Whether the parts have all of its rows. If not, they have the changes to the table of the
+    /// same name in the save before.
     pub(crate) is_full: bool,
     pub(crate) learning_rate: f64,
+    /// The number of steps that have had a gradient for it since its optimiser was last reset.
     pub(crate) updates: u64,
-    /// The pauses of the clock by which its rows grow idle.
+    /// The pauses of its [`Clock`], during which its rows did not grow idle.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) pauses: Vec<[u64; 2]>,
-    /// If it evicts by frequency: a step, and how many ids it has been pushed after that.
+    /// If it evicts by frequency: a step, and the number of ids pushed to the table after that
+    /// step.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) traffic: [u64; 2],
-    /// How many rows and waiting ids the table has at this save, however many its parts have.
+    /// The numbers of rows and of waiting ids in the whole table at this save, even if the parts
+    /// have only changes.
     pub(crate) rows: usize,
     pub(crate) waiting: usize,
-    /// They are in the order of their shards, and may leave out shards for which they would have no id.
+    /// Its parts, in the order of their shards. A shard with no id to record may be in no part.
     pub(crate) parts: Vec<Part>,
 }
 
-/// What one file has of one table.
+/// The share of one table that is in one file: the ids of a range of shards, with their rows.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Part {
@@ -64,7 +71,7 @@ pub(crate) struct Part {
 }
 
 impl Contents {
-    /// Checks it as the list of a save of `step` that has so many `files` of rows.
+    /// Validates the list, for a save of `step` whose number of row files is `files`.
     pub(super) fn check(&self, step: u64, files: usize) -> Fallible<()> {
         let names = BTreeSet::from_iter(self.tables.iter().map(|table| &table.settings.name));
         if self.tables.len() > MAX_TABLES || names.len() < self.tables.len() {

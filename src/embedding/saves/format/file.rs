@@ -10,7 +10,7 @@ use crate::checkpoint::fault::{Fallible, refuse};
 use crate::checkpoint::format::listed::{BLOCK_BYTES, Checksums, Listed};
 use crate::error::Result;
 
-/// A number that is written as 16 hex digits, since many readers of JSON round large numbers.
+/// A number that is written as 16 hex digits, since many JSON parsers round large numbers.
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Hex(pub(crate) u64);
@@ -53,6 +53,7 @@ impl TryFrom<String> for HexList {
     }
 }
 
+/// One file of a save, as the manifest lists it: its name, its length and its checksums.
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct File {
@@ -61,7 +62,7 @@ pub(crate) struct File {
     /// The checksum of each block.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     blocks: Option<HexList>,
-    /// A file of version 1 has the checksum of its header instead.
+    /// The checksum of the file's header, which a file of version 1 has in place of `blocks`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     checksum: Option<Hex>,
 }
@@ -100,12 +101,12 @@ impl File {
         self.blocks.is_none()
     }
 
-    /// Whether it is there, as far as its length shows.
+    /// Whether the file exists in `folder` with the listed length. Its contents are not checked.
     pub(crate) fn is_in(&self, folder: &Path) -> bool {
         fs::metadata(folder.join(&self.name)).is_ok_and(|found| found.len() == self.bytes)
     }
 
-    /// Opens it and runs `read`. An error names the file.
+    /// Opens the file and passes it to `read`. Any error names the file.
     pub(crate) fn read<R>(
         &self,
         folder: &Path,
@@ -120,7 +121,8 @@ impl File {
         read.map_err(|fault| fault.loading(&path))
     }
 
-    /// Reads the blocks whose numbers are `chosen` from the disk, and checks them.
+    /// Reads the `chosen` blocks from the disk, bypassing the page cache where possible, and checks
+    /// their checksums.
     pub(crate) fn verify(&self, folder: &Path, chosen: impl Fn(usize) -> bool) -> Result<()> {
         self.read(folder, |listed| {
             listed.forget_cached_blocks((0..self.blocks() as usize).filter(|&block| chosen(block)));

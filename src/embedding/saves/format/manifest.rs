@@ -17,18 +17,21 @@ use crate::error::Result;
 const FORMAT: &str = "tensorhold-store";
 pub(super) const VERSION: u64 = 2;
 
-/// All that `store.json` says. A release that reads only version 1 refuses the folder because of it.
+/// The whole text of `store.json`. It makes a release that reads only version 1 refuse the folder.
 pub(crate) const MARKER_TEXT: &str = r#"{"format": "tensorhold-store", "version": 2}"#;
 
+/// The largest size of a manifest.
 pub(crate) const MAX_BYTES: u64 = 1 << 30;
 pub(crate) const MAX_STEP: u64 = i64::MAX as u64;
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Manifest {
-    /// The ids of the stores that have saved here, oldest first. The last has taken over from the others.
+    /// The ids of the stores that have saved here, oldest first. The last one has taken the folder
+    /// over from the others.
     pub(crate) savers: Vec<Hex>,
-    /// A chain is a full save and the deltas that follow it. Chains and their saves are oldest first.
+    /// A chain is a full save and the deltas that follow it. Chains and their saves are oldest
+    /// first.
     pub(crate) chains: Vec<Vec<Save>>,
 }
 
@@ -37,15 +40,16 @@ pub(crate) struct Manifest {
 pub(crate) struct Save {
     /// A random id that identifies this save.
     pub(crate) id: Hex,
-    /// The ids of the run and of the store that made it. A save of version 1 has neither.
+    /// The id of the training run that made this save. A save of version 1 has none.
     pub(crate) run: Option<Hex>,
+    /// The id of the store that made this save. A save of version 1 has none.
     pub(crate) saver: Option<Hex>,
     pub(crate) step: u64,
-    /// The file with its [`Contents`], unless it has them `inline`.
+    /// The file that holds the save's [`Contents`], unless they are `inline`.
     pub(crate) contents: Option<File>,
     pub(crate) rows: Vec<File>,
     pub(crate) dense: Option<File>,
-    /// The contents that a manifest of version 1 has for it.
+    /// The save's contents, if they came from a manifest of version 1, which embeds them.
     #[serde(skip)]
     pub(crate) inline: Option<Contents>,
 }
@@ -55,7 +59,7 @@ impl Save {
         self.contents.iter().chain(&self.rows).chain(&self.dense)
     }
 
-    /// The id of its run. For a save of version 1, its own id stands in.
+    /// The id of the save's run. A save of version 1 has none, so its own id is used instead.
     pub(crate) fn run(&self) -> u64 {
         self.run.unwrap_or(self.id).0
     }
@@ -77,18 +81,19 @@ impl Save {
     }
 }
 
-/// The members around a manifest's body, which is read only once they are right.
+/// The outer JSON object of a manifest. The body, `folder`, is parsed only after the format, the
+/// version and the checksum have been checked.
 #[derive(Deserialize, Serialize)]
 pub(super) struct Envelope<'a> {
     format: &'a str,
     pub(super) version: u64,
     checksum: Option<Hex>,
-    /// Version 1 has only chains.
+    /// The manifest's body. In version 1 this member is called `chains`, and has only the chains.
     #[serde(borrow, alias = "chains")]
     folder: Option<&'a RawValue>,
 }
 
-/// Without carriage returns, which a copy in text mode adds.
+/// The checksum of a manifest's body. It ignores carriage returns, which a copy in text mode adds.
 fn checksum(body: &RawValue) -> Hex {
     Hex(XxHash3_64::oneshot(body.get().replace('\r', "").as_bytes()))
 }
@@ -98,13 +103,13 @@ fn damaged(cause: serde_json::Error) -> Fault {
 }
 
 impl<'a> Envelope<'a> {
-    /// Nothing if `text` is cut short.
+    /// Parses a manifest's envelope, or returns `None` if `text` is cut short.
     ///
-    /// A changed bit does not look like that, because a manifest has many lines: a string that has lost
-    /// its closing quote ends in an error at the next line break.
+    /// A flipped bit cannot be mistaken for truncation, because a manifest has many lines: a string
+    /// that has lost its closing quote causes a syntax error at the next line break.
     pub(super) fn parse(text: &'a [u8]) -> Fallible<Option<Self>> {
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        // After a power cut, zeros may stand for what had not reached the disk.
+        // After a power cut, the bytes that had not reached the disk may read as zeros.
         let zeros = text.iter().rev().take_while(|&&byte| byte == 0).count();
         let envelope: Self = match serde_json::from_slice(&text[..text.len() - zeros]) {
             Err(cause) if cause.is_eof() => return Ok(None),
@@ -123,6 +128,7 @@ impl<'a> Envelope<'a> {
         Ok(Some(envelope))
     }
 
+    /// Checks the body against its checksum, and parses it.
     pub(super) fn body<T: DeserializeOwned>(&self) -> Fallible<T> {
         let Some(body) = self
             .folder
@@ -144,7 +150,7 @@ impl Manifest {
             checksum: Some(checksum(&body)),
             folder: Some(&body),
         };
-        // It ends with its closing brace, so it is whole only once every byte has been written.
+        // The text ends with its closing brace, so it parses only once every byte has been written.
         let text = serde_json::to_string_pretty(&envelope).expect("keys are text");
         check_length(text.len() as u64).map(|()| text)
     }
@@ -153,8 +159,8 @@ impl Manifest {
         self.chains.iter().flatten()
     }
 
-    /// Whether the saves are of the run with this id. A manifest only ever lists one run, but a run that began in
-    /// version 1 has several ids: one for each of its saves from then.
+    /// Whether the saves belong to the run with this id. A manifest only ever lists one run. But a
+    /// run that began in version 1 has several ids, one for each of its version 1 saves.
     pub(crate) fn is_of_run(&self, run: u64) -> bool {
         self.saves().any(|save| save.run() == run)
     }

@@ -1,8 +1,8 @@
-//! What a store's folder holds. Whatever has been read through these modules has been checked.
+//! The files in a store's folder. These modules validate everything that they read.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `names` | what files are called, and which a folder has |
+//! | `names` | the names of files, and listing a folder |
 //! | `file` | a manifest's entry for one file |
 //! | `settings`, `contents` | a save's list of tables |
 //! | `manifest` | the list of saves |

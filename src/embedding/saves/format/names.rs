@@ -1,4 +1,4 @@
-//! What the files of a store's folder are called, and which a folder has.
+//! The names of the files in a store's folder, and listing those files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// The file that names the folder's format. In version 1 it is the manifest.
 pub(crate) const MARKER: &str = "store.json";
 
-/// So many digits have the number of a manifest.
+/// The number of digits in a manifest's number.
 const DIGITS: usize = 12;
 
 pub(crate) fn manifest_name(number: u64) -> String {
@@ -21,7 +21,7 @@ fn number_of_manifest(name: &str) -> Option<u64> {
     number(digits, 10).filter(|_| digits.len() == DIGITS)
 }
 
-/// Unlike the standard parser, this takes no sign.
+/// Parses a number. Unlike the standard parser, this does not accept a leading `+`.
 fn number(digits: &str, radix: u32) -> Option<u64> {
     u64::from_str_radix(digits, radix)
         .ok()
@@ -31,19 +31,22 @@ fn number(digits: &str, radix: u32) -> Option<u64> {
 /// What a file's name says about the save that wrote it.
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Tag {
-    /// The number that the save's manifest was to get. It is 0 for a file of version 1.
+    /// The number that the save meant to give its manifest, whether or not it finished. It is 0 for
+    /// a file of version 1.
     pub(crate) manifest: u64,
     /// A random id that identifies the save.
     pub(crate) id: u64,
 }
 
 impl Tag {
-    /// `ending` has lower-case letters, digits and hyphens, and then the extension.
+    /// Returns the name of one of this save's files. `ending` must have only lower-case letters,
+    /// digits and hyphens, followed by the extension.
     pub(crate) fn name(self, step: u64, ending: &str) -> String {
         format!("{step:012}-{:06}-{:016x}-{ending}", self.manifest, self.id)
     }
 
-    /// Nothing unless a save could have given a file this name. No such name leaves its folder.
+    /// Parses a file's name, or returns `None` if no save could have given a file this name. An
+    /// accepted name cannot be a path that leads out of the folder.
     pub(crate) fn of(name: &str) -> Option<Self> {
         let stem = name
             .strip_suffix(".safetensors")
@@ -75,8 +78,9 @@ pub(crate) struct Listing {
 }
 
 impl Listing {
-    /// Network file systems and mounted buckets cache what a name leads to, even that it is missing,
-    /// but by default they ask their server for each listing.
+    /// Lists the folder. We rely on listings because network file systems and mounted buckets cache
+    /// the lookup of a single name, even a failed one, but by default ask their server for each
+    /// listing.
     pub(crate) fn of(folder: &Path) -> io::Result<Self> {
         let mut listing = Self::default();
         for entry in fs::read_dir(folder)? {
@@ -87,7 +91,7 @@ impl Listing {
         Ok(listing)
     }
 
-    /// The highest number that a manifest has, or else 0.
+    /// The highest number of any manifest, or 0 if there is none.
     pub(crate) fn highest(&self) -> u64 {
         self.manifests.last().copied().unwrap_or(0)
     }

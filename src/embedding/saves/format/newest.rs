@@ -1,4 +1,4 @@
-//! Finds a folder's newest manifest, while saves add and remove others.
+//! Finds a folder's newest manifest, while concurrent saves may be adding and removing manifests.
 
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
@@ -11,26 +11,28 @@ use crate::checkpoint::source::{Source, Stamp};
 use crate::error::{Error, Result};
 use crate::sync::with_enough_stack;
 
-/// A load that is slower than retention would otherwise never end.
+/// The most attempts at a load. Without a limit, a load that is always overtaken by the deletion of
+/// old saves would retry for ever.
 const MAX_LOADS: usize = 100;
 
 pub(crate) const NOT_A_FOLDER: &str = "it is a file, and a store is saved as a folder";
 
-/// A folder as one look found it.
+/// The state of a folder at one reading: its newest manifest, and a listing of its files.
 pub(crate) struct Newest {
     /// The finished manifest with the highest number. It is empty if the folder has none.
     pub(crate) manifest: Manifest,
     /// That manifest's number, or 0 if it is of version 1 or there is none.
     pub(crate) number: u64,
-    /// The file that the manifest was read from.
+    /// Identifies the file that the manifest was read from.
     pub(crate) stamp: Option<Stamp>,
+    /// The size of the manifest's text.
     pub(crate) bytes: u64,
     /// Whether `store.json` names the current version.
     pub(crate) is_marked: bool,
     pub(crate) listing: Listing,
 }
 
-/// The text of a manifest, and the file that it came from. Nothing if the file is missing.
+/// Returns the text of a manifest and the stamp of its file, or `None` if the file is missing.
 fn read_text(path: &Path) -> Fallible<Option<(Vec<u8>, Stamp)>> {
     let read = || {
         let (source, mut text) = (Source::open(path)?, Vec::new());
@@ -57,8 +59,9 @@ impl Newest {
         Self::read_below(folder, u64::MAX)
     }
 
-    /// Like [`read`](Self::read), but opens no manifest whose number is `end` or higher. If there is a higher one, its save may
-    /// have removed all those below, and then the manifest is empty.
+    /// Like [`read`](Self::read), but ignores manifests whose number is `end` or higher. A save
+    /// with a number above `end` may have removed all the manifests below `end`, and the result
+    /// then has an empty manifest.
     pub(crate) fn read_below(folder: &Path, end: u64) -> Result<Self> {
         if folder.is_file() {
             return Err(Fault::Refused(NOT_A_FOLDER.into()).loading(folder));
@@ -76,7 +79,9 @@ impl Newest {
             else {
                 return Ok(newest);
             };
-            // A save writes a manifest before any other file, but later saves may have removed those that we saw.
+            // There are saves' files but no manifest. A folder gets a manifest before any such
+            // file, but later saves may have removed the manifests that we listed. So list again
+            // before reporting an error.
             listing = list()?;
             if listing == newest.listing || tries_left == 0 {
                 let cause = format!(
@@ -89,6 +94,8 @@ impl Newest {
         unreachable!("the last try returns")
     }
 
+    /// Reads the newest finished manifest in `listing` whose number is below `end`, and
+    /// `store.json`.
     fn among(listing: Listing, folder: &Path, end: u64) -> Result<Self> {
         let mut newest = Self {
             manifest: Manifest::default(),
@@ -118,7 +125,7 @@ impl Newest {
         Ok(newest)
     }
 
-    /// Takes the manifest at `path` unless it is missing or unfinished, and says whether it did.
+    /// Loads the manifest at `path` into `self`. Returns false if it is missing or unfinished.
     fn take_numbered(&mut self, path: &Path, number: u64) -> Fallible<bool> {
         let Some((text, stamp)) = read_text(path)? else {
             return Ok(false);
@@ -136,7 +143,8 @@ impl Newest {
             .map(|()| true)
     }
 
-    /// Reads `store.json`. A manifest of version 1 there counts until a save of the current version has finished.
+    /// Reads `store.json`. If that is a manifest of version 1, it is used until a save in the
+    /// current version has finished.
     fn take_marker(&mut self, path: &Path) -> Fallible<()> {
         let Some((text, stamp)) = read_text(path)? else {
             return Ok(());
@@ -158,7 +166,8 @@ impl Newest {
         Ok(())
     }
 
-    /// Runs `load` on the folder's newest manifest, and again if it lost a file to a later save's retention.
+    /// Runs `load` on the folder's newest manifest. If `load` fails on a file that a later save has
+    /// since deleted, this retries with the new manifest.
     pub(crate) fn load_with<R>(
         folder: &Path,
         mut load: impl FnMut(&Self) -> Result<R>,

@@ -1,5 +1,5 @@
-//! A table's name and settings, as a save spells them. The public types may grow, and these may not
-//! without a new version of the format.
+//! A table's name and settings, as a save serialises them. These types mirror the public ones, so
+//! that the public types can grow while these change only with a new version of the format.
 
 use serde::{Deserialize, Serialize};
 
@@ -159,7 +159,8 @@ impl Settings {
         }
     }
 
-    /// Whether rows that were saved under `earlier` settings are laid out as these call for.
+    /// Whether rows that were saved under the `earlier` settings have the layout that these
+    /// settings require.
     pub(crate) fn has_the_rows_of(&self, earlier: &Self) -> bool {
         let setups = Setup::new(self.config())
             .ok()
@@ -168,7 +169,8 @@ impl Settings {
     }
 }
 
-/// A member that has its default is left out, since each save lists every table.
+/// Tells serde to leave out a member that has its default value. That keeps saves small, since each
+/// one lists every table.
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -1,4 +1,5 @@
-//! The manifest of the format's first version, which is `store.json` itself, and has every save's tables.
+//! Reads the manifest of version 1 of the format. In that version `store.json` is the manifest, and
+//! it also holds every save's list of tables.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,7 +16,8 @@ use crate::checkpoint::fault::{Fallible, refuse};
 #[serde(deny_unknown_fields)]
 struct Chain {
     seed: u64,
-    /// The tables of the last save. An earlier save has the first so many of them.
+    /// The settings of the last save's tables. The tables of each earlier save are a prefix of this
+    /// list.
     tables: Vec<Settings>,
     saves: Vec<Save>,
 }
@@ -94,7 +96,8 @@ impl Chain {
 }
 
 impl SavedTable {
-    /// Appends the table's files to `files`. A table is `new` if the save before does not have it.
+    /// Converts the table to the current format, and appends its files to `files`. `is_new` says
+    /// that the save before does not have this table.
     fn convert(
         self,
         settings: &Settings,

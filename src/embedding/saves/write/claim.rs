@@ -1,9 +1,11 @@
 //! Which store may save to a folder.
 //!
-//! A manifest lists the stores that have saved to its folder, and the last has it. A store of the same run
-//! takes it over by adding itself, in a [turn](super::turn) of its own, before it writes any row. So an old
-//! copy of the job that still saves often cannot starve its successor, and is refused from then on. That
-//! turn also removes what a killed predecessor left, before the disk is needed.
+//! A manifest lists the stores that have saved to its folder, and the last one in the list owns the
+//! folder. Another store of the same run takes the folder over by appending itself to the list, in
+//! a separate [turn](super::turn), before it writes any row. So an old copy of the job that is
+//! still saving often cannot starve its successor, and its saves are refused from then on. That
+//! turn also removes the files that a killed predecessor left, before the new save needs the disk
+//! space.
 
 use std::path::Path;
 
@@ -17,7 +19,8 @@ use crate::embedding::state::Identity;
 /// The most stores that a manifest remembers.
 const MAX_SAVERS: usize = 1000;
 
-/// How often a claim is tried, since a rival's save or a full disk may stop one.
+/// The number of attempts to take a folder over, since another store's save or a full disk may make
+/// one fail.
 const TRIES: usize = 5;
 
 /// A store that wants to save to a folder.
@@ -26,12 +29,13 @@ pub(super) struct Claim<'a> {
     pub(super) folder: &'a Path,
     pub(super) identity: Identity,
     pub(super) overwrite: bool,
-    /// Whether it is known to have saved there before.
+    /// Whether the store is known to have saved to this folder before.
     pub(super) has_saved: bool,
 }
 
 impl Claim<'_> {
-    /// Reads the folder, once it is this store's and of the current version.
+    /// Takes the folder over and upgrades it to the current version, if either is needed, and
+    /// returns its newest manifest.
     pub(super) fn make(self) -> Fallible<Newest> {
         create_folder(self.folder)?;
         let mut newest = Newest::read(self.folder)?;
@@ -49,7 +53,8 @@ impl Claim<'_> {
                 failure.unwrap_or_else(|| in_use(self.folder, "other stores keep taking it over"))
             );
         }
-        // A failed `overwrite` may have left this store with a folder of another run's saves.
+        // An earlier `overwrite` that failed may have left this store owning a folder that still
+        // has another run's saves.
         self.check_run(&newest.manifest)?;
         if !newest.is_marked {
             self.mark()?;
@@ -57,10 +62,13 @@ impl Claim<'_> {
         Ok(newest)
     }
 
+    /// Whether this store owns the folder.
     fn is_held(self, newest: &Newest) -> bool {
         newest.manifest.savers.last() == Some(&Hex(self.identity.saver))
     }
 
+    /// Checks that this store may take the folder over. Without `overwrite`, it may not take back a
+    /// folder that another store took from it.
     fn check(self, manifest: &Manifest) -> Fallible<()> {
         self.check_run(manifest)?;
         let was_here = self.has_saved || manifest.savers.contains(&Hex(self.identity.saver));
@@ -77,6 +85,8 @@ impl Claim<'_> {
         }
     }
 
+    /// Checks that the folder's saves, if any, are from this store's run, unless `overwrite` is
+    /// set.
     fn check_run(self, manifest: &Manifest) -> Fallible<()> {
         let Some(newest) = manifest.saves().next_back().filter(|_| !self.overwrite) else {
             return Ok(());
@@ -104,7 +114,8 @@ impl Claim<'_> {
             .drain(..manifest.savers.len().saturating_sub(MAX_SAVERS - 1));
         manifest.savers.push(saver);
 
-        // The saves of version 1 get files for their lists of tables.
+        // Version 1 kept each save's list of tables in the manifest. Move each list to its own
+        // file.
         let mut files = turn.files();
         for (position, save) in manifest.chains.iter_mut().flatten().enumerate() {
             if let Some(contents) = save.inline.take() {
@@ -117,7 +128,8 @@ impl Claim<'_> {
         }
         files.finish()?;
         turn.commit(&manifest)?;
-        // Until then a manifest of version 1 still counts.
+        // Replace `store.json` only after the commit, because until then it may be the version 1
+        // manifest that readers use.
         if newest.is_marked {
             Ok(())
         } else {
@@ -125,6 +137,7 @@ impl Claim<'_> {
         }
     }
 
+    /// Writes `store.json` with the current version of the format.
     fn mark(self) -> Fallible<()> {
         replace_forwards(&self.folder.join(MARKER), MARKER.as_ref(), &|out| {
             Ok(out.write_all(MARKER_TEXT.as_bytes())?)

@@ -1,5 +1,5 @@
-//! Writes a save's files: each once, from front to back, under its final name. That is all that a
-//! mounted bucket allows.
+//! Writes a save's files. Each is written once, from front to back, under its final name, because a
+//! mounted bucket supports nothing more.
 
 use std::fs::{self, Permissions};
 use std::io::{self, BufWriter, IntoInnerError, Write};
@@ -11,7 +11,8 @@ use crate::checkpoint::fs::replace::sync_folder;
 use crate::checkpoint::fs::write_behind::WriteBehind;
 use crate::embedding::saves::format::{Contents, File, MARKER, NOT_A_FOLDER, Tag};
 
-/// Creates the folder at an absolute `path` unless it is there, so that a power cut does not undo that.
+/// Creates the folder at the absolute `path` if it does not exist, and syncs the parent of each new
+/// folder so that a power cut cannot undo the creation.
 pub(crate) fn create_folder(path: &Path) -> Fallible<()> {
     if path.exists() && !path.is_dir() {
         refuse!("{NOT_A_FOLDER}");
@@ -28,7 +29,8 @@ pub(crate) fn create_folder(path: &Path) -> Fallible<()> {
         .try_for_each(sync_folder)?)
 }
 
-/// New files get the permissions of `store.json`, so a folder that was made private stays so.
+/// The permissions for new files. They are those of `store.json`, so a folder that was made private
+/// stays private.
 pub(super) fn permissions(folder: &Path) -> Option<Permissions> {
     Some(fs::metadata(folder.join(MARKER)).ok()?.permissions())
 }
@@ -38,7 +40,7 @@ pub(super) struct Files<'a> {
     folder: &'a Path,
     tag: Tag,
     permissions: Option<Permissions>,
-    /// The last file, which goes to the disk while the next is being written.
+    /// The last file that was written. It is flushed to the disk while the next is being written.
     unsynced: Option<WriteBehind>,
 }
 
@@ -75,7 +77,8 @@ impl<'a> Files<'a> {
         Ok(File::new(name, bytes, checksums))
     }
 
-    /// Writes a list of tables. It has no line break, so a copy in text mode leaves it as it is.
+    /// Writes a save's list of tables. The JSON has no line breaks, so a copy in text mode does not
+    /// change it.
     pub(super) fn write_contents(
         &mut self,
         step: u64,
@@ -87,7 +90,7 @@ impl<'a> Files<'a> {
         })
     }
 
-    /// Puts the files on the disk, where a manifest may then list them.
+    /// Syncs the files and the folder to the disk. Only then may a manifest list the files.
     pub(super) fn finish(self) -> Fallible<()> {
         self.unsynced.map(WriteBehind::finish).transpose()?;
         Ok(sync_folder(self.folder)?)

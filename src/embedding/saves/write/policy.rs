@@ -1,4 +1,4 @@
-//! When a delta will do, and which saves are kept.
+//! Decides whether a save can be a delta, and which old saves are kept.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -11,25 +11,30 @@ use crate::embedding::state::{Base, State};
 use crate::embedding::versions::Step;
 use crate::error::{Error, Result};
 
-/// Deltas of fewer bytes than this in all never call for a full save.
+/// While a chain's deltas add up to less than this, their size never forces a full save.
 const SMALL_BYTES: u64 = 1 << 20;
 
-/// Any so many deltas in a row check every block that the first of them rests on.
+/// Each delta verifies one in this many blocks of its chain. So this many consecutive deltas verify
+/// every block that the first of them depends on.
 const CHECKING_DELTAS: usize = 20;
 
+/// A folder's settings for the number of deltas in a chain, and of older chains to keep.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
     pub(crate) max_deltas: usize,
     pub(crate) keep_older: usize,
 }
 
-/// What one rank's snapshot means for a delta.
+/// What one rank tells rank 0 about its snapshot, so that rank 0 can choose between a delta and a
+/// full save.
 #[derive(Deserialize, Serialize)]
 pub(super) struct Holdings {
-    /// The ids of the saves that it went on from, each with the number that the next table would then have got.
+    /// The id of each save that a delta could be based on, with the number that the store's next
+    /// new table would have got at that save. Tables from that number on are not in the save.
     bases: Vec<(u64, usize)>,
-    /// Its logs have the ids that were removed after this step.
+    /// The tables' logs of removals are complete for all steps after this one.
     logged_since: u64,
+    /// The size of this rank's rows and waiting ids in a full save.
     full_bytes: u64,
 }
 
@@ -50,7 +55,8 @@ impl Holdings {
         }
     }
 
-    /// The number of tables in `save`, if a delta can be based on that.
+    /// If a delta can be based on `save`, returns the first table number that `save` does not
+    /// cover.
     fn tables_in(&self, save: &Save) -> Option<usize> {
         let base = self.bases.iter().find(|(id, _)| *id == save.id.0);
         base.filter(|_| self.logged_since <= save.step)
@@ -59,7 +65,8 @@ impl Holdings {
 }
 
 impl Policy {
-    /// The folder's newest save and its number of tables, if the `ranks`' snapshots of `step` can be a delta on it.
+    /// If the `ranks`' snapshots of `step` should be saved as a delta on the folder's newest save,
+    /// returns that save and the first table number that it does not cover.
     pub(super) fn base_for_a_delta<'a>(
         self,
         folder: &'a Newest,
@@ -90,12 +97,13 @@ impl Policy {
         let is_due = deltas.len() >= self.max_deltas
             || bytes >= SMALL_BYTES.max(full)
             || folder.bytes > MAX_BYTES / 2;
-        // The files of version 1 cannot be checked a share at a time.
+        // A save of version 1 is never a base. Its files have no block checksums, so deltas could
+        // not verify them a few blocks at a time.
         (newest.step <= step.get() && newest.run.is_some() && !is_due).then_some((newest, tables))
     }
 
-    /// Drops the oldest of the `older` chains, once `state` has made another full save. A chain that has just been
-    /// found damaged takes no other's place.
+    /// Drops the oldest of the `older` chains, now that `state` has made another full save. If the
+    /// last chain has just been found damaged, it does not count towards `keep_older`.
     pub(super) fn retain(self, older: &mut Vec<Vec<Save>>, state: &State, last_is_damaged: bool) {
         let kept = self
             .keep_older
@@ -108,7 +116,8 @@ impl Policy {
             .filter(|_| needs_origin)
             .map(|origin| Hex(origin.base.id));
 
-        // Of a chain that would go, the saves up to the store's origin stay.
+        // If a dropped chain has the save that the store was restored from, and that save is still
+        // needed, keep the chain up to that save.
         let dropped = older.len().saturating_sub(kept);
         for chain in &mut older[..dropped] {
             let position = chain.iter().position(|save| Some(save.id) == origin);
@@ -118,7 +127,8 @@ impl Policy {
     }
 }
 
-/// The step of the first save in `chain` that has lost a file, as far as their lengths show.
+/// Returns the step of the first save in `chain` with a file that is missing or has the wrong
+/// length.
 pub(super) fn find_missing(folder: &Path, chain: &[Save]) -> Option<u64> {
     let lacking = chain
         .iter()
@@ -126,8 +136,9 @@ pub(super) fn find_missing(folder: &Path, chain: &[Save]) -> Option<u64> {
     lacking.map(|save| save.step)
 }
 
-/// Checks the share of the blocks of `chain` that falls to its next delta, and returns the step of the first save
-/// that is damaged. The share follows from the chain alone, so a restart does not lose its place.
+/// Verifies the blocks of `chain` that are its next delta's share, and returns the step of the
+/// first damaged save. The share is computed from the chain alone, so the rotation continues after
+/// a restart.
 pub(super) fn find_damaged(folder: &Path, chain: &[Save]) -> Result<Option<u64>> {
     let (mut seen, mut position) = (BTreeSet::new(), chain.len());
     for save in chain {

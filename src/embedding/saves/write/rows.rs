@@ -1,5 +1,6 @@
-//! Writes the tables' rows, or those that have changed. A file has consecutive shards of consecutive tables, so
-//! small tables share one, and a large table has several.
+//! Writes the tables' rows: all of them for a full save, and the changed ones for a delta. A file
+//! holds consecutive shards of consecutive tables, so small tables share a file, and a large table
+//! spans several.
 
 use std::ops::Range;
 
@@ -13,8 +14,8 @@ use crate::rows::kernel::prefetch;
 use crate::rows::room;
 use crate::tensor::DType;
 
-/// A file ends with the shard that brings it to this part of the store's ids, or to `LEAST_IDS` if that is
-/// more. Its list of rows is most of the memory that a save needs.
+/// A file ends with the shard that brings it to `1 / SHARE` of the store's ids, or to `LEAST_IDS`
+/// if that is more. The list of one file's rows is most of the memory that a save needs.
 const SHARE: usize = 16;
 const LEAST_IDS: usize = if cfg!(fuzzing) { 4 } else { 1 << 16 };
 
@@ -23,7 +24,8 @@ const WHAT: &str = "a save's list of removed ids";
 /// How many rows ahead of the one that is being copied are prefetched.
 const LOOKAHEAD: usize = 12;
 
-/// What one file has of one table. Each list is sorted by shard and then by id.
+/// The rows, waiting ids and removed ids of one table that go into one file. Each list is sorted by
+/// shard and then by id.
 pub(super) struct PartRows<'a> {
     state: &'a TableState,
     /// The table's position in the save.
@@ -52,8 +54,10 @@ impl<'a> PartRows<'a> {
     }
 }
 
-/// Calls `write` with the parts of each file. For a table's number, `base` gives the step that its delta rests on,
-/// which the table's log reaches, or nothing if all of its rows are to be written.
+/// Divides the rows into files, and calls `write` with the parts of each file.
+///
+/// `base` maps a table's number to the step that its delta is based on, or to `None` if all of its
+/// rows are to be written. The table's log of removals must reach back to that step.
 pub(super) fn for_each_file(
     state: &State,
     base: impl Fn(usize) -> Option<Step>,
@@ -193,6 +197,7 @@ impl<'a> PartRows<'a> {
     }
 }
 
+/// Makes a function that appends one `number` for each of `rows` to a tensor.
 fn numbers<'a, N: Pod>(rows: &'a [Listed<'a>], number: fn(&Listed<'_>) -> N) -> Fill<'a> {
     Box::new(move |out| {
         Ok(rows
@@ -201,7 +206,7 @@ fn numbers<'a, N: Pod>(rows: &'a [Listed<'a>], number: fn(&Listed<'_>) -> N) -> 
     })
 }
 
-/// Appends the same `part` of each row.
+/// Makes a function that appends one slice of each row, chosen by `part`, to a tensor.
 fn bytes<'a>(rows: &'a [Listed<'a>], part: impl Fn(Row<'a>) -> &'a [u8] + 'a) -> Fill<'a> {
     Box::new(move |out| {
         for (position, listed) in rows
@@ -217,7 +222,7 @@ fn bytes<'a>(rows: &'a [Listed<'a>], part: impl Fn(Row<'a>) -> &'a [u8] + 'a) ->
     })
 }
 
-/// The bytes of the tensors that a full save of the table would have.
+/// The total size of the tensors that a full save of the table would write.
 pub(super) fn full_bytes(
     TableState {
         storage, progress, ..

@@ -1,4 +1,5 @@
-//! Writes the layers that take a cache's tables through some saves. It holds one part of a table in memory, and a bounded share of deltas.
+//! Applies saves to a cache's tables by writing new layers. It holds at most one part of a full
+//! save in memory, and a bounded amount of deltas.
 
 use std::io;
 use std::path::Path;
@@ -20,7 +21,7 @@ use crate::rows::room;
 /// A table is cut into parts of at least about this size.
 const PART_BYTES: usize = if cfg!(fuzzing) { 256 } else { 4 << 20 };
 
-/// Deltas are gathered until they have this many words, and are then written together.
+/// Deltas are gathered in memory until they take this many words, and are then written together.
 const GATHERED_WORDS: usize = if cfg!(fuzzing) { 64 } else { 1 << 25 };
 
 /// The number of parts that suits a table.
@@ -29,29 +30,35 @@ pub(super) fn parts_for(saved: &SavedTable, format: &Format) -> usize {
     (bytes / PART_BYTES).min(SHARDS).next_power_of_two()
 }
 
-/// One table while it is being built.
+/// One table whose layers are being built.
 pub(super) struct Building {
+    /// The table's entry for the new catalog.
     pub(super) listed: CachedTable,
     pub(super) parts: Vec<Part>,
     format: Format,
-    /// For each part, what saves have brought and no layer has yet.
+    /// For each part, the changes that have been read from saves but not yet written to a layer.
     changes: Vec<Changes>,
     /// During a full save, the parts before this one have been written.
     finished: usize,
-    /// How many more parts may get a base before their overlays force one. Until all processes have moved on, a host holds both bases.
+    /// The number of parts that may still get a new base in this build, unless a large overlay
+    /// forces one. It is limited because a host holds both the old and the new base until all
+    /// processes have moved on.
     bases_left: usize,
-    /// The ids of the layers that it started with. The catalog may list those, so their files stay until it is replaced.
+    /// The ids of the layers that the build started with. The current catalog may list those
+    /// layers, so their files must stay until the catalog is replaced.
     inherited: Vec<u64>,
 }
 
+/// The unwritten changes to one part.
 #[derive(Default)]
 struct Changes {
-    /// Each id, with the start of its row unless it is removed. Those of later saves come later.
+    /// Each id, with the start of its row in `words`, or `None` if it is removed. Entries from
+    /// later saves come later.
     entries: Vec<(u64, Option<usize>)>,
     words: Vec<u32>,
 }
 
-/// Takes the `tables`, which are those of the last of the `stages`, through all of them.
+/// Applies all the `stages` in order to `tables`, which are the tables of the last stage.
 pub(super) fn build(
     cache: &Folder,
     folder: &Path,
@@ -114,7 +121,8 @@ impl Building {
         }
     }
 
-    /// Takes in what one file has of the table. A table is full in at most one of the saves, which is the first that has it.
+    /// Reads one file's share of the table into `changes`. A table is full in at most one of the
+    /// stages, and that is the first stage which has the table.
     fn gather(
         &mut self,
         cache: &Folder,
@@ -153,7 +161,7 @@ impl Building {
         Ok(())
     }
 
-    /// Writes the parts that a full save has gone past.
+    /// Writes the parts before `end`, whose rows have all been read from a full save.
     fn finish_parts_before(&mut self, cache: &Folder, end: usize) -> Fallible<()> {
         while self.finished < end {
             self.write(cache, self.finished, true)?;
@@ -162,7 +170,8 @@ impl Building {
         Ok(())
     }
 
-    /// Writes a part's changes. If they `are_all` of its rows, it loses any others.
+    /// Writes a part's changes as a new overlay or a new base. If the changes `are_all` of the
+    /// part's rows, any other rows are removed.
     fn write(&mut self, cache: &Folder, number: usize, are_all: bool) -> Fallible<()> {
         let Changes { mut entries, words } = std::mem::take(&mut self.changes[number]);
         let (old, listed, width) = (
@@ -170,7 +179,8 @@ impl Building {
             &mut self.listed.parts[number],
             self.format.words,
         );
-        // The sort is stable, so an id's last entry comes first.
+        // After the reversal and a stable sort, each id's newest entry comes first, and is the one
+        // kept.
         entries.reverse();
         entries.sort_by_key(|&(id, _)| order(id));
         entries.dedup_by_key(|&mut (id, _)| id);
@@ -199,7 +209,8 @@ impl Building {
             rows as u32,
             listed.spent.saturating_add(overlay.len() as u64),
         );
-        // Each base has a budget of its own, from a fifth of its entries to all of them, so that parts take turns.
+        // Each base has a random budget for its overlays, from a fifth of its entries to all of
+        // them, so that different parts get new bases at different saves.
         let is_due = listed.base.is_none_or(|CachedLayer { shape, .. }| {
             let has_paid = spent > shape.entries() as u64 * (20 + shape.id % 81) / 100;
             (has_paid && self.bases_left > 0) || overlay.len() > shape.entries() / 6
@@ -230,7 +241,8 @@ impl Building {
             };
             self.parts[number].overlay = Some(layer);
         }
-        // A build through many saves may write a part many times, and needs room for only the last of those.
+        // A build that applies many saves may write a part many times. Remove this build's own
+        // replaced layers now, so that only the last version takes disk space.
         let replaced = old.overlay.iter().chain(old.base.iter().filter(|_| is_due));
         replaced
             .map(|layer| layer.shape.id)

@@ -1,4 +1,5 @@
-//! The list of the layers that make up one save. Its file is a checksum, on a line of its own, and then JSON.
+//! The catalog, which lists the layers that make up one save. Its file has a checksum on the first
+//! line, and then JSON.
 
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
@@ -8,16 +9,16 @@ use crate::embedding::versions::SHARDS;
 
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 pub(super) struct Catalog {
-    /// The id of the save.
+    /// The id of the save that the cache holds, or `None` if the cache is empty.
     pub(super) save: Option<u64>,
-    /// In the order of the save's.
+    /// The tables, in the same order as in the save.
     pub(super) tables: Vec<CachedTable>,
 }
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub(super) struct CachedTable {
     pub(super) name: String,
-    /// Its width and its precision, in words.
+    /// The table's width and precision as text, such as `64 of F32`.
     pub(super) format: String,
     pub(super) parts: Vec<CachedPart>,
 }
@@ -26,9 +27,9 @@ pub(super) struct CachedTable {
 pub(super) struct CachedPart {
     pub(super) base: Option<CachedLayer>,
     pub(super) overlay: Option<CachedLayer>,
-    /// The ids that have a row.
+    /// The number of ids in this part that have a row.
     pub(super) rows: u32,
-    /// The entries of all overlays that have been written on this base.
+    /// The total number of entries in all the overlays that have been written on this base.
     pub(super) spent: u64,
 }
 
@@ -36,12 +37,12 @@ pub(super) struct CachedPart {
 pub(super) struct CachedLayer {
     pub(super) shape: Shape,
     pub(super) checksum: u64,
-    /// What the system said of the file when it was last known to be sound.
+    /// The file's [`stamp`](super::folder::stamp) when it was last known to be undamaged.
     pub(super) stamp: Option<u64>,
 }
 
 impl Catalog {
-    /// Nothing if the text is damaged.
+    /// Parses a catalog, or returns `None` if the text is damaged.
     pub(super) fn parse(text: &[u8]) -> Option<Self> {
         let (checksum, json) = text.split_at_checked(17)?;
         let catalog: Self = serde_json::from_slice(json)
@@ -68,6 +69,7 @@ impl Catalog {
     }
 }
 
+/// The first line of a catalog's file, which is the checksum of its `json`.
 fn signature(json: &[u8]) -> String {
     format!("{:016x}\n", XxHash3_64::oneshot(json))
 }

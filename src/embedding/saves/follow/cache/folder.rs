@@ -1,4 +1,5 @@
-//! A cache's folder. The user's has one for each model, precision, release and user, so none of those can meet another's files.
+//! A cache's folder. The folder that the user names has a subfolder for each combination of model,
+//! precision, release and user, so followers that differ in any of those never share files.
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, OpenOptions};
@@ -12,7 +13,7 @@ use super::catalog::Catalog;
 use crate::checkpoint::fs::draft::random_id;
 use crate::embedding::row::Precision;
 
-/// It changes with the layout of the files, if that does so within one release.
+/// The version of the files' layout. Increase it if the layout changes within one release.
 const LAYOUT: u32 = 3;
 
 const PREFIX: &str = "tensorhold-";
@@ -22,28 +23,32 @@ const TURN: &str = "turn.lock";
 /// Every follower that uses the folder shares this file's lock.
 const USERS: &str = "users.lock";
 
-/// Another model's folder is removed once it has no follower, and none has taken a turn there for this long.
+/// Another model's folder is removed if no follower has it open, and none has locked its catalog
+/// for this long.
 const ABANDONED: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// The subfolder that holds one model's catalog and layers.
 pub(super) struct Folder {
     pub(super) path: PathBuf,
-    /// What the names of all of this model's folders start with.
+    /// The prefix of the names of all of this model's subfolders.
     model: String,
+    /// The open [`USERS`] file, whose shared lock keeps other processes from removing the folder.
     users: Option<File>,
 }
 
-/// The right to read and to replace the catalog.
+/// The held lock on [`TURN`], which gives the right to read and to replace the catalog.
 pub(crate) struct Turn(File);
 
 impl Drop for Turn {
-    /// Closing the file would not be enough, if another thread has forked meanwhile.
+    /// Unlocks explicitly. Closing the file would not release the lock if another thread has forked
+    /// meanwhile, because the child shares the open file.
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }
 }
 
 impl Folder {
-    /// The folder in `cache` for the saves in `source`.
+    /// Works out which subfolder of `cache` is for the saves in `source`. It creates nothing.
     pub(super) fn new(
         cache: &Path,
         source: &Path,
@@ -68,7 +73,8 @@ impl Folder {
         })
     }
 
-    /// Waits for the turn at the catalog, which lasts while the result lives. It makes the folder if that is not there.
+    /// Waits for the catalog's lock, which is held until the result is dropped. It creates the
+    /// folder if that does not exist.
     pub(super) fn take_turn(&mut self) -> io::Result<Turn> {
         // Another process may be removing the folder as an abandoned one.
         let users = (0..100).find_map(|_| match self.join() {
@@ -80,6 +86,8 @@ impl Folder {
         through_signals(|| turn.lock()).map(|()| Turn(turn))
     }
 
+    /// Creates the folder if need be, and registers as one of its users by taking a shared lock on
+    /// [`USERS`]. Fails with `NotFound` if another process removed the folder meanwhile.
     fn join(&self) -> io::Result<File> {
         fs::create_dir_all(self.path.parent().expect("it is in the user's folder"))?;
         let mut builder = DirBuilder::new();
@@ -99,14 +107,15 @@ impl Folder {
         fs::metadata(path).map(|_| users)
     }
 
-    /// An empty one, if it is missing or damaged.
+    /// Reads the catalog. If the file is missing or damaged, the result is an empty catalog.
     pub(super) fn read_catalog(&self) -> Catalog {
         let text = fs::read(self.path.join(CATALOG)).ok();
         text.and_then(|text| Catalog::parse(&text))
             .unwrap_or_default()
     }
 
-    /// Nothing is synced, since no file is trusted after a reboot until it has been checked.
+    /// Replaces the catalog by a rename. Nothing is synced, because after a reboot no file is
+    /// trusted until it has been checked.
     pub(super) fn write_catalog(&self, catalog: &Catalog) -> io::Result<()> {
         let (id, mut file) = self.create()?;
         file.write_all(&catalog.text())?;
@@ -117,7 +126,7 @@ impl Folder {
         self.path.join(format!("{id:016x}.rows"))
     }
 
-    /// A new file, and its random id.
+    /// Creates a new file for a layer, and returns its random id with the file.
     pub(super) fn create(&self) -> io::Result<(u64, File)> {
         let id = random_id();
         private()
@@ -126,12 +135,13 @@ impl Folder {
             .map(|file| (id, file))
     }
 
-    /// Removes a layer's file. If it stays, it is left to the next sweep.
+    /// Removes a layer's file. If that fails, the next sweep tries again.
     pub(super) fn remove(&self, id: u64) {
         let _ = fs::remove_file(self.file(id));
     }
 
-    /// Removes all layers but those of these `ids`. Any that stays is left to the next sweep.
+    /// Removes all layers except those with these `ids`. If a removal fails, the next sweep tries
+    /// again.
     pub(super) fn sweep(&self, ids: impl Iterator<Item = u64>) {
         let kept = BTreeSet::from_iter(ids.map(|id| self.file(id)));
         let is_old = |path: &PathBuf| {
@@ -142,7 +152,8 @@ impl Folder {
             .for_each(|path| drop(fs::remove_file(path)));
     }
 
-    /// Removes the folders that no follower uses: this model's at once, and other models' once they have been abandoned.
+    /// Removes the sibling folders that no follower is using. Those of this model are removed at
+    /// once, and those of other models after [`ABANDONED`].
     pub(super) fn sweep_others(&self) {
         for path in self
             .path
@@ -158,7 +169,8 @@ impl Folder {
             let is_ours = |found: fs::Metadata| found.is_dir() && is_the_users(&found);
             let is_a_cache =
                 is_a_caches_name(name) && fs::symlink_metadata(&path).is_ok_and(is_ours);
-            // A removal that was cut short may have taken the lock's file and left the layers.
+            // Create the lock file if it is missing, because an interrupted removal may have
+            // deleted it and left the layers.
             let Some(users) = is_a_cache
                 .then(|| private().create(true).open(path.join(USERS)).ok())
                 .flatten()
@@ -170,7 +182,8 @@ impl Folder {
                 .and_then(|found| found.modified())
                 .ok()
                 .and_then(|time| time.elapsed().ok());
-            // Under its new name nobody can join it, and it is still removed if this process ends first.
+            // Rename the folder first, so that no follower can join it. The new name is still that
+            // of a cache, so a later sweep removes it if this process dies first.
             let hidden = path.with_file_name(format!("{}{:016x}", self.model, random_id()));
             if (name.starts_with(&self.model) || idle.is_some_and(|idle| idle > ABANDONED))
                 && users.try_lock().is_ok()
@@ -182,7 +195,7 @@ impl Folder {
     }
 }
 
-/// Waits again whenever a signal's handler has ended the wait.
+/// Calls `wait` again whenever a signal interrupts it.
 fn through_signals(wait: impl Fn() -> io::Result<()>) -> io::Result<()> {
     loop {
         match wait() {
@@ -201,7 +214,8 @@ fn is_a_caches_name(name: &str) -> bool {
     hashes.is_some_and(|(model, kind)| is_a_hash(model) && is_a_hash(kind))
 }
 
-/// Whether a file belongs to this process's user. Any does, where the system does not say who that is.
+/// Whether a file belongs to this process's user. It is always true on a system where the user is
+/// unknown.
 fn is_the_users(found: &fs::Metadata) -> bool {
     user().is_none() || owner(found) == user()
 }
@@ -214,6 +228,7 @@ fn list(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         .map(|entry| entry.path())
 }
 
+/// Options that open a file for reading and writing, and create it accessible only to its owner.
 fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).write(true);
@@ -230,7 +245,7 @@ fn owner(found: &fs::Metadata) -> Option<u32> {
     None
 }
 
-/// The user that this process makes files as, where the system says.
+/// This process's effective user id, or `None` on systems other than Linux.
 fn user() -> Option<u32> {
     #[cfg(target_os = "linux")]
     #[allow(unsafe_code)]
@@ -240,7 +255,8 @@ fn user() -> Option<u32> {
     None
 }
 
-/// A number that changes if a file is written or replaced, or if the machine reboots, where the system can tell.
+/// A hash that changes if the file is written or replaced, or if the machine reboots. It is `None`
+/// on a system that cannot tell.
 #[allow(unused_variables)]
 pub(super) fn stamp(found: &fs::Metadata) -> Option<u64> {
     #[cfg(target_os = "linux")]

@@ -1,6 +1,8 @@
-//! One file of a cache. It has four arrays, as they lie in memory: rows, the buckets of their index, their ids, and the ids that it removes.
+//! A layer, which is one file of a cache. The file has four arrays in their in-memory layout: the
+//! rows, the buckets of their hash index, the ids of the rows, and the ids that the layer removes.
 //!
-//! Ids are in the order of a save: by shard, and then by id. No contents can make a read panic or leave the file.
+//! Ids are sorted as in a save, by shard and then by id. Whatever the file contains, a read cannot
+//! panic or go outside the file.
 
 use std::fs::File;
 use std::hash::Hasher;
@@ -18,12 +20,13 @@ use crate::embedding::versions::{mix, shard_of};
 use crate::rows::kernel::prefetch_line;
 use crate::rows::room;
 
+/// The number of ids in a bucket.
 const WIDTH: usize = 5;
 
-/// The position of an id that the layer removes.
+/// The position that the index gives for an id that the layer removes.
 const REMOVED: u32 = u32::MAX;
 
-/// One cache line. A full bucket overflows into the next.
+/// A bucket of the hash index, which fills one cache line. A full bucket overflows into the next.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct Bucket {
@@ -44,7 +47,8 @@ pub(super) fn order(id: u64) -> (usize, u64) {
 /// What a catalog knows of a layer's contents.
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
 pub(super) struct Shape {
-    /// A random number that names the file, and keeps anyone from choosing ids that collide in it.
+    /// A random number that names the file. It also seeds the index's hash, so that nobody can
+    /// choose ids that collide.
     pub(super) id: u64,
     pub(super) rows: u32,
     pub(super) removed: u32,
@@ -56,12 +60,13 @@ impl Shape {
         self.rows as usize + self.removed as usize
     }
 
-    /// They are three fifths full, so few searches go past their first.
+    /// The number of buckets. They are three fifths full on average, so few searches go past their
+    /// first bucket.
     fn buckets(self) -> usize {
         self.entries() / 3 + 1
     }
 
-    /// The bytes of the four arrays.
+    /// The byte ranges of the four arrays in the file, or `None` if the sizes overflow.
     fn spans(self) -> Option<[Range<usize>; 4]> {
         let rows = (self.rows as usize)
             .checked_mul(self.words as usize)?
@@ -73,13 +78,16 @@ impl Shape {
         Some([0..rows, buckets..ids, ids..removed, removed..end])
     }
 
-    /// The part and the filter need the same `mix`, so a search computes it once.
+    /// The index of the bucket where the search for `id` starts. It is derived from `mix(id)`,
+    /// which choosing the part and the filter also need, so that a search computes that hash only
+    /// once.
     #[inline(always)]
     fn home(self, buckets: usize, id: u64) -> usize {
         ((u128::from(mix(id).wrapping_mul(self.id | 1)) * buckets as u128) >> 64) as usize
     }
 }
 
+/// A layer's file, mapped into memory.
 pub(super) struct Layer {
     map: Mmap,
     pub(super) shape: Shape,
@@ -94,7 +102,7 @@ pub(super) struct Home<'a> {
 }
 
 impl Layer {
-    /// Maps a file of this `shape`, unless it has another length.
+    /// Maps a file of this `shape`, or returns `None` if the file has the wrong length.
     pub(super) fn map(file: &File, shape: Shape) -> io::Result<Option<Self>> {
         let len = file.metadata()?.len();
         let Some(spans) = shape
@@ -104,16 +112,18 @@ impl Layer {
             return Ok(None);
         };
         #[allow(unsafe_code)]
-        // SAFETY: the file is in a cache's folder, which the caller of `FollowerOptions::cache` keeps others from writing in.
-        // Followers write a file only before any catalog lists it.
+        // SAFETY: the file is in a cache's folder, and the caller of `FollowerOptions::cache`
+        // guarantees that nothing else writes there. A follower writes a file only before it maps
+        // the file and before any catalog lists it.
         let map = unsafe { Mmap::map(file)? };
-        // A refusal only costs speed.
+        // If the system refuses this advice, reads are only slower.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
         Ok(Some(Self { map, shape, spans }))
     }
 
-    /// Writes a layer of these `entries`, which are in [`order`]. Returns its shape and its checksum.
+    /// Writes a layer of these `entries`, which are in [`order`]. Returns its shape and its
+    /// checksum.
     pub(super) fn write(
         file: &File,
         id: u64,
@@ -149,7 +159,7 @@ impl Layer {
             (*len, next) = (*len + 1, next + u32::from(row.is_some()));
         }
 
-        // Whole huge pages at a time, so that the system can keep the file on those.
+        // Write a whole huge page at a time, so that the system can cache the file in huge pages.
         let mut out = Chunks {
             file,
             chunk: Vec::new(),
@@ -183,7 +193,7 @@ impl Layer {
         XxHash3_64::oneshot(&self.map)
     }
 
-    /// Takes the faults on the pages that readers search, so that no reader has to.
+    /// Faults in the pages of the rows and the index now, so that readers do not take those faults.
     pub(super) fn warm(&self) {
         #[cfg(target_os = "linux")]
         let _ = self
@@ -191,6 +201,7 @@ impl Layer {
             .advise_range(memmap2::Advice::PopulateRead, 0, self.spans[1].end);
     }
 
+    /// One of the four arrays, by its position in the file.
     #[inline(always)]
     fn array<T: Pod>(&self, number: usize) -> &[T] {
         cast_slice(&self.map[self.spans[number].clone()])
@@ -205,7 +216,7 @@ impl Layer {
         }
     }
 
-    /// Goes on with a search whose first bucket was full.
+    /// Continues a search whose first bucket was full and did not have `id`.
     #[inline(never)]
     fn position_after_home(&self, id: u64) -> Option<u32> {
         let buckets: &[Bucket] = self.array(1);
@@ -229,7 +240,7 @@ impl Layer {
         self.array(3)
     }
 
-    /// In [`order`].
+    /// The layer's rows and removals, sorted by [`order`].
     pub(super) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         let rows = self.ids().iter().copied().zip(self.rows().map(Some));
         merge(rows, self.removed().iter().map(|&id| (id, None)))
@@ -237,7 +248,8 @@ impl Layer {
 }
 
 impl Bucket {
-    /// The position of `id`, unless the search has to go on.
+    /// Searches this bucket. It breaks with the position of `id`'s row, or with `None` if the layer
+    /// lacks `id`. It continues if the bucket is full, because `id` may then be in the next one.
     #[inline(always)]
     fn position(&self, id: u64) -> ControlFlow<Option<u32>> {
         let (mut found, len) = (WIDTH, self.len as usize);
@@ -257,7 +269,8 @@ impl<'a> Home<'a> {
         prefetch_line(self.bucket);
     }
 
-    /// Nothing if the layer does not know `id`. Otherwise its row, unless it is removed.
+    /// Returns `None` if the layer has no entry for `id`, `Some(None)` if the layer removes it, and
+    /// otherwise its row.
     #[inline(always)]
     pub(super) fn get(self, id: u64) -> Option<Option<&'a [u32]>> {
         let position = self
@@ -271,7 +284,7 @@ impl<'a> Home<'a> {
     }
 }
 
-/// The entries of two lists that are in [`order`]. Of two for one id, the `newer` counts.
+/// Merges two lists that are sorted by [`order`]. If both have an id, the `newer` entry wins.
 pub(super) fn merge<'a>(
     older: impl Iterator<Item = Entry<'a>>,
     newer: impl Iterator<Item = Entry<'a>>,
@@ -291,6 +304,7 @@ pub(super) fn merge<'a>(
 
 const CHUNK: usize = crate::sync::HUGE_PAGE;
 
+/// Writes a file in chunks of [`CHUNK`] bytes, and computes its checksum.
 struct Chunks<'a> {
     file: &'a File,
     chunk: Vec<u8>,

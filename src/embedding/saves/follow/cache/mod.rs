@@ -1,4 +1,4 @@
-//! A follower's tables as local files that never change, which all processes on a host map.
+//! Keeps a follower's tables in immutable local files, which all processes on a host map.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -7,7 +7,7 @@
 //! | `catalog` | the list of the layers that make up one save |
 //! | `folder` | the cache's folder, its locks, and removing old files |
 //! | `build` | writing the layers of a newer save |
-//! | `shared` | one follower's use of all that |
+//! | `shared` | one follower's use of the cache |
 //!
 //! # Protocol
 //!
@@ -15,17 +15,25 @@
 //!   id ──▶ part (by shard) ──▶ overlay: the rows changed since the base ──▶ base
 //! ```
 //!
-//! A table has up to 64 *parts*. Each has a *base*, and an *overlay* with whatever has changed since. A save gives the parts that
-//! it touches new overlays. Once a part's overlays have cost as much as a base, it gets a new base instead. Parts reach that point
-//! at different saves, so small deltas need little room beyond the table's. But an overlay of over a sixth of its base forces a new base.
-//! So a poll that changes that share of all rows, or rebuilds a damaged cache, needs room for a second copy until the old one is unmapped.
+//! A table is divided by shard into up to 64 *parts*. Each part has up to two files, called
+//! *layers*: a *base*, and an *overlay* with whatever has changed since the base was written. A
+//! save writes a new overlay for each part that it touches. Once a part's overlays have cost about
+//! as much to write as a base, the part gets a new base instead. Parts reach that point at
+//! different saves, so small deltas need little disk space beyond the table's own.
 //!
-//! Between **processes** there is one lock. Whoever holds it reads the catalog, writes the layers that the newest save lacks,
-//! replaces the catalog by a rename, removes the files that it no longer lists, and maps those that it does. So a builder that is killed leaves
-//! the old catalog, and files that the next one removes. A mapping outlives the removal of its file.
+//! An overlay that grows to over a sixth of its base forces a new base at once. So a poll that
+//! changes more than a sixth of all rows, or rebuilds a damaged cache, needs space for a second
+//! copy of the table until the old one is unmapped.
 //!
-//! **Readers** take no part in that. A snapshot owns the layers of one save, and the follower moves to new ones by one swap of
-//! its published state. The follower keeps every layer until no snapshot has it, so no reader has to unmap one.
+//! **Processes** coordinate through one file lock. The holder reads the catalog, writes the layers
+//! that the newest save needs, and replaces the catalog by a rename. It then removes the files that
+//! the catalog no longer lists, and maps those that it does. So a process that is killed while
+//! building leaves the old catalog, and some unlisted files that the next holder removes. A mapping
+//! stays valid after its file has been removed.
+//!
+//! **Readers** take no part in that protocol. A snapshot owns the layers of one save, and the
+//! follower moves to new layers by one swap of its published state. The follower keeps every layer
+//! until no snapshot uses it, so no reader ever has to unmap one.
 
 mod build;
 mod catalog;

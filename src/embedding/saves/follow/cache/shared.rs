@@ -21,20 +21,23 @@ use crate::embedding::state::{Progress, TableStats};
 use crate::embedding::versions::Timeline;
 use crate::error::{Error, Result};
 
+/// One follower's connection to a cache: the cache's folder, and the layers that it has mapped.
 pub(crate) struct Shared {
     folder: Folder,
     /// Every layer that this follower has mapped, by its id.
     layers: HashMap<u64, Arc<Layer>>,
-    /// The earlier mappings of layers that were mapped again because their files had changed. Snapshots may still have them.
+    /// The old mappings of layers that were mapped again because their files had changed. Snapshots
+    /// may still be using them.
     replaced: Vec<Arc<Layer>>,
 }
 
+/// A table's width and precision, as the catalog records them.
 fn describe(format: &Format) -> String {
     format!("{} of {:?}", format.dim, format.precision)
 }
 
 impl Shared {
-    /// The saves are in `source`.
+    /// Prepares to use a subfolder of `cache` for the saves in the folder `source`.
     pub(crate) fn new(cache: &Path, source: &Path, precision: Option<Precision>) -> Result<Self> {
         let folder = Folder::new(cache, source, precision)
             .map_err(|cause| Fault::Io(cause).loading(source))?;
@@ -45,16 +48,19 @@ impl Shared {
         })
     }
 
+    /// Converts `cause` to an error that names the cache's folder.
     fn naming(&self, cause: io::Error) -> Error {
         Fault::Io(cause).saving(&self.folder.path)
     }
 
-    /// Waits until no other process is using the catalog. The turn lasts while the result lives.
+    /// Waits until no other follower is using the catalog, and locks it until the result is
+    /// dropped.
     pub(crate) fn take_turn(&mut self) -> Result<Turn> {
         self.folder.take_turn().map_err(|cause| self.naming(cause))
     }
 
-    /// Brings the cache and the `roster` to the last save of `chain`. The caller has the turn.
+    /// Brings the cache and the `roster` up to the last save of `chain`. The caller must hold the
+    /// catalog's lock.
     pub(crate) fn catch_up(
         &mut self,
         roster: &mut Roster,
@@ -83,14 +89,16 @@ impl Shared {
             .map(|layer| self.open(layer))
             .find(|opened| !matches!(opened, Ok(true)));
         match first_unsound {
-            // A lack of memory or of descriptors says nothing about the files, which other processes may be using.
+            // Running out of memory or file descriptors does not mean that the files are damaged.
+            // Keep them, since other processes may be using them.
             Some(Err(cause)) if cause.kind() != io::ErrorKind::NotFound => {
                 return Err(self.naming(cause));
             }
             Some(_) => catalog = Catalog::default(),
             None => {}
         }
-        // That makes room, if a builder was killed or the disk has filled.
+        // Remove unlisted files before building. That frees space if an earlier builder was killed
+        // or the disk has filled.
         self.folder
             .sweep(catalog.layers().map(|layer| layer.shape.id));
         self.folder.sweep_others();
@@ -125,7 +133,9 @@ impl Shared {
                 self.layers
                     .entry(layer.shape.id)
                     .or_insert_with(|| layer.clone());
-                // Only that map and this part have a new layer. The first save's page faults are left to its readers, so that a process starts at once.
+                // A layer is new if only `self.layers` and this part refer to it. The layers of the
+                // first save are not warmed, so that a process starts at once, and their readers
+                // take the page faults.
                 if Arc::strong_count(layer) == 2 && roster.save().is_some() {
                     layer.warm();
                 }
@@ -149,7 +159,8 @@ impl Shared {
         Ok(())
     }
 
-    /// Maps a layer unless it has been mapped, and says whether it is sound.
+    /// Maps a layer unless it is already mapped, and returns whether it is undamaged. The checksum
+    /// is verified only if the file's stamp has changed or is unavailable.
     fn open(&mut self, listed: &mut CachedLayer) -> io::Result<bool> {
         let path = self.folder.file(listed.shape.id);
         let stamp = stamp(&fs::metadata(&path)?);
@@ -173,7 +184,8 @@ impl Shared {
         Ok(true)
     }
 
-    /// The tables of the `newest` save, made from those of the `catalog` and the saves of `chain` that it lacks.
+    /// Builds the tables of the `newest` save, starting from the tables in the `catalog` and
+    /// applying the saves of `chain` that the catalog lacks.
     fn build(
         &self,
         catalog: &Catalog,
@@ -219,7 +231,8 @@ impl Shared {
             tables.push(Building::new(listed, parts, format));
         }
 
-        // The cache goes on from its own save, if the later ones have all the rows of each table that it lacks.
+        // Continue from the cache's own save if it is in the chain, and if each table that the
+        // cache lacks is full in one of the later saves. Otherwise read the whole chain.
         let later = chain
             .iter()
             .rposition(|save| Some(save.id.0) == catalog.save)
@@ -258,7 +271,7 @@ impl Shared {
         Ok(tables)
     }
 
-    /// Unmaps the layers that no snapshot has.
+    /// Unmaps the layers that no snapshot is using.
     pub(crate) fn free(&mut self) {
         self.layers.retain(|_, layer| Arc::strong_count(layer) > 1);
         self.replaced.retain(|layer| Arc::strong_count(layer) > 1);

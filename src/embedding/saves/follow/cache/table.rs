@@ -10,30 +10,31 @@ use crate::error::Result;
 use crate::rows::kernel::{BURST, prefetch};
 use crate::rows::room;
 
-/// The rows of some consecutive shards.
+/// The layers that hold the rows of some consecutive shards.
 #[derive(Clone, Default)]
 pub(super) struct Part {
     pub(super) base: Option<Arc<Layer>>,
     pub(super) overlay: Option<Arc<Layer>>,
 }
 
-/// The part that has `id`, of so many.
+/// The index of the part that holds `id`, in a table whose number of parts is `parts`.
 #[inline(always)]
 pub(super) fn part_of(id: u64, parts: usize) -> usize {
     shard_of(id) * parts / SHARDS
 }
 
 impl Part {
-    /// The overlay comes first.
+    /// The part's layers, with the overlay first.
     pub(super) fn layers(&self) -> impl Iterator<Item = &Arc<Layer>> {
         self.overlay.iter().chain(&self.base)
     }
 
+    /// The entries of the overlay, including removals.
     pub(super) fn overlaid(&self) -> impl Iterator<Item = Entry<'_>> {
         self.overlay.iter().flat_map(|layer| layer.entries())
     }
 
-    /// Its rows, in order.
+    /// The part's current rows, sorted by shard and then by id.
     pub(super) fn rows(&self) -> impl Iterator<Item = Entry<'_>> {
         merge(
             self.base.iter().flat_map(|layer| layer.entries()),
@@ -56,7 +57,8 @@ impl Part {
     }
 }
 
-/// A bit for each id of an overlay, among 16 times as many. It stays in the processor's cache, and spares most searches the overlay's bucket.
+/// A Bloom filter of an overlay's ids, with one hash function and 16 bits for each id. It is small
+/// enough to stay in the processor's cache, and lets most searches skip the overlay's bucket.
 struct Filter(Vec<u64>);
 
 impl Filter {
@@ -77,7 +79,8 @@ impl Filter {
         Ok(filter)
     }
 
-    /// The top bits of this hash choose the shard, so it takes the others.
+    /// Returns the word and the bit for `id`. The top bits of the hash choose the shard, so this
+    /// uses the lower bits.
     #[inline(always)]
     fn place(&self, id: u64) -> (usize, u64) {
         let hash = mix(id);
@@ -117,12 +120,13 @@ impl<'a> Search<'a> {
     }
 }
 
+/// The rows of one table at one save, in mapped layers.
 pub(super) struct Mapped {
-    /// Their number is a power of two, and at most that of the shards.
+    /// The table's parts. Their number is a power of two, and at most the number of shards.
     parts: Vec<Part>,
-    /// One for each part.
+    /// The filter of each part's overlay.
     filters: Vec<Filter>,
-    /// What an id with no row reads as. It is as long as every layer's rows.
+    /// The row that a missing id reads as. It has the same length as the rows of every layer.
     zeros: Vec<u32>,
 }
 
