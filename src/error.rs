@@ -10,6 +10,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// refused [commit](crate::Writer::commit) discards its writer's changes, and a refused
 /// [collapse](crate::AveragingProxy::collapse) may first have finished another thread's.
 ///
+/// A field named `table` is always a position among the tables of a round, and `table_name` the
+/// name of a store's table.
+///
 /// An error that your own closure or supplier returns comes back as it is.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -167,27 +170,54 @@ pub enum Error {
 
     /// A gradient or a row of an embedding store holds a NaN or an infinity, or a number that is too
     /// large for its table's element type.
-    #[error("{}", not_finite_embedding(.what, .table, *.id, *.key))]
+    #[error("{}", not_finite_embedding(.what, .table_name, *.id, *.key))]
     #[non_exhaustive]
     NotFiniteEmbedding {
         /// What holds it: "gradient", "assigned row" or "updated row".
         what: &'static str,
         /// The table's name.
-        table: String,
+        table_name: String,
         /// The first such id of a call, or the lowest of a step. The gradient of an empty bag has none.
         id: Option<u64>,
         /// The key of the writer that was given it, unless a step computed it.
         key: Option<u64>,
     },
 
-    /// A rank failed or has left. In a round, that rank gets the error itself, and not this.
+    /// A sharded store was asked for the row of an id that another rank holds, and that was not in
+    /// this rank's last fetch. Fetch it, and open a new snapshot or writer.
+    #[error(
+        "id {id} of table `{table_name}` is on rank {owner}, and was not in the last fetch before \
+         this snapshot or writer was opened"
+    )]
+    #[non_exhaustive]
+    NotFetched {
+        /// The table's name.
+        table_name: String,
+        /// The first such id of the call.
+        id: u64,
+        /// The rank that holds the id.
+        owner: usize,
+    },
+
+    /// A store already has a table of this name.
+    #[error("the store already has a table `{name}`")]
+    #[non_exhaustive]
+    TableExists {
+        /// The name that was refused.
+        name: String,
+    },
+
+    /// A collective call failed on one of the ranks, or a rank has left. All ranks name the same
+    /// one. In a round, that rank gets its own error in place of this.
     #[error("rank {rank} failed: {reason}")]
     #[non_exhaustive]
     Rank {
-        /// The rank.
+        /// The rank that failed. If several did, it is usually the lowest.
         rank: usize,
-        /// What its error says.
+        /// What that rank's error says.
         reason: String,
+        /// This rank's own error, if the call failed here too.
+        own: Option<Box<Error>>,
     },
 
     /// No variable has a key.
@@ -239,6 +269,29 @@ pub enum Error {
         /// The file.
         path: PathBuf,
         /// The cause, in words.
+        reason: String,
+    },
+
+    /// A store's folder has no save, or none of the step that was asked for.
+    #[error("cannot load `{}`: {}", .path.display(), no_save(*.step, .kept))]
+    #[non_exhaustive]
+    NoSuchSave {
+        /// The folder.
+        path: PathBuf,
+        /// The step that was asked for, unless the newest save was.
+        step: Option<u64>,
+        /// The steps that the folder does have.
+        kept: Vec<u64>,
+    },
+
+    /// The folder that a follower follows now holds a model that it cannot serve in place of the old
+    /// one. The follower goes on serving the old model, and a new follower can serve the new one.
+    #[error("cannot load `{}`: it has another model, which needs a new follower: {reason}", .path.display())]
+    #[non_exhaustive]
+    OtherModel {
+        /// The folder.
+        path: PathBuf,
+        /// How the two models differ.
         reason: String,
     },
 
@@ -331,6 +384,12 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn rank(rank: usize, reason: String) -> Self {
+        let own = None;
+        Self::Rank { rank, reason, own }
+    }
+
+    #[cold]
     pub(crate) fn exhausted(wanted: String, cause: impl std::error::Error) -> Self {
         let reason = cause.to_string();
         Self::Exhausted { wanted, reason }
@@ -400,6 +459,13 @@ fn not_finite_embedding(what: &str, table: &str, id: Option<u64>, key: Option<u6
             "{subject}, or its optimiser's state, would overflow its element type; nothing was \
              published, and the step's gradients stay pending until `discard_gradients`"
         ),
+    }
+}
+
+fn no_save(step: Option<u64>, kept: &[u64]) -> String {
+    match step.filter(|_| !kept.is_empty()) {
+        Some(step) => format!("it has no save of step {step}, only of {kept:?}"),
+        None => "it has no save of a store".into(),
     }
 }
 

@@ -24,7 +24,7 @@
 //! | `checkpoint` (default) | `checkpoint` | files, and the saves of a store |
 //! | `candle-0_11` | `candle_0_11` | running candle's models from a holder |
 //! | `cuda` | `cuda` | replicas on NVIDIA GPUs |
-//! | `mpi` | `mpi` | rounds and stores that span machines |
+//! | `mpi` | `mpi` | a [`Transport`] for rounds and stores that span machines |
 //!
 //! # Train while serving
 //!
@@ -75,6 +75,8 @@ mod holder;
 
 mod rows;
 
+mod ranks;
+
 mod averaging;
 
 mod dependency;
@@ -83,9 +85,6 @@ mod variable;
 
 #[cfg(feature = "checkpoint")]
 pub mod checkpoint;
-
-#[cfg(any(feature = "mpi", all(test, not(tensorhold_model))))]
-mod exchange;
 
 pub mod embedding;
 
@@ -106,6 +105,7 @@ pub use dependency::{DependencyMap, Group, Removed};
 pub use device::{Device, DeviceLocal, Host, Replication};
 pub use error::{Error, Result};
 pub use holder::{ConcurrentHolder, Holder, Reader, Snapshot, SnapshotIter, SupplierHolder};
+pub use ranks::{Transport, fail_across};
 pub use rows::Float;
 pub use tensor::{BufferPool, DType, Element, PoolStats, Tensor, TensorId, fp8};
 pub use variable::{

@@ -107,11 +107,11 @@ def copy_crate() -> None:
 
 def build() -> Path:
     """Builds the models. A fault that does not compile proves nothing, so that ends the run."""
-    flags = "--cfg tensorhold_model --cfg crossbeam_loom"
+    settings = {"RUSTFLAGS": "--cfg tensorhold_model --cfg crossbeam_loom", "CARGO_INCREMENTAL": "1"}
     built = subprocess.run(
         ["cargo", "test", "-q", "--locked", "--no-run", "--test=models", "--message-format=json"],
         cwd=COPY / "crate" / "loom_tests",
-        env=os.environ | {"RUSTFLAGS": flags, "CARGO_TARGET_DIR": str(COPY / "build")},
+        env=os.environ | settings | {"CARGO_TARGET_DIR": str(COPY / "build")},
         capture_output=True,
         text=True,
         check=False,

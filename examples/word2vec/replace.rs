@@ -1,6 +1,8 @@
 //! Writes a file so that a failure or a crash leaves the old one or the new one, whole.
 //!
 //! The new contents go to a *draft* beside the file, which is synced and then renamed over it.
+//! `tempfile` makes the draft, and removes it after any failure. `atomic-write-file` does not: it
+//! leaves its draft behind when the sync or the rename fails, as on a full disk or a mount point.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};

@@ -11,12 +11,12 @@
 //! | [`proxy`] | the public type |
 //! | [`round`] | workers and a collapse, as one repeatable step |
 
-pub(crate) mod collapse;
+mod collapse;
 mod committed;
 mod growth;
 mod limits;
 mod proxy;
-pub(crate) mod round;
+mod round;
 mod rule;
 mod spares;
 mod state;

@@ -1,8 +1,9 @@
-//! Memory that a table keeps for reuse. Finding none costs time and changes no result.
+//! What a table keeps for reuse. Finding nothing here costs time and changes no result.
 
 use super::limits::Limits;
 use crate::rows::{Copies, Float, Order};
 use crate::sync::Slot;
+use crate::tensor::TensorId;
 
 /// Free-running writers share this many idle slabs, by key.
 const WRITER_SLABS: usize = if cfg!(tensorhold_model) { 1 } else { 64 };
@@ -11,6 +12,8 @@ pub(crate) struct Spares<T> {
     order: Slot<Order>,
     round_slabs: Slot<Vec<Copies<T>>>,
     writer_slabs: Box<[Slot<Copies<T>>]>,
+    /// The version that the last round across ranks made, and the stamp that all ranks gave it.
+    stamp: Slot<(TensorId, u64)>,
 }
 
 impl<T: Float> Spares<T> {
@@ -19,6 +22,7 @@ impl<T: Float> Spares<T> {
             order: Slot::empty(),
             round_slabs: Slot::empty(),
             writer_slabs: (0..WRITER_SLABS).map(|_| Slot::empty()).collect(),
+            stamp: Slot::empty(),
         }
     }
 
@@ -37,6 +41,16 @@ impl<T: Float> Spares<T> {
 
     pub(super) fn put_round_slabs(&self, slabs: Vec<Copies<T>>) {
         self.round_slabs.put(slabs);
+    }
+
+    /// Takes the stamp of `version`, if a round across ranks made that version.
+    pub(super) fn take_stamp(&self, version: TensorId) -> Option<u64> {
+        let stamped = self.stamp.take().filter(|&(id, _)| id == version);
+        stamped.map(|(_, stamp)| stamp)
+    }
+
+    pub(super) fn put_stamp(&self, version: TensorId, stamp: u64) {
+        self.stamp.put((version, stamp));
     }
 
     pub(super) fn take_writer_slab(&self, key: u64) -> Option<Copies<T>> {

@@ -105,16 +105,9 @@ impl<T: Float> Table<T> {
     /// state if another change came first. An error installs nothing.
     pub(super) fn try_transition<R, E>(
         &self,
-        mut change: impl FnMut(&mut State<T>) -> Result<R, E>,
+        change: impl FnMut(&mut State<T>) -> Result<R, E>,
     ) -> Result<R, E> {
-        loop {
-            let current = self.load();
-            let mut next = State::clone(&current);
-            let outcome = change(&mut next)?;
-            if self.state.replace(&current, next) {
-                return Ok(outcome);
-            }
-        }
+        self.state.try_edit(&self.point, change)
     }
 
     pub(super) fn transition(&self, mut change: impl FnMut(&mut State<T>)) {

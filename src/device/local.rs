@@ -101,19 +101,13 @@ impl<D: Device> DeviceLocal<D> {
     ///
     /// The error of `step`, or [`Error::Upload`](crate::Error::Upload) if an eager upload fails.
     pub fn update(&self, mut step: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-        loop {
-            self.point.reach();
-            let old = self.current.load();
+        self.current.try_update(&self.point, |old| {
             let new = step(&old.tensor)?;
             let version =
-                self.devices
-                    .prepare(None, new.clone(), new.lineage().and(Some(&*old)))?;
+                (self.devices).prepare(None, new.clone(), new.lineage().and(Some(old)))?;
             self.point.reach();
-            if self.current.replace(&old, version) {
-                drop(old); // Now, so that a panic here does not leak `new`.
-                return Ok(new);
-            }
-        }
+            Ok((version, new))
+        })
     }
 }
 

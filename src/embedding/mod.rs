@@ -52,13 +52,13 @@ mod tables;
 mod threads;
 mod versions;
 
+pub use crate::ranks::{Transport, fail_across};
 pub use bags::Bags;
 pub use commit::{Plans, StoreWriter};
 pub use config::{EvictBy, TableConfig};
 pub use gradients::{GradientSums, Gradients};
 pub use next_step::NextStep;
 pub use ranking::{Metric, TopK};
-pub use ranks::{Transport, fail_across};
 pub use read::{Changes, StoreSnapshot};
 pub use row::{Init, Method, Optimizer, Precision};
 #[cfg(feature = "checkpoint")]

@@ -4,12 +4,12 @@ use std::fmt;
 
 use super::gradients::Gradients;
 use super::placement::Placement;
-use super::ranks::Transport;
 use super::savable;
 use super::step::{Choices, Evicted, StepReport};
 use super::store::{EmbeddingStore, Running};
 use crate::error::Result;
 use crate::holder::Snapshot;
+use crate::ranks::Transport;
 
 /// The choices for one [step](EmbeddingStore::step), from [`next_step`](EmbeddingStore::next_step).
 ///

@@ -2,6 +2,7 @@
 
 use super::versions::{SHARDS, shard_of};
 use crate::error::{Error, Result};
+use crate::ranks::Transport;
 
 /// One of `size` ranks. Each holds consecutive shards, so a save's files need no other order.
 #[derive(Clone, Copy, PartialEq)]
@@ -14,7 +15,8 @@ impl Placement {
     /// That of a store in one process.
     pub(super) const WHOLE: Self = Self { rank: 0, size: 1 };
 
-    pub(super) fn new(rank: usize, size: usize) -> Result<Self> {
+    pub(super) fn of(transport: &dyn Transport) -> Result<Self> {
+        let (rank, size) = (transport.rank(), transport.size());
         if rank < size && size <= SHARDS {
             return Ok(Self { rank, size });
         }

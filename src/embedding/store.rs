@@ -127,14 +127,7 @@ impl EmbeddingStore {
 
     /// Publishes what `change` makes of the current state. It runs again if another change came first.
     pub(super) fn transition<R>(&self, change: impl Fn(&mut State) -> Result<R>) -> Result<R> {
-        loop {
-            let current = self.cell().load();
-            let mut next = State::clone(&current);
-            let outcome = change(&mut next)?;
-            if self.state.replace(&current, next) {
-                return Ok(outcome);
-            }
-        }
+        self.state.try_edit(&self.point, change)
     }
 }
 

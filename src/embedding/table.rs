@@ -192,10 +192,9 @@ impl Table {
         id: Option<u64>,
         key: Option<u64>,
     ) -> Error {
-        let table = self.name().into();
         Error::NotFiniteEmbedding {
             what,
-            table,
+            table_name: self.name().into(),
             id,
             key,
         }

@@ -19,14 +19,12 @@ impl EmbeddingStore {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] if the name is taken or longer than 1,024 bytes, if a setting is out of range, or if
-    /// the store has 4,096 tables, which is the most that can be saved.
+    /// [`Error::TableExists`] if the name is taken. [`Error::Invalid`] if it is longer than 1,024
+    /// bytes, if a setting is out of range, or if the store has 4,096 tables, which is the most that
+    /// can be saved.
     pub fn add_table(&self, name: &str, config: TableConfig) -> Result<Table> {
         self.transition(|state| match state.table(name) {
-            Some(_) => Err(Error::invalid(
-                "name",
-                format!("the store already has a table `{name}`"),
-            )),
+            Some(_) => Err(Error::TableExists { name: name.into() }),
             None => add(state, name, &config),
         })
     }

@@ -1,8 +1,13 @@
 //! The calls to MPI.
+//!
+//! In an exchange the ranks first swap the lengths of their messages, and then the messages. A rank
+//! whose link is dropped takes part in one last swap of lengths, to say that it is leaving. The others
+//! then get an error, and never wait for it again.
 
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::mem;
 
 use rsmpi::environment::{self, Universe};
 use rsmpi::topology::SimpleCommunicator;
@@ -10,11 +15,13 @@ use rsmpi::traits::{Communicator, CommunicatorCollectives, Destination, FromRaw,
 use rsmpi::{Threading, ffi, request};
 
 use crate::error::{Error, Result};
-use crate::exchange::{Wire, Word};
 
 /// MPI counts in 32 bits, so a message travels in pieces of 64 MiB. Pieces between two ranks
 /// arrive in the order they were sent.
-const PIECE_WORDS: usize = 1 << 23;
+const PIECE_BYTES: usize = 1 << 26;
+
+/// A rank whose link is being dropped sends this in place of the length of a message.
+const LEAVING: u64 = u64::MAX;
 
 /// A communicator that only we use.
 pub(super) struct Link {
@@ -22,6 +29,8 @@ pub(super) struct Link {
     communicator: SimpleCommunicator,
     /// Ends MPI when dropped, if we started it.
     _universe: Option<Universe>,
+    /// A rank that has left. After that there are no exchanges.
+    departed: Option<usize>,
     /// MPI may allow calls from one thread only.
     same_thread: PhantomData<*const ()>,
 }
@@ -43,6 +52,7 @@ impl Link {
         Ok(Self {
             communicator: universe.world().duplicate(),
             _universe: Some(universe),
+            departed: None,
             same_thread: PhantomData,
         })
     }
@@ -77,43 +87,67 @@ impl Link {
         Ok(Self {
             communicator,
             _universe: None,
+            departed: None,
             same_thread: PhantomData,
         })
     }
-}
 
-impl Wire for Link {
-    fn place(&self) -> (usize, usize) {
-        (
-            self.communicator.rank() as usize,
-            self.communicator.size() as usize,
-        )
+    pub(super) fn rank(&self) -> usize {
+        self.communicator.rank() as usize
     }
 
-    fn all_to_all(&self, words: &[Word]) -> Vec<Word> {
-        let mut received = vec![0; words.len()];
-        self.communicator.all_to_all_into(words, &mut received[..]);
-        received
+    pub(super) fn size(&self) -> usize {
+        self.communicator.size() as usize
     }
 
-    fn swap(&self, outgoing: &[&[Word]], incoming: &mut [&mut [Word]]) {
-        let (rank, size) = self.place();
+    /// Sends one message to each rank, and returns the message from each.
+    pub(super) fn all_to_all(&mut self, mut outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+        let (given, rank, size) = (outgoing.len(), self.rank(), self.size());
+        if given != size {
+            let reason = format!("there are {given}, for {size} ranks");
+            return Err(Error::invalid("messages", reason));
+        }
+        let own = mem::take(&mut outgoing[rank]);
+        let lengths = self.swap_lengths(outgoing.iter().map(|to| to.len() as u64).collect())?;
+        let mut incoming = Vec::from_iter(lengths.into_iter().map(|len| vec![0; len as usize]));
+
         let peer = |rank: usize| self.communicator.process_at_rank(rank as i32);
         request::scope(|scope| {
             let mut requests = Vec::new();
             for (from, message) in incoming.iter_mut().enumerate() {
-                let pieces = message.chunks_mut(PIECE_WORDS);
+                let pieces = message.chunks_mut(PIECE_BYTES);
                 requests
                     .extend(pieces.map(|piece| peer(from).immediate_receive_into(scope, piece)));
             }
             // Each rank starts with its neighbour, so that they do not all start with rank 0.
             for to in (rank..size).chain(0..rank) {
-                let pieces = outgoing[to].chunks(PIECE_WORDS);
+                let pieces = outgoing[to].chunks(PIECE_BYTES);
                 requests.extend(pieces.map(|piece| peer(to).immediate_send(scope, piece)));
             }
             requests
                 .into_iter()
                 .for_each(|request| request.wait_without_status());
         });
+        incoming[rank] = own;
+        Ok(incoming)
+    }
+
+    fn swap_lengths(&mut self, ours: Vec<u64>) -> Result<Vec<u64>> {
+        let mut theirs = vec![0; ours.len()];
+        if self.departed.is_none() {
+            self.communicator
+                .all_to_all_into(&ours[..], &mut theirs[..]);
+            self.departed = theirs.iter().position(|&len| len == LEAVING);
+        }
+        match self.departed {
+            Some(rank) => Err(Error::rank(rank, "it has dropped its communicator".into())),
+            None => Ok(theirs),
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let _ = self.swap_lengths(vec![LEAVING; self.size()]);
     }
 }

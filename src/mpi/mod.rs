@@ -1,6 +1,7 @@
 //! Rounds and stores that span machines. Needs the feature `mpi`.
 //!
-//! A [`Communicator`] is the [`Transport`] of a [sharded](crate::embedding::EmbeddingStore::sharded) store.
+//! A [`Communicator`] is a [`Transport`], for a [sharded](crate::embedding::EmbeddingStore::sharded)
+//! store or for rounds.
 //!
 //! For rounds, every rank makes the same tables and calls [`Round::run_across`] in place of [`Round::run`]. The
 //! result has the bits that one process would give.
@@ -26,13 +27,11 @@ use std::fmt;
 use std::ops::Range;
 
 use self::link::Link;
-use crate::averaging::{AveragingProxy, Round, RoundOutcome, Writer};
-use crate::embedding::Transport;
+use crate::averaging::Round;
 #[cfg(doc)]
 use crate::error::Error;
 use crate::error::Result;
-use crate::exchange::{Ranks, Wire, share};
-use crate::rows::Float;
+use crate::ranks::{Group, Transport};
 
 /// A group of ranks that train together.
 ///
@@ -41,11 +40,7 @@ use crate::rows::Float;
 /// Dropping it waits until each other rank next uses or drops its own. If one rank drops it early,
 /// the others thus get [`Error::Rank`] and do not hang. That cannot reach a rank that is waiting on
 /// *another* communicator, so a program with several should abort the job on an error of one rank.
-pub struct Communicator {
-    rank: usize,
-    size: usize,
-    ranks: Ranks<Link>,
-}
+pub struct Communicator(Link);
 
 impl Communicator {
     /// Starts MPI, and gives all the ranks of the job. Dropping the result ends MPI for good, and
@@ -58,7 +53,7 @@ impl Communicator {
     ///
     /// [`Error::Invalid`] if MPI has been started before, or allows no other threads.
     pub fn world() -> Result<Self> {
-        Link::world().map(Self::new)
+        Link::world().map(Self)
     }
 
     /// The ranks of a communicator of your own, which is duplicated so that our messages never meet
@@ -78,28 +73,22 @@ impl Communicator {
     #[allow(unsafe_code)]
     pub unsafe fn from_handle(handle: i32) -> Result<Self> {
         // SAFETY: the caller guarantees a live `handle`, and that MPI stays usable on this thread.
-        unsafe { Link::duplicate(handle) }.map(Self::new)
-    }
-
-    fn new(link: Link) -> Self {
-        let (rank, size) = link.place();
-        let ranks = Ranks::new(link);
-        Self { rank, size, ranks }
+        unsafe { Link::duplicate(handle) }.map(Self)
     }
 
     /// This process's number, from 0.
     pub fn rank(&self) -> usize {
-        self.rank
+        self.0.rank()
     }
 
     /// The number of ranks.
     pub fn size(&self) -> usize {
-        self.size
+        self.0.size()
     }
 
     /// The workers of `round` that this rank runs. With more ranks than workers, some run none.
     pub fn local_workers(&self, round: &Round) -> Range<usize> {
-        share(round.workers(), self.rank, self.size)
+        round.local_workers(self)
     }
 
     /// Gives every rank the `bytes` of every rank, in rank order: to add up a loss, say, or to agree
@@ -108,61 +97,36 @@ impl Communicator {
     /// # Errors
     ///
     /// [`Error::Rank`] if a rank has dropped its communicator, and [`Error::Invalid`] if one has
-    /// begun a round instead.
+    /// made another call instead.
     pub fn all_gather(&mut self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.ranks.all_gather(bytes)
+        let ((), received) = Group::new(self)?.begin("all_gather", |messages| {
+            messages.iter_mut().for_each(|to| to.list(bytes));
+            Ok((String::new(), ()))
+        })?;
+        received.iter().map(|from| from.list()).collect()
     }
 }
 
-/// For a [sharded](crate::embedding::EmbeddingStore::sharded) store. Its errors are those of
-/// [`all_gather`](Communicator::all_gather).
+/// An exchange fails with [`Error::Rank`] if a rank has dropped its communicator.
 impl Transport for Communicator {
     fn rank(&self) -> usize {
-        self.rank
+        self.0.rank()
     }
 
     fn size(&self) -> usize {
-        self.size
+        self.0.size()
     }
 
     fn all_to_all(&mut self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
-        self.ranks.all_to_all(&outgoing)
+        self.0.all_to_all(outgoing)
     }
 }
 
 impl fmt::Debug for Communicator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Communicator")
-            .field("rank", &self.rank)
-            .field("size", &self.size)
+            .field("rank", &self.rank())
+            .field("size", &self.size())
             .finish()
-    }
-}
-
-impl Round {
-    /// [`run`](Self::run), with the workers shared out among the ranks of `communicator`, which
-    /// must all make this call. Each rank's tables end with the bits that `run` would give them.
-    ///
-    /// The outcome has the results of [this rank's workers](Communicator::local_workers) only.
-    ///
-    /// # Errors
-    ///
-    /// If the round fails on one rank it fails on all, and no table has changed. The rank with the
-    /// lowest failing worker or row gets the error that `run` would give, and the others get its
-    /// text in an [`Error::Rank`].
-    ///
-    /// [`Error::Invalid`], before any worker runs, if the ranks differ in the number of workers, or
-    /// in a table's shape, type, rule, limits or values. Two custom rules are taken to be the same.
-    ///
-    /// # Panics
-    ///
-    /// Passes on a panic of `work` or of a custom rule, once the other ranks have been told.
-    pub fn run_across<T: Float, R: Send, const N: usize>(
-        &self,
-        communicator: &mut Communicator,
-        tables: [&AveragingProxy<T>; N],
-        work: impl Fn(usize, &mut [Writer<'_, T>; N]) -> Result<R> + Sync,
-    ) -> Result<RoundOutcome<R, T, N>> {
-        communicator.ranks.run(self, tables, work)
     }
 }

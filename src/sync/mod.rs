@@ -18,6 +18,7 @@ mod pages;
 mod real;
 mod ref_count;
 mod slot;
+mod update;
 mod user_model;
 
 #[cfg(tensorhold_model)]

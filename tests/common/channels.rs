@@ -1,5 +1,7 @@
 //! Ranks that are threads.
 
+#![allow(dead_code)] // Each test program uses a part of it.
+
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 
@@ -64,4 +66,23 @@ pub fn on_ranks<R: Send>(size: usize, program: impl Fn(&mut Channels) -> R + Syn
             .map(|rank| rank.join().unwrap())
             .collect()
     })
+}
+
+/// Has each exchange made by a closure, over a sound transport.
+pub struct Faulty<'a, F>(pub &'a mut Channels, pub F);
+
+type Messages = Vec<Vec<u8>>;
+
+impl<F: FnMut(&mut Channels, Messages) -> Result<Messages>> Transport for Faulty<'_, F> {
+    fn rank(&self) -> usize {
+        self.0.rank()
+    }
+
+    fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    fn all_to_all(&mut self, outgoing: Messages) -> Result<Messages> {
+        self.1(self.0, outgoing)
+    }
 }

@@ -2,7 +2,7 @@ use tensorhold::embedding::{DType, EmbeddingStore, SHARDS, TableConfig, Transpor
 use tensorhold::ndarray::{Array2, arr0};
 use tensorhold::{Error, Result, Snapshot};
 
-use crate::channels::{Channels, on_ranks};
+use crate::channels::{Channels, Faulty, on_ranks};
 use crate::common::message;
 use crate::job::{JOB, rows, together};
 
@@ -63,7 +63,7 @@ fn one_ranks_fault_is_every_ranks_error_and_changes_nothing() {
             told(|store| push(store, 1, 5, 0.0)),
             "rank 1 failed: invalid gradients",
         ),
-        (told(unfetched), "rank 1 failed: invalid id"),
+        (told(unfetched), "rank 1 failed: id 90"),
         (
             told(|store| push(store, 1, 64, f32::MAX)),
             "rank 2 failed: the updated row of id",
@@ -241,25 +241,6 @@ fn a_rank_that_dies_at_any_exchange_is_an_error_on_the_others() {
     }
 }
 
-/// Has each exchange made by a closure, over a sound transport.
-struct Faulty<'a, F>(&'a mut Channels, F);
-
-type Messages = Vec<Vec<u8>>;
-
-impl<F: FnMut(&mut Channels, Messages) -> Result<Messages>> Transport for Faulty<'_, F> {
-    fn rank(&self) -> usize {
-        self.0.rank()
-    }
-
-    fn size(&self) -> usize {
-        self.0.size()
-    }
-
-    fn all_to_all(&mut self, outgoing: Messages) -> Result<Messages> {
-        self.1(self.0, outgoing)
-    }
-}
-
 #[test]
 fn a_rank_that_begins_a_step_again_is_not_taken_to_have_agreed() {
     on_ranks(2, |transport| {
@@ -289,5 +270,61 @@ fn a_transport_that_reorders_messages_is_refused() {
         };
         let said = message(store.fetch_across(&mut Faulty(transport, reversed), []));
         assert!(said.contains("in place 0 is not rank 0's"), "{said}");
+    });
+}
+
+#[test]
+fn an_id_that_was_not_fetched_can_be_matched_and_then_fetched() {
+    on_ranks(2, |transport| {
+        let store = JOB.on_a_rank(transport).unwrap();
+        let (table, other) = (store.table("wide").unwrap(), 1 - transport.rank());
+        let theirs = (0..).find(|&id| store.snapshot().rank_of(id) == other);
+        let refusal = store.snapshot().lookup(&table, &[theirs.unwrap()]);
+        let Err(Error::NotFetched {
+            table_name,
+            id,
+            owner,
+            ..
+        }) = refusal
+        else {
+            panic!("{refusal:?}");
+        };
+        assert_eq!((&*table_name, Some(id), owner), ("wide", theirs, other));
+        let fetched = store.fetch_across(transport, [(&table, &[id][..])]);
+        fetched.unwrap().lookup(&table, &[id]).unwrap();
+    });
+}
+
+#[test]
+fn only_a_rank_that_failed_has_an_error_of_its_own() {
+    on_ranks(3, |transport| {
+        let store = JOB.on_a_rank(transport).unwrap();
+        if transport.rank() == 1 {
+            push(&store, 1, 64, f32::MAX).unwrap();
+        }
+        let Err(Error::Rank { rank: 2, own, .. }) = store.step_across(transport, None) else {
+            panic!("rank 2 holds the row that overflows");
+        };
+        match own.map(|own| *own) {
+            Some(Error::NotFiniteEmbedding { table_name, .. }) => {
+                assert_eq!((transport.rank(), &*table_name), (2, "wide"));
+            }
+            own => assert!(own.is_none() && transport.rank() != 2),
+        }
+    });
+}
+
+#[test]
+fn a_rank_that_finds_no_save_can_match_that() {
+    let folder = tempfile::tempdir().unwrap();
+    on_ranks(2, |transport| {
+        let error = EmbeddingStore::restore_across(transport, folder.path(), None).unwrap_err();
+        let Error::Rank { own: Some(own), .. } = error else {
+            panic!("{error}");
+        };
+        assert!(
+            matches!(*own, Error::NoSuchSave { step: None, .. }),
+            "{own}"
+        );
     });
 }

@@ -86,7 +86,7 @@ fn another_ranks_id_is_read_only_from_a_fetch_to_the_next_step() {
         ] {
             let said = message(snapshot.lookup(&table, &[id]));
             assert!(
-                said.contains(&format!("`wide`, id {id} is on rank {other}")),
+                said.contains(&format!("id {id} of table `wide` is on rank {other}")),
                 "{said}"
             );
         }

@@ -4,7 +4,5 @@ mod plan;
 mod reentry;
 mod seal;
 
-#[cfg(any(feature = "mpi", all(test, not(tensorhold_model))))]
-pub(crate) use plan::runs;
-pub(crate) use plan::{Collapsed, Plan};
+pub(super) use plan::{Collapsed, Plan, runs};
 pub(super) use seal::collapse;

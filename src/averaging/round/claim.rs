@@ -13,18 +13,18 @@ use crate::rows::{Copies, Float, Slab};
 use crate::sync::in_user_model;
 
 /// Dropping it releases the table.
-pub(crate) struct Claim<'table, T: Float> {
-    pub(crate) table: &'table Table<T>,
+pub(super) struct Claim<'table, T: Float> {
+    pub(super) table: &'table Table<T>,
     state: State<T>,
     /// The table's place in its round, for errors, unless it is the only one.
-    pub(crate) position: Option<usize>,
+    pub(super) position: Option<usize>,
     /// The version to publish with the release.
     next: Option<TableSnapshot<T>>,
 }
 
 impl<'table, T: Float> Claim<'table, T> {
     /// Claims all of `tables`, or none.
-    pub(crate) fn all(tables: &[&'table AveragingProxy<T>]) -> Result<Vec<Self>> {
+    pub(super) fn all(tables: &[&'table AveragingProxy<T>]) -> Result<Vec<Self>> {
         let claim = |(position, &table): (usize, &&'table AveragingProxy<T>)| {
             if let Some(first) = tables[..position].iter().position(|&t| ptr::eq(t, table)) {
                 let reason = format!("numbers {first} and {position} are the same table");
@@ -60,7 +60,7 @@ impl<'table, T: Float> Claim<'table, T> {
     }
 
     /// The version that the round starts from.
-    pub(crate) fn version(&self) -> &TableSnapshot<T> {
+    pub(super) fn version(&self) -> &TableSnapshot<T> {
         &self.state.version
     }
 
@@ -70,12 +70,12 @@ impl<'table, T: Float> Claim<'table, T> {
         Writer::in_round(table, key, self.state.view(key), slab, workers)
     }
 
-    pub(crate) fn plan<'a>(&'a self, slabs: &'a [Slab<'a, T>]) -> Plan<'a, T> {
+    pub(super) fn plan<'a>(&'a self, slabs: &'a [Slab<'a, T>]) -> Plan<'a, T> {
         Plan::new(self.table, self.version(), slabs, !in_user_model())
     }
 
     /// The next version, unless nothing was written.
-    pub(crate) fn compute(&self, slabs: &[Slab<'_, T>]) -> Result<Option<Collapsed<T>>> {
+    pub(super) fn compute(&self, slabs: &[Slab<'_, T>]) -> Result<Option<Collapsed<T>>> {
         let written = slabs.iter().any(|slab| !slab.rows.is_empty());
         let compute = || self.plan(slabs).run();
         let computed = written.then(compute).transpose();
@@ -83,7 +83,7 @@ impl<'table, T: Float> Claim<'table, T> {
     }
 
     /// Releases the table with the `collapsed` version, if any, and returns what it then holds.
-    pub(crate) fn publish(mut self, collapsed: Option<Collapsed<T>>) -> TableSnapshot<T> {
+    pub(super) fn publish(mut self, collapsed: Option<Collapsed<T>>) -> TableSnapshot<T> {
         let Some(Collapsed { version, .. }) = collapsed else {
             return self.state.version.clone();
         };

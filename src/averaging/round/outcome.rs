@@ -42,7 +42,7 @@ pub struct RoundStats {
 }
 
 /// Ends a round that began at `started`, and completes its `stats`.
-pub(crate) fn publish<T: Float, R, const N: usize>(
+pub(super) fn publish<T: Float, R, const N: usize>(
     claims: Vec<Claim<'_, T>>,
     computed: Vec<Option<Collapsed<T>>>,
     results: Vec<R>,

@@ -121,7 +121,7 @@ impl Round {
     }
 
     /// Runs `work` on this round's threads.
-    pub(crate) fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
+    pub(super) fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
         match &self.pool {
             Some(pool) => pool.install(work),
             None => work(),
@@ -129,7 +129,7 @@ impl Round {
     }
 
     /// The results and the checked copies of `workers`, in order.
-    pub(crate) fn run_workers<T: Float, R: Send, const N: usize>(
+    pub(super) fn run_workers<T: Float, R: Send, const N: usize>(
         &self,
         workers: Range<usize>,
         claims: &[Claim<'_, T>],
@@ -152,7 +152,7 @@ impl Round {
     }
 
     /// The next version of each table that has copies in its `slabs`.
-    pub(crate) fn compute<T: Float, const N: usize>(
+    pub(super) fn compute<T: Float, const N: usize>(
         &self,
         claims: &[Claim<'_, T>],
         slabs: [Vec<Slab<'_, T>>; N],
@@ -203,7 +203,7 @@ fn check_count(what: &'static str, count: usize, max: usize) -> Result<()> {
 }
 
 /// Keeps the slabs so that each worker pops its own, which has the right size, in the next round.
-pub(crate) fn recycle<T: Float, const N: usize>(claims: &[Claim<'_, T>], slabs: ByWorker<T, N>) {
+pub(super) fn recycle<T: Float, const N: usize>(claims: &[Claim<'_, T>], slabs: ByWorker<T, N>) {
     let mut idle: [_; N] = array::from_fn(|_| Vec::with_capacity(slabs.len()));
     for of_worker in slabs.into_iter().rev() {
         for (idle, mut slab) in idle.iter_mut().zip(of_worker) {

@@ -84,7 +84,6 @@ impl<T: Float> TableSnapshot<T> {
         self.version.as_flat()
     }
 
-    #[cfg(any(feature = "mpi", all(test, not(tensorhold_model))))]
     pub(crate) fn id(&self) -> crate::tensor::TensorId {
         self.version.id
     }

@@ -1,6 +1,10 @@
 //! NumPy's format for one array: a magic string, a version, a header's length, the header, and
 //! the elements. The header is a Python literal such as
 //! `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
+//!
+//! The header is parsed as JSON, after a few changes of spelling. The `npyz` crate does not fit: it
+//! refuses headers that NumPy reads, such as Python 2's, and its time grows exponentially with nested
+//! brackets, so a header of a hundred bytes could stall a load.
 
 use std::io::Read;
 

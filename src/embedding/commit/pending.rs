@@ -9,6 +9,7 @@
 //! list or in the new one. The new node is not marked as older: a step can return commits ahead of it
 //! only if that step took the list earlier, and then all that the node has came later.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use super::changes::Commit;
@@ -51,19 +52,14 @@ impl Pending {
     }
 
     fn link(&self, commits: &Arc<[Arc<Commit>]>, returned: bool) {
-        self.point.reach();
-        loop {
-            let head = self.head.load();
-            let (commits, earlier) = (commits.clone(), (*head).clone());
+        let Ok(()) = self.head.try_update(&self.point, |head| {
             let node = Node {
-                commits,
+                commits: commits.clone(),
                 returned,
-                earlier,
+                earlier: head.clone(),
             };
-            if self.head.replace(&head, Some(Arc::new(node))) {
-                return;
-            }
-        }
+            Ok::<_, Infallible>((Some(Arc::new(node)), ()))
+        });
     }
 
     /// All commits, by key and then in the order that they were made.
@@ -82,12 +78,11 @@ impl Pending {
 
     /// Drops all gradients and refusals, and keeps the edits in their order.
     pub(crate) fn discard_gradients(&self) {
-        self.point.reach();
-        loop {
-            let head = self.head.load();
+        // The error only says that there was nothing to drop.
+        let _ = self.head.try_update(&self.point, |head| {
             let commits = oldest_first(head.as_deref());
             if commits.iter().all(|commit| commit.has_only_edits()) {
-                return;
+                return Err(());
             }
             let edits = commits.iter().filter_map(|commit| commit.edits());
             let node = Node {
@@ -95,11 +90,8 @@ impl Pending {
                 returned: false,
                 earlier: None,
             };
-            let list = (!node.commits.is_empty()).then(|| Arc::new(node));
-            if self.head.replace(&head, list) {
-                return;
-            }
-        }
+            Ok(((!node.commits.is_empty()).then(|| Arc::new(node)), ()))
+        });
     }
 }
 

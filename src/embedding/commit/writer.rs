@@ -34,7 +34,7 @@ use crate::sync::{Slot, with_enough_stack};
 /// need not search for them again.
 ///
 /// In a store that [spans](crate::embedding::EmbeddingStore::sharded) several ranks, reading another rank's id is an
-/// [`Error::Invalid`] unless it was fetched first, and any refused call fails the next step on all ranks.
+/// [`Error::NotFetched`] unless it was fetched first, and any refused call fails the next step on all ranks.
 ///
 /// **Progress:** lock-free, except that a large call on many features **waits** for the store's threads.
 /// **Memory:** until it is committed or dropped, it keeps what a snapshot of its step would.

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::group::{Description, Group};
-use super::message::{Message, Received, well_formed};
-use super::transport::Transport;
+use super::description::StoreDescription;
+use crate::embedding::placement::Placement;
 use crate::embedding::plan::{Numbering, with_scratch};
 use crate::embedding::read::StoreSnapshot;
 use crate::embedding::state::{Fetched, State};
@@ -13,6 +12,7 @@ use crate::embedding::store::EmbeddingStore;
 use crate::embedding::table::Table;
 use crate::embedding::versions::{Addresses, Heads};
 use crate::error::{Error, Result};
+use crate::ranks::{Group, Message, Received, Transport, well_formed};
 use crate::rows::room;
 use crate::sync;
 
@@ -48,12 +48,12 @@ impl EmbeddingStore {
         transport: &mut dyn Transport,
         ids: impl IntoIterator<Item = (&'a Table, &'a [u64])>,
     ) -> Result<StoreSnapshot> {
-        let (ids, mut group) = (Vec::from_iter(ids), Group::new(transport)?);
-        let (state, placement) = (self.snapshot().0, group.placement);
-        let (mut requests, received) = group.begin(|messages| {
+        let (ids, placement) = (Vec::from_iter(ids), Placement::of(transport)?);
+        let (state, mut group) = (self.snapshot().0, Group::new(transport)?);
+        let (mut requests, received) = group.begin("fetch_across", |messages| {
             state.placement.check(placement)?;
             Ok((
-                Description::new("fetch_across", &state, false),
+                StoreDescription::new(&state, false),
                 ask(&state, &ids, messages)?,
             ))
         })?;
@@ -63,7 +63,7 @@ impl EmbeddingStore {
 
         for (rank, from) in placement.others(&mut { received }) {
             for Request { fetched, ids, .. } in &mut requests {
-                let (has_rows, weights) = from.two_lists()?;
+                let (has_rows, weights) = (from.slice()?, from.slice()?);
                 well_formed(fetched.answer(&ids[rank], has_rows, weights))?;
             }
         }
@@ -147,7 +147,7 @@ fn ask(
 }
 
 /// For each table that a rank asks for, writes whether each of its ids has a row, and then those rows' weights.
-fn answer(state: &State, mut from: Received, to: &mut Message) -> Result<()> {
+fn answer(state: &State, from: Received, to: &mut Message) -> Result<()> {
     let (mut heads, mut addresses, mut has_rows) =
         (Heads::default(), Addresses::default(), Vec::new());
     for _ in 0..from.number()? {

@@ -1,25 +1,20 @@
-//! A store whose shards are spread over the processes of a job, called ranks.
+//! A store whose shards are spread over the processes of a job, which are called ranks.
+//!
+//! [`crate::ranks`] carries the messages, and makes each call succeed on all ranks or on none.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `transport`, `message` | how bytes travel, and what they mean |
-//! | `group` | one exchange, which succeeds on all ranks or on none |
-//! | `fetch` | copying other ranks' rows |
-//! | `sums`, `step` | what a commit sends to another rank; a step of all ranks |
+//! | `description` | what the stores of all ranks must have in common |
+//! | `fetch` | copying rows from the ranks that hold them |
+//! | `sums` | what a commit sends to each other rank |
+//! | `step` | a step of all ranks |
 //!
-//! Saves and restores are written for a group too, which in one process has one rank.
+//! Saves and restores use the same exchanges. A store in one process is then a job of one rank.
 
+mod description;
 mod fetch;
-mod group;
-mod message;
 mod step;
 mod sums;
-mod transport;
 
-pub use group::fail_across;
-pub use transport::Transport;
 #[cfg(feature = "checkpoint")]
-pub(super) use {
-    group::{Description, Group},
-    transport::Alone,
-};
+pub(super) use description::StoreDescription;

@@ -8,10 +8,8 @@
 
 use std::sync::Arc;
 
-use super::group::{Description, Group};
-use super::message::{Message, Received};
+use super::description::StoreDescription;
 use super::sums;
-use super::transport::Transport;
 use crate::embedding::commit::Commit;
 use crate::embedding::gradients::{GradientSums, Gradients};
 use crate::embedding::placement::Placement;
@@ -21,6 +19,7 @@ use crate::embedding::step::{Choices, Evicted, Peers, StepReport};
 use crate::embedding::store::{EmbeddingStore, Running};
 use crate::embedding::versions::{Step, Timeline};
 use crate::error::{Error, Result};
+use crate::ranks::{Group, Message, Received, Transport};
 use crate::sync::with_enough_stack;
 
 impl EmbeddingStore {
@@ -34,7 +33,7 @@ impl EmbeddingStore {
     ///
     /// [`Error::Invalid`] for more ranks than [`SHARDS`](crate::embedding::SHARDS).
     pub fn sharded(seed: u64, transport: &dyn Transport) -> Result<Self> {
-        let placement = Placement::new(transport.rank(), transport.size())?;
+        let placement = Placement::of(transport)?;
         let (timeline, lease) = Timeline::new(Step::ZERO);
         Ok(Self::starting_from(
             timeline,
@@ -51,12 +50,20 @@ impl EmbeddingStore {
         transport: &mut dyn Transport,
         choices: Choices,
     ) -> Result<(StepReport, Evicted)> {
-        with_enough_stack(|| self.step_in(Group::new(transport)?, choices))
+        with_enough_stack(|| self.step_in(transport, choices))
     }
 
-    fn step_in(&self, mut group: Group<'_>, choices: Choices) -> Result<(StepReport, Evicted)> {
-        let placement = group.placement;
-        let ((mut running, state, mut others), received) = group.begin(|messages| {
+    fn step_in(
+        &self,
+        transport: &mut dyn Transport,
+        choices: Choices,
+    ) -> Result<(StepReport, Evicted)> {
+        let (placement, mut group) = (Placement::of(transport)?, Group::new(transport)?);
+        let call = match choices.is_load {
+            true => "as_a_load",
+            false => "step_across",
+        };
+        let ((mut running, state, mut others), received) = group.begin(call, |messages| {
             choices.dense.iter().try_for_each(savable::check_dense)?;
             let (running, state) = (Running::begin(self)?, self.snapshot().0);
             state.placement.check(placement)?;
@@ -67,15 +74,7 @@ impl EmbeddingStore {
                 placement,
                 messages,
             )?;
-            let call = if choices.is_load {
-                "as_a_load"
-            } else {
-                "step_across"
-            };
-            Ok((
-                Description::new(call, &state, true),
-                (running, state, given),
-            ))
+            Ok((StoreDescription::new(&state, true), (running, state, given)))
         })?;
 
         others.extend(receive(received, &state.tables, &mut group)?);
@@ -95,16 +94,13 @@ impl EmbeddingStore {
         transport: &mut dyn Transport,
         gradients: &[Gradients],
     ) -> Result<Vec<f32>> {
-        let (mut group, state) = (Group::new(transport)?, self.snapshot().0);
-        let placement = group.placement;
-        let (mut commits, received) = group.begin(|messages| {
+        let (placement, state) = (Placement::of(transport)?, self.snapshot().0);
+        let mut group = Group::new(transport)?;
+        let (mut commits, received) = group.begin("sum_gradients_across", |messages| {
             state.placement.check(placement)?;
             let given = Gradients::commits(gradients, &state.lease)?;
             send(&given, &state.tables, placement, messages)?;
-            Ok((
-                Description::new("sum_gradients_across", &state, false),
-                given,
-            ))
+            Ok((StoreDescription::new(&state, false), given))
         })?;
         commits.extend(receive(received, &state.tables, &mut group)?);
         commits.sort_by_key(|commit| commit.key);
@@ -117,25 +113,22 @@ impl EmbeddingStore {
 
 /// The commits of the other ranks. A failure takes the place of the next exchange.
 fn receive(
-    mut received: Vec<Received>,
+    received: Vec<Received>,
     tables: &Tables,
     group: &mut Group<'_>,
 ) -> Result<Vec<Arc<Commit>>> {
-    let keys: Vec<_> = received
-        .iter_mut()
-        .map(Received::list)
-        .collect::<Result<_>>()?;
+    let keys: Vec<_> = received.iter().map(Received::list).collect::<Result<_>>()?;
     check_keys(&keys)?;
     let mut theirs = Vec::new();
-    let ours = group.placement.rank;
+    let ours = group.rank;
     let others = keys
         .iter()
         .zip(received)
         .enumerate()
         .filter(|(rank, _)| *rank != ours);
-    for (_, (keys, mut from)) in others {
+    for (_, (keys, from)) in others {
         for &key in keys {
-            let commit = sums::read(key, tables, &mut from).map_err(|error| group.fail(error))?;
+            let commit = sums::read(key, tables, &from).map_err(|error| group.fail(error))?;
             theirs.push(commit.into());
         }
     }
@@ -182,12 +175,12 @@ fn check_keys(keys: &[Vec<u64>]) -> Result<()> {
 
 impl Peers for Group<'_> {
     fn share(&mut self, ours: Result<Vec<u64>>) -> Result<Vec<Vec<u64>>> {
-        let ((), mut received) = self.exchange(|messages| {
+        let ((), received) = self.exchange(|messages| {
             ours.map(|ours| messages.iter_mut().for_each(|to| to.list(&ours)))
         })?;
         // The others go on to their next exchange, where they learn of a failure here.
         received
-            .iter_mut()
+            .iter()
             .map(Received::list)
             .collect::<Result<_>>()
             .map_err(|error| self.fail(error))
@@ -202,7 +195,7 @@ impl Peers for Group<'_> {
             messages.iter_mut().for_each(|to| to.list(&counts));
             Ok(report)
         })?;
-        for mut from in received {
+        for from in received {
             for (total, count) in report.row_counts().into_iter().zip(from.list::<u64>()?) {
                 *total += count as usize;
             }

@@ -10,7 +10,6 @@ use std::iter;
 
 use pulp::{Arch, Simd};
 
-use super::message::{Message, Received, well_formed};
 use crate::embedding::commit::{Commit, Edit};
 use crate::embedding::placement::Placement;
 use crate::embedding::plan::with_scratch;
@@ -18,6 +17,7 @@ use crate::embedding::row::{ANY, Kernel};
 use crate::embedding::state::{TableState, Tables};
 use crate::embedding::step::{Gathered, Input, Inputs, LastEdits};
 use crate::error::Result;
+use crate::ranks::{Message, Received, well_formed};
 use crate::rows::room::{self, Floats};
 
 const WHAT: &str = "the ids and rows that travel between ranks";
@@ -168,7 +168,7 @@ impl Kernel for Summing<'_> {
     }
 }
 
-pub(super) fn read(key: u64, tables: &Tables, from: &mut Received) -> Result<Commit> {
+pub(super) fn read(key: u64, tables: &Tables, from: &Received) -> Result<Commit> {
     let mut commit = Commit::new(key);
     for _ in 0..from.number()? {
         let (table, edits) = (from.number()? as usize, from.number()?);
@@ -194,7 +194,8 @@ pub(super) fn read(key: u64, tables: &Tables, from: &mut Received) -> Result<Com
         if pushes > 0 {
             let mut push = handle.0.spares.take();
             (*push.heads.ids_mut(), push.counts) = (from.list()?, from.list()?);
-            from.list_into(push.values.resize(push.heads.len() * handle.dim(), WHAT)?)?;
+            let sums = from.slice_of(push.heads.len() * handle.dim())?;
+            push.values.resize(sums.len(), WHAT)?.copy_from_slice(sums);
             push.numbers.clear();
             push.given = given as usize;
             push.group_as_sums();

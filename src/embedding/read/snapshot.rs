@@ -22,7 +22,7 @@ use crate::sync::Arc;
 /// empty, and reading one that had been dropped is an [`Error::NotFound`].
 ///
 /// That of a [sharded](crate::embedding::EmbeddingStore::sharded) store counts, lists and exports only its
-/// rank's rows. Unless another rank's id was fetched first, reading it is an [`Error::Invalid`], and
+/// rank's rows. Unless another rank's id was fetched first, reading it is an [`Error::NotFetched`], and
 /// [`contains`](Self::contains) is false.
 ///
 /// **Progress:** taking, cloning and reading one are lock-free.

@@ -7,10 +7,10 @@ use super::format::Newest;
 use super::info::{SaveInfo, saves};
 use super::verify::{VerifyReport, verify};
 use super::write::{Policy, SaveReport, Saving, create_folder};
-use crate::embedding::ranks::{Alone, Group, Transport};
 use crate::embedding::read::StoreSnapshot;
 use crate::embedding::state::Base;
 use crate::error::Result;
+use crate::ranks::{Alone, Transport};
 use crate::sync::with_enough_stack;
 
 /// A folder that a store is saved to while it trains, mostly by deltas.
@@ -237,7 +237,7 @@ impl StoreFolder {
                 .map(|(key, value)| (key.into(), value.into()))
                 .collect(),
         };
-        let (report, saved) = with_enough_stack(|| saving.run(&mut Group::new(transport)?))?;
+        let (report, saved) = with_enough_stack(|| saving.run(transport))?;
         (self.last, self.overwrite) = (Some((timeline, saved)), false);
         Ok(report)
     }

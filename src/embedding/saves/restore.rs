@@ -16,13 +16,14 @@ use crate::embedding::config::Setup;
 use crate::embedding::placement::Placement;
 use crate::embedding::policy::frequency::{self, Traffic};
 use crate::embedding::policy::{Clock, admission};
-use crate::embedding::ranks::{Alone, Description, Group, Transport};
+use crate::embedding::ranks::StoreDescription;
 use crate::embedding::read::StoreSnapshot;
 use crate::embedding::state::{Progress, State, TableState};
 use crate::embedding::store::EmbeddingStore;
 use crate::embedding::table::{Maps, Storage, Table, make_maps};
 use crate::embedding::versions::{Loading, Step, Timeline};
 use crate::error::{Error, Result};
+use crate::ranks::{Alone, Group, Transport};
 use crate::rows::room;
 use crate::sync::with_enough_stack;
 use crate::tensor::DType;
@@ -38,9 +39,9 @@ impl EmbeddingStore {
     ///
     /// # Errors
     ///
-    /// [`Error::Io`] for a file that is missing or cannot be read, and
-    /// [`Error::Checkpoint`] for one that is damaged or foreign, or if the folder has no save.
-    /// Both name the file. [`Error::Exhausted`] if memory runs out.
+    /// [`Error::NoSuchSave`] if the folder has no save, [`Error::Io`] for a folder or a file that is
+    /// missing or cannot be read, and [`Error::Checkpoint`] for a file that is damaged or foreign.
+    /// [`Error::Exhausted`] if memory runs out.
     pub fn restore(path: impl AsRef<Path>) -> Result<Self> {
         Self::restore_across(&mut Alone, path, None)
     }
@@ -51,7 +52,7 @@ impl EmbeddingStore {
     ///
     /// # Errors
     ///
-    /// Also [`Error::Checkpoint`] if the folder has no such save.
+    /// Those of `restore`, with [`Error::NoSuchSave`] if the folder has no save of `step`.
     pub fn restore_step(path: impl AsRef<Path>, step: u64) -> Result<Self> {
         Self::restore_across(&mut Alone, path, Some(step))
     }
@@ -71,7 +72,7 @@ impl EmbeddingStore {
         path: impl AsRef<Path>,
         step: Option<u64>,
     ) -> Result<Self> {
-        with_enough_stack(|| restore(&mut Group::new(transport)?, path.as_ref(), step, None))
+        with_enough_stack(|| restore(transport, path.as_ref(), step, None))
     }
 
     /// Like [`restore`](Self::restore), and the store also gets a copy of each table of `current` that the save lacks, with its
@@ -88,26 +89,19 @@ impl EmbeddingStore {
                 "it is a follower's or one rank's, so it lacks some of its tables' state",
             ));
         }
-        with_enough_stack(|| {
-            restore(
-                &mut Group::new(&mut Alone)?,
-                path.as_ref(),
-                None,
-                Some(&current.0),
-            )
-        })
+        with_enough_stack(|| restore(&mut Alone, path.as_ref(), None, Some(&current.0)))
     }
 }
 
 fn restore(
-    group: &mut Group<'_>,
+    transport: &mut dyn Transport,
     folder: &Path,
     step: Option<u64>,
     other: Option<&State>,
 ) -> Result<EmbeddingStore> {
-    let placement = group.placement;
+    let (placement, mut group) = (Placement::of(transport)?, Group::new(transport)?);
     let load = |newest: &Newest| {
-        let saves = find(&newest.manifest, step).map_err(|fault| fault.loading(folder))?;
+        let saves = find(folder, &newest.manifest, step)?;
         let stages = Stage::read_all(folder, saves, false)?;
         let last = &stages[stages.len() - 1];
         // No row can have been made by step 0.
@@ -135,7 +129,7 @@ fn restore(
         );
         Ok((last.save.id.0, timeline, state, listed))
     };
-    let ((timeline, state, listed), mut received) = group.begin(|messages| {
+    let ((timeline, state, listed), received) = group.begin("restore_across", |messages| {
         let (id, timeline, state, listed) = Newest::load_with(folder, load)?;
         for count in state
             .tables
@@ -144,15 +138,15 @@ fn restore(
         {
             messages.iter_mut().for_each(|to| to.number(count as u64));
         }
-        let description = Description::new("restore_across", &state, true)
-            .and(&format!("found the save {id:016x}"));
+        let description =
+            StoreDescription::new(&state, true).and(&format!("found the save {id:016x}"));
         Ok((description, (timeline, state, listed)))
     })?;
 
     for (TableState { table, .. }, listed) in state.tables.iter().zip(listed) {
         for listed in listed {
             let found: u64 = received
-                .iter_mut()
+                .iter()
                 .map(|from| from.number())
                 .sum::<Result<_>>()?;
             read::check_count(table.name(), listed, found as usize)
@@ -163,7 +157,7 @@ fn restore(
 }
 
 /// The saves from a full one up to the one that is wanted.
-fn find(manifest: &Manifest, step: Option<u64>) -> Fallible<&[Save]> {
+fn find<'a>(folder: &Path, manifest: &'a Manifest, step: Option<u64>) -> Result<&'a [Save]> {
     for chain in manifest.chains.iter().rev() {
         if let Some(position) = chain
             .iter()
@@ -172,12 +166,8 @@ fn find(manifest: &Manifest, step: Option<u64>) -> Fallible<&[Save]> {
             return Ok(&chain[..=position]);
         }
     }
-    match (step, manifest.steps()) {
-        (Some(step), steps) if !steps.is_empty() => {
-            refuse!("it has no save of step {step}, only of {steps:?}")
-        }
-        _ => refuse!("it has no save of a store"),
-    }
+    let (path, kept) = (folder.into(), manifest.steps());
+    Err(Error::NoSuchSave { path, step, kept })
 }
 
 /// A table's rows and its waiting ids. Threads that read files take turns to put their rows in.

@@ -168,11 +168,11 @@ impl State {
 
     /// The error for reading another rank's `id` that was not fetched.
     fn not_fetched(&self, table: &Table, id: u64) -> Error {
-        let (owner, rank) = (self.placement.rank_of(id), self.placement.rank);
-        let reason = format!(
-            "id {id} is on rank {owner}, and was not in the one fetch that rank {rank} last made before it opened this reader"
-        );
-        Error::invalid("id", reason).about_table(table.name())
+        Error::NotFetched {
+            table_name: table.name().into(),
+            id,
+            owner: self.placement.rank_of(id),
+        }
     }
 
     pub(in crate::embedding) fn table(&self, name: &str) -> Option<&Table> {

@@ -176,11 +176,14 @@ impl StoreFollower {
     ///
     /// # Errors
     ///
-    /// [`Error::Io`] for a file that is missing or cannot be read, and [`Error::Checkpoint`] for
-    /// one that is damaged or is not a store's. Both errors name the file. `Checkpoint` is also
-    /// returned if the newest save is from another run and lacks a table that is being served.
-    /// [`Error::Exhausted`] if memory runs out. After an error the follower serves the same save as
-    /// before the call, and the next `poll` tries again.
+    /// - [`Error::Io`] for a file that is missing or cannot be read, and [`Error::Checkpoint`] for
+    ///   one that is damaged or is not a store's. Both name the file.
+    /// - [`Error::OtherModel`] if the newest save is of another run, and lacks a table that is being
+    ///   served or has it in another width.
+    /// - [`Error::Exhausted`] if memory runs out.
+    ///
+    /// After an error the follower serves the same save as before the call, and the next
+    /// `poll` tries again.
     pub fn poll(&self) -> Result<bool> {
         self.point.reach(); // Not under the lock, which a user's model cannot see.
         // Poisoning can be ignored, because a panic leaves the poller in the same state as an

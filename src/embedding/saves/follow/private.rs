@@ -55,9 +55,7 @@ impl Private {
         }
         let stages = Stage::read_all(folder, new, applied.is_some())?;
         let newest = &stages[stages.len() - 1];
-        roster
-            .check(newest)
-            .map_err(|fault| fault.loading(folder))?;
+        roster.check(folder, newest)?;
         for stage in &stages {
             self.apply(roster, timeline, folder, stage, &newest.contents.tables)?;
             self.aim = Some(newest.save.id.0);

@@ -1,10 +1,10 @@
 //! A follower's tables and their handles, from one save to the next.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::checkpoint::fault::{Fallible, refuse};
 use crate::embedding::config::{Setup, TableConfig};
 use crate::embedding::row::{Format, Precision};
 use crate::embedding::saves::format::SavedTable;
@@ -12,7 +12,7 @@ use crate::embedding::saves::read::Stage;
 use crate::embedding::state::{State, TableState, Tables};
 use crate::embedding::table::{Storage, Table};
 use crate::embedding::versions::Lease;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Tracks which tables a follower has, and keeps their handles valid from one save to the next.
 pub(super) struct Roster {
@@ -57,7 +57,7 @@ impl Roster {
 
     /// Refuses the `newest` save if it is from another run and also lacks a table that is being
     /// served, or has that table with another width.
-    pub(super) fn check(&self, newest: &Stage<'_>) -> Fallible<()> {
+    pub(super) fn check(&self, folder: &Path, newest: &Stage<'_>) -> Result<()> {
         if newest.save.run() == self.state.identity.run {
             return Ok(());
         }
@@ -74,9 +74,10 @@ impl Roster {
                 Some(theirs) => format!("now has rows of {theirs}"),
                 None => "is now missing".into(),
             };
-            refuse!(
-                "it has another model, which needs a new follower: table `{name}` had rows of {ours}, and {theirs}"
-            );
+            return Err(Error::OtherModel {
+                path: folder.into(),
+                reason: format!("table `{name}` had rows of {ours}, and {theirs}"),
+            });
         }
         Ok(())
     }

@@ -18,7 +18,8 @@ use super::turn::Turn;
 use crate::checkpoint::Options;
 use crate::checkpoint::fault::{Fallible, Fault, refuse};
 use crate::checkpoint::format::streamed;
-use crate::embedding::ranks::{Description, Group};
+use crate::embedding::placement::Placement;
+use crate::embedding::ranks::StoreDescription;
 use crate::embedding::saves::format::{
     Contents, File, Hex, Listing, MAX_STEP, Manifest, Part, Save, SavedTable, Settings, Tag,
     manifest_name,
@@ -26,6 +27,7 @@ use crate::embedding::saves::format::{
 use crate::embedding::state::{Base, State, TableState};
 use crate::embedding::versions::Step;
 use crate::error::Result;
+use crate::ranks::{Group, Transport};
 
 const MAX_METADATA_BYTES: usize = 1 << 20;
 
@@ -106,22 +108,26 @@ fn plain() -> Options {
 
 impl<'a> Saving<'a> {
     /// Also gives the base for the next delta.
-    pub(in crate::embedding) fn run(self, group: &mut Group<'_>) -> Result<(SaveReport, Base)> {
-        let (state, placement) = (self.state, group.placement);
+    pub(in crate::embedding) fn run(
+        self,
+        transport: &mut dyn Transport,
+    ) -> Result<(SaveReport, Base)> {
+        let (state, placement) = (self.state, Placement::of(transport)?);
+        let mut group = Group::new(transport)?;
         let naming = |fault: Fault| fault.saving(self.path);
-        let ((), mut received) = group.begin(|messages| {
+        let ((), received) = group.begin("save_across", |messages| {
             check(state, &self.metadata).map_err(naming)?;
             state.placement.check(placement)?;
             messages[0].json(&Holdings::of(state, &self.bases));
-            Ok((Description::new("save_across", state, true), ()))
+            Ok((StoreDescription::new(state, true), ()))
         })?;
 
-        let (lead, mut received) = group.exchange(|messages| {
+        let (lead, received) = group.exchange(|messages| {
             if placement.rank > 0 {
                 return Ok(None);
             }
             let holdings = received
-                .iter_mut()
+                .iter()
                 .map(|from| from.json())
                 .collect::<Result<Vec<_>>>()?;
             let lead = self.begin_turn(&holdings).map_err(naming)?;
@@ -129,16 +135,16 @@ impl<'a> Saving<'a> {
             Ok(Some(lead))
         })?;
 
-        let (plan, mut received) = group.exchange(|messages| {
+        let (plan, received) = group.exchange(|messages| {
             let plan = received[0].json()?;
             messages[0].json(&self.write(plan).map_err(naming)?);
             Ok(plan)
         })?;
 
-        let ((), mut received) = group.exchange(|messages| {
+        let ((), received) = group.exchange(|messages| {
             if let Some(lead) = lead {
                 let written = received
-                    .iter_mut()
+                    .iter()
                     .map(|from| from.json())
                     .collect::<Result<_>>()?;
                 let totals = self.commit(lead, written).map_err(naming)?;

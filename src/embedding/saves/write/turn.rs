@@ -1,4 +1,8 @@
-//! One turn at adding a manifest to a folder. It needs no lock and no rename, and replaces no file.
+//! Fences rival saves to one folder. A *turn* is one attempt to add a manifest to it.
+//!
+//! A turn needs no lock and no rename, and replaces no file, because a mounted bucket offers none of
+//! those. A sharded checkpoint cannot use this protocol, and has [its own](crate::checkpoint::fs):
+//! other programs find its index by one fixed name, so that file must be replaced.
 //!
 //! A turn reads the newest finished manifest, and picks the number after the highest that it saw. It
 //! writes its files under names that have that number and a random id. To take effect it then:

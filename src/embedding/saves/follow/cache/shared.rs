@@ -72,9 +72,7 @@ impl Shared {
             return Ok(());
         }
         let newest = Stage::read_all(source, &chain[chain.len() - 1..], true)?.remove(0);
-        roster
-            .check(&newest)
-            .map_err(|fault| fault.loading(source))?;
+        roster.check(source, &newest)?;
         let formats = newest
             .contents
             .tables

@@ -2,10 +2,12 @@
 
 use crate::error::Result;
 
-/// Carries bytes between the ranks that share a [sharded](crate::embedding::EmbeddingStore::sharded) store.
+/// Carries bytes between the processes of a job, which are called ranks.
 ///
-/// With the feature `mpi`, a `mpi::Communicator` is one. All ranks run one release of this crate, on
-/// machines of one byte order, and make the same collective calls in the same order.
+/// A [sharded](crate::embedding::EmbeddingStore::sharded) store and a
+/// [round across ranks](crate::Round::run_across) run on any transport. With the feature `mpi`, a
+/// `mpi::Communicator` is one. All ranks must run one release of this crate, on machines of one byte
+/// order, and make the same collective calls in the same order.
 pub trait Transport {
     /// This rank's number, from 0. It never changes.
     fn rank(&self) -> usize;
@@ -24,7 +26,7 @@ pub trait Transport {
     fn all_to_all(&mut self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>>;
 }
 
-/// The one rank of a process that holds its whole store.
+/// The transport of a job that has only one rank.
 #[cfg(feature = "checkpoint")]
 pub(crate) struct Alone;
 

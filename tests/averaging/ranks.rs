@@ -1,71 +1,22 @@
-//! The protocol between threads, which needs no MPI. `tests/mpi.rs` runs it between processes.
+//! Rounds across ranks, which are threads here. `tests/mpi.rs` runs them between processes.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::thread;
 
-use ndarray::{Array2, array};
+use tensorhold::embedding::EmbeddingStore;
+use tensorhold::ndarray::{Array2, array};
+use tensorhold::{
+    AveragingProxy, Combine, Error, Float, Result, Round, RoundStats, Transport, Writer,
+    fail_across,
+};
 
-use super::round::{Ranks, owner, share};
-use super::wire::{Wire, Word};
-use crate::{AveragingProxy, Combine, Error, Float, Result, Round, RoundStats, Writer};
+use crate::channels::{Faulty, on_ranks};
 
-struct Channels {
-    rank: usize,
-    to: Vec<Sender<Vec<Word>>>,
-    from: Vec<Receiver<Vec<Word>>>,
-}
-
-impl Wire for Channels {
-    fn place(&self) -> (usize, usize) {
-        (self.rank, self.to.len())
-    }
-
-    fn all_to_all(&self, words: &[Word]) -> Vec<Word> {
-        (self.to.iter().zip(words)).for_each(|(to, &word)| to.send(vec![word]).unwrap());
-        Vec::from_iter(self.from.iter().map(|from| from.recv().unwrap()[0]))
-    }
-
-    fn swap(&self, outgoing: &[&[Word]], incoming: &mut [&mut [Word]]) {
-        (self.to.iter().zip(outgoing)).for_each(|(to, words)| to.send(words.to_vec()).unwrap());
-        for (from, words) in self.from.iter().zip(incoming) {
-            words.copy_from_slice(&from.recv().unwrap());
-        }
-    }
-}
-
-/// What `program` returns on each of `size` ranks.
-fn on_ranks<R: Send>(
-    size: usize,
-    program: impl Fn(usize, &mut Ranks<Channels>) -> R + Sync,
-) -> Vec<R> {
-    let end = |rank| Channels {
-        rank,
-        to: Vec::new(),
-        from: Vec::new(),
-    };
-    let mut ends = Vec::from_iter((0..size).map(end));
-    for (sender, receiver) in (0..size * size).map(|pair| (pair / size, pair % size)) {
-        let (to, from) = channel();
-        ends[sender].to.push(to);
-        ends[receiver].from.push(from);
-    }
-    thread::scope(|scope| {
-        let spawn = |end: Channels| scope.spawn(|| program(end.rank, &mut Ranks::new(end)));
-        let running = Vec::from_iter(ends.into_iter().map(spawn));
-        running
-            .into_iter()
-            .map(|rank| rank.join().unwrap())
-            .collect()
-    })
-}
-
-fn table<T: Float>(width: usize, rule: Combine<T>) -> AveragingProxy<T> {
-    let value = |(row, column)| T::narrow(((row * 7 + column) as f64).sin());
+fn table<T: Float + From<f32>>(width: usize, rule: Combine<T>) -> AveragingProxy<T> {
+    let value = |(row, column)| <T as From<f32>>::from(((row * 7 + column) as f32).sin());
     AveragingProxy::new(Array2::from_shape_fn((50, width), value)).with_rule(rule)
 }
 
-fn train<T: Float, const N: usize>(
+fn train<T: Float + From<f32>, const N: usize>(
     worker: usize,
     writers: &mut [Writer<'_, T>; N],
 ) -> Result<usize> {
@@ -73,16 +24,16 @@ fn train<T: Float, const N: usize>(
     for writer in writers {
         for _ in 0..worker % 4 * 5 {
             for value in writer.writeable(random.usize(..writer.nrows()))? {
-                *value = value.sin() + T::narrow(random.f64());
+                *value = value.sin() + <T as From<f32>>::from(random.f32());
             }
         }
     }
     Ok(worker)
 }
 
-fn check_bits<T: Float>(rule: &Combine<T>, workers: usize, size: usize) {
+fn check_bits<T: Float + From<f32>>(rule: &Combine<T>, workers: usize, size: usize) {
     let (round, first) = (Round::new(workers).unwrap(), Combine::AdaSum);
-    let outcomes = on_ranks(size, |rank, ranks| {
+    let outcomes = on_ranks(size, |ranks| {
         let tables = || {
             [
                 table(3, first.clone()),
@@ -93,18 +44,18 @@ fn check_bits<T: Float>(rule: &Combine<T>, workers: usize, size: usize) {
         let (alone, shared) = (tables(), tables());
         for step in 0..3 {
             let expected = round.run(alone.each_ref(), train).unwrap();
-            let got = ranks.run(&round, shared.each_ref(), train).unwrap();
+            let got = round.run_across(ranks, shared.each_ref(), train).unwrap();
             for (got, expected) in got.snapshots.iter().zip(&expected.snapshots) {
                 assert_eq!(got.view(), expected.view(), "{rule:?} on {size} ranks");
             }
             let counts = |stats: RoundStats| (stats.copies, stats.rows, stats.shared_rows);
             assert_eq!(counts(got.stats), counts(expected.stats));
-            assert_eq!(got.results, Vec::from_iter(share(workers, rank, size)));
+            assert_eq!(got.results, Vec::from_iter(round.local_workers(ranks)));
             for table in [&alone[0], &shared[0]].into_iter().filter(|_| step == 1) {
                 table.grow(Array2::ones((9, 3)).view()).unwrap();
             }
         }
-        share(workers, rank, size)
+        round.local_workers(ranks)
     });
     assert!(outcomes.into_iter().flatten().eq(0..workers));
 }
@@ -125,12 +76,14 @@ fn failure(
     rule: &Combine<f32>,
     work: impl Fn(usize, &mut [Writer<'_, f32>; 1]) -> Result<()> + Sync,
 ) -> Vec<String> {
-    on_ranks(3, |_, ranks| {
+    on_ranks(3, |ranks| {
         let (round, table) = (Round::new(6).unwrap(), table(2, rule.clone()));
-        let before = table.snapshot().id();
-        let outcome = catch_unwind(AssertUnwindSafe(|| ranks.run(&round, [&table], &work)));
-        assert_eq!(table.snapshot().id(), before);
-        let next = ranks.run(&round, [&table], |row, [table]| {
+        let before = table.snapshot().view().to_owned();
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            round.run_across(ranks, [&table], &work)
+        }));
+        assert_eq!(table.snapshot().view(), before);
+        let next = round.run_across(ranks, [&table], |row, [table]| {
             table.writeable(row).map(drop)
         });
         assert_eq!(next.unwrap().stats.rows, 6);
@@ -184,7 +137,7 @@ fn a_panic_goes_on_in_its_own_rank_and_is_an_error_in_the_others() {
 
 #[test]
 fn every_rank_names_the_lowest_row_that_overflowed() {
-    assert!(owner(1, 3) > owner(2, 3), "a lower rank has a higher row");
+    // Rank 1 combines row 1, and rank 0 combines row 2.
     let told = failure(&Combine::Sum, |_, [table]| {
         (1..40).try_for_each(|row| table.writeable(row).map(|row| row.fill(f32::MAX)))
     });
@@ -227,15 +180,17 @@ fn ranks_that_disagree_are_refused_before_any_worker_runs() {
         ),
     ];
     for (workers, odd, expected) in cases {
-        on_ranks(3, |rank, ranks| {
+        on_ranks(3, |ranks| {
+            let rank = ranks.rank();
             let (workers, table) = if rank == 2 {
                 (workers, odd())
             } else {
                 (4, usual())
             };
             let never = |_, _: &mut [Writer<'_>; 1]| -> Result<()> { unreachable!() };
-            let refusal = ranks
-                .run(&Round::new(workers).unwrap(), [&table], never)
+            let refusal = Round::new(workers)
+                .unwrap()
+                .run_across(ranks, [&table], never)
                 .unwrap_err();
             assert!(refusal.to_string().contains(expected), "{refusal}");
             assert!(table.writer(0).is_ok());
@@ -245,22 +200,23 @@ fn ranks_that_disagree_are_refused_before_any_worker_runs() {
 
 #[test]
 fn a_change_on_one_rank_between_rounds_is_refused() {
-    on_ranks(2, |rank, ranks| {
+    on_ranks(2, |ranks| {
+        let rank = ranks.rank();
         let (round, a, b) = (
             Round::new(4).unwrap(),
             table(1, Combine::Sum),
             table(1, Combine::Sum),
         );
-        ranks.run(&round, [&a, &b], train::<f32, 2>).unwrap();
+        round.run_across(ranks, [&a, &b], train::<f32, 2>).unwrap();
         let swapped = if rank == 0 { [&a, &b] } else { [&b, &a] };
-        let refusal = ranks.run(&round, swapped, train).unwrap_err();
+        let refusal = round.run_across(ranks, swapped, train).unwrap_err();
         assert!(
             refusal.to_string().contains("rank 1 has values"),
             "{refusal}"
         );
 
         let writer = (rank == 1).then(|| b.writer(0).unwrap());
-        let refusal = ranks.run(&round, [&a, &b], train).unwrap_err();
+        let refusal = round.run_across(ranks, [&a, &b], train).unwrap_err();
         assert!(
             refusal.to_string().contains("it has open writers"),
             "{refusal}"
@@ -268,55 +224,80 @@ fn a_change_on_one_rank_between_rounds_is_refused() {
         drop(writer);
 
         b.grow(array![[rank as f32]].view()).unwrap();
-        let refusal = ranks.run(&round, [&a, &b], train).unwrap_err();
+        let refusal = round.run_across(ranks, [&a, &b], train).unwrap_err();
         assert!(refusal.to_string().ends_with("in table 1"), "{refusal}");
     });
 }
 
 #[test]
 fn a_rank_that_leaves_is_an_error_and_not_a_wait() {
-    on_ranks(3, |rank, ranks| {
-        let gathered = ranks.all_gather(&b"text"[..rank]).unwrap();
-        assert_eq!(gathered, [&b""[..], b"t", b"te"]);
-        let pair = |from: usize, to: usize| vec![from as u8, to as u8];
-        let swapped = ranks.all_to_all(&[0, 1, 2].map(|to| pair(rank, to)));
-        assert_eq!(swapped.unwrap(), [0, 1, 2].map(|from| pair(from, rank)));
+    on_ranks(3, |ranks| {
         let (round, table) = (Round::new(4).unwrap(), table(2, Combine::<f32>::Sum));
-        for _ in 0..if rank == 1 { 0 } else { 2 } {
-            let error = ranks.run(&round, [&table], train).unwrap_err();
-            assert_eq!(
-                error.to_string(),
-                "rank 1 failed: it has dropped its communicator"
-            );
+        if ranks.rank() != 1 {
+            let error = round.run_across(ranks, [&table], train).unwrap_err();
+            assert_eq!(error.to_string(), "rank 1 has gone");
+            assert!(table.writer(0).is_ok());
         }
     });
 }
 
 #[test]
-fn ranks_that_make_different_calls_are_all_refused() {
-    on_ranks(2, |rank, ranks| {
+fn a_round_and_a_store_share_a_transport_and_are_refused_if_they_meet() {
+    on_ranks(2, |ranks| {
         let (round, table) = (Round::new(4).unwrap(), table(2, Combine::<f32>::Sum));
-        let refusal = match rank {
-            0 => ranks.run(&round, [&table], train).unwrap_err(),
-            _ => ranks.all_gather(b"").unwrap_err(),
+        let store = EmbeddingStore::sharded(1, ranks).unwrap();
+        let refusal = match ranks.rank() {
+            0 => round.run_across(ranks, [&table], train).unwrap_err(),
+            _ => store.step_across(ranks, None).unwrap_err(),
         };
-        assert!(
-            refusal
-                .to_string()
-                .ends_with("rank 1 called `all_gather`, and rank 0 a round")
-        );
-        let mixed = match rank {
-            0 => ranks.all_gather(b""),
-            _ => ranks.all_to_all(&[vec![], vec![]]),
+        let expected = "rank 1 has called `step_across`, and rank 0 has called `run_across`";
+        assert!(refusal.to_string().ends_with(expected), "{refusal}");
+
+        let error = match ranks.rank() {
+            0 => round.run_across(ranks, [&table], train).unwrap_err(),
+            _ => fail_across(ranks, "no data"),
         };
-        assert!(
-            mixed
-                .unwrap_err()
-                .to_string()
-                .contains("rank 1 called `all_to_all`")
-        );
-        ranks.run(&round, [&table], train).unwrap();
+        assert_eq!(error.to_string(), "rank 1 failed: no data");
+        round.run_across(ranks, [&table], train).unwrap();
+        store.step_across(ranks, None).unwrap();
     });
+}
+
+#[test]
+fn values_are_compared_only_until_a_round_has_made_them() {
+    on_ranks(2, |ranks| {
+        let (round, table) = (Round::new(4).unwrap(), table(2, Combine::<f32>::Sum));
+        let exchanges = [(); 3].map(|()| {
+            let before = ranks.deaf_after;
+            round.run_across(ranks, [&table], train).unwrap();
+            before - ranks.deaf_after
+        });
+        assert_eq!(exchanges, [5, 4, 4]);
+    });
+}
+
+#[test]
+fn a_message_that_is_cut_short_or_names_no_row_is_refused() {
+    let cut = |message: &mut Vec<u8>| message.truncate(message.len() - 8);
+    // The first row's number follows the header, the count of slabs and the length of the list.
+    let stray = |message: &mut Vec<u8>| message[32..40].fill(0x7f);
+    for damage in [cut, stray] {
+        on_ranks(2, |ranks| {
+            let (round, table) = (Round::new(2).unwrap(), table(2, Combine::<f32>::Sum));
+            let (before, mut exchanges) = (table.snapshot().view().to_owned(), 1..);
+            let mut faulty = Faulty(ranks, |sound: &mut crate::channels::Channels, outgoing| {
+                let mut incoming = sound.all_to_all(outgoing)?;
+                if exchanges.next() == Some(3) && sound.rank() == 1 {
+                    damage(&mut incoming[0]);
+                }
+                Ok(incoming)
+            });
+            let all = |_, [table]: &mut [Writer<'_>; 1]| table.rows(0..50).map(drop);
+            let error = round.run_across(&mut faulty, [&table], all).unwrap_err();
+            assert!(error.to_string().contains("that no rank wrote"), "{error}");
+            assert_eq!(table.snapshot().view(), before);
+        });
+    }
 }
 
 #[test]
@@ -324,11 +305,13 @@ fn traffic_follows_the_rows_touched_and_not_the_table_or_the_ranks() {
     const TOUCHED: usize = 2000;
     const ROW_BYTES: usize = 64 * 4 + 8;
     for size in [2, 4, 8] {
-        let sent = on_ranks(size, |_, ranks| {
+        let sent = on_ranks(size, |ranks| {
             let table = AveragingProxy::new(Array2::<f32>::zeros((8 * TOUCHED, 64)));
-            let outcome = ranks.run(&Round::new(size).unwrap(), [&table], |_, [table]| {
-                table.rows((0..TOUCHED).map(|row| 8 * row)).map(drop)
-            });
+            let outcome = Round::new(size)
+                .unwrap()
+                .run_across(ranks, [&table], |_, [table]| {
+                    table.rows((0..TOUCHED).map(|row| 8 * row)).map(drop)
+                });
             outcome.unwrap().stats.bytes_sent as f64 / (TOUCHED * ROW_BYTES) as f64
         });
         // A rank sends the copies that it does not own, and the rows that it owns to the others.
