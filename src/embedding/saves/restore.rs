@@ -29,9 +29,10 @@ use crate::sync::with_enough_stack;
 use crate::tensor::DType;
 
 impl EmbeddingStore {
-    /// The store as it was last [saved](crate::embedding::StoreFolder::save) in the folder at `path`. The
-    /// same commits then give the same bits as they would have given that store. It belongs to the same
-    /// run, so it may save to that folder, and takes the folder over when it does.
+    /// Restores the store that was last [saved](crate::embedding::StoreFolder::save) in the folder
+    /// at `path`. Given the same commits, it continues bit for bit as the saved store would have.
+    /// It belongs to the same run, so it may save to that folder, and takes the folder over when it
+    /// does.
     ///
     /// It changes nothing in the folder, and may run while another process saves there.
     ///
@@ -39,34 +40,37 @@ impl EmbeddingStore {
     ///
     /// # Errors
     ///
-    /// [`Error::NoSuchSave`] if the folder has no save, [`Error::Io`] for a folder or a file that is
-    /// missing or cannot be read, and [`Error::Checkpoint`] for a file that is damaged or foreign.
-    /// [`Error::Exhausted`] if memory runs out.
+    /// [`Error::NoSuchSave`] if the folder has no save, [`Error::Io`] for a folder or a file that
+    /// is missing or cannot be read, and [`Error::Checkpoint`] for a file that is damaged or
+    /// foreign. [`Error::Exhausted`] if memory runs out.
     pub fn restore(path: impl AsRef<Path>) -> Result<Self> {
         Self::restore_across(&mut Alone, path, None)
     }
 
-    /// Like [`restore`](Self::restore), for the last save of `step`, which is one of the folder's
-    /// [`steps`](crate::embedding::StoreFolder::steps). Later saves stay until retention removes them,
-    /// and this one until the store has made as many full saves as retention keeps.
+    /// Like [`restore`](Self::restore), for the last save of `step`, which must be one of the
+    /// folder's [`steps`](crate::embedding::StoreFolder::steps). Saves of later steps stay in the
+    /// folder until retention removes them. The restored save stays until the store has made as
+    /// many full saves as retention keeps.
     ///
     /// # Errors
     ///
-    /// Those of `restore`, with [`Error::NoSuchSave`] if the folder has no save of `step`.
+    /// The errors of `restore`, with [`Error::NoSuchSave`] if the folder has no save of `step`.
     pub fn restore_step(path: impl AsRef<Path>, step: u64) -> Result<Self> {
         Self::restore_across(&mut Alone, path, Some(step))
     }
 
-    /// Like [`restore`](Self::restore), or [`restore_step`](Self::restore_step) if it is given a `step`, as a
-    /// [`sharded`](Self::sharded) store. Each rank loads only its shards, however many ranks saved them.
+    /// Restores a [`sharded`](Self::sharded) store, like [`restore`](Self::restore), or like
+    /// [`restore_step`](Self::restore_step) if `step` is given. Each rank loads only its own
+    /// shards, however many ranks saved them.
     ///
     /// **Not lock-free:** it is collective, and waits for all ranks and for the disk.
     ///
     /// # Errors
     ///
-    /// All ranks get the same: an error of `restore` as an [`Error::Rank`], or
-    /// [`Error::Invalid`] if they make different calls or find different saves. An error of
-    /// the transport's own may reach only some. One rank alone gives its errors as they are.
+    /// All ranks get the same error. It is an [`Error::Rank`] if any rank has an error of
+    /// `restore`, or an [`Error::Invalid`] if the ranks make different calls or find different
+    /// saves. An error from the transport itself may reach only some ranks. With a single rank,
+    /// errors are not wrapped in `Error::Rank`.
     pub fn restore_across(
         transport: &mut dyn Transport,
         path: impl AsRef<Path>,
@@ -75,13 +79,15 @@ impl EmbeddingStore {
         with_enough_stack(|| restore(transport, path.as_ref(), step, None))
     }
 
-    /// Like [`restore`](Self::restore), and the store also gets a copy of each table of `current` that the save lacks, with its
-    /// settings and its optimiser's state. It is for going back to a save from before those tables were added. If there are
-    /// such tables and the save is of step 0, the store starts at step 1.
+    /// Like [`restore`](Self::restore), and also copies in each table of `current` that the save
+    /// lacks, with its settings and its optimiser state. Use it to go back to a save from before
+    /// those tables were added. If there are such tables and the save is of step 0, the store
+    /// starts at step 1.
     ///
     /// # Errors
     ///
-    /// Also [`Error::Invalid`] for a snapshot of a follower or of one of several ranks.
+    /// The errors of `restore`, and [`Error::Invalid`] if `current` is from a follower or from a
+    /// store that is sharded across several ranks.
     pub fn restore_over(path: impl AsRef<Path>, current: &StoreSnapshot) -> Result<Self> {
         if current.0.is_followed || current.0.placement != Placement::WHOLE {
             return Err(Error::invalid(
@@ -93,6 +99,8 @@ impl EmbeddingStore {
     }
 }
 
+/// Loads this rank's shards, and checks with the other ranks that together they have every row. The
+/// tables of `other` that the save lacks are copied in.
 fn restore(
     transport: &mut dyn Transport,
     folder: &Path,
@@ -104,7 +112,7 @@ fn restore(
         let saves = find(folder, &newest.manifest, step)?;
         let stages = Stage::read_all(folder, saves, false)?;
         let last = &stages[stages.len() - 1];
-        // No row can have been made by step 0.
+        // Step 0 writes no rows, so a store that copies in tables must start at step 1 or later.
         let carries = other.is_some_and(|other| {
             other.tables.iter().any(|theirs| {
                 let is_saved = |saved: &SavedTable| saved.settings.name == theirs.table.name();
@@ -156,7 +164,8 @@ fn restore(
     Ok(EmbeddingStore::starting_from(timeline, state))
 }
 
-/// The saves from a full one up to the one that is wanted.
+/// Returns the saves that are needed to restore `step`, or else the newest save: a full save, and
+/// the deltas up to the wanted one.
 fn find<'a>(folder: &Path, manifest: &'a Manifest, step: Option<u64>) -> Result<&'a [Save]> {
     for chain in manifest.chains.iter().rev() {
         if let Some(position) = chain
@@ -170,9 +179,11 @@ fn find<'a>(folder: &Path, manifest: &'a Manifest, step: Option<u64>) -> Result<
     Err(Error::NoSuchSave { path, step, kept })
 }
 
-/// A table's rows and its waiting ids. Threads that read files take turns to put their rows in.
+/// The maps that a table's rows and its waiting ids are loaded into. Threads read files in
+/// parallel, and take the lock to insert rows.
 type Loadings = Mutex<(Loading, Option<Loading>)>;
 
+/// Applies the `stages` in order, and adds the resulting tables to `state`.
 fn load_tables(folder: &Path, stages: &[Stage<'_>], state: &mut State) -> Result<()> {
     let (saved, ours) = (
         &stages[stages.len() - 1].contents.tables,
@@ -263,7 +274,7 @@ fn load_tables(folder: &Path, stages: &[Stage<'_>], state: &mut State) -> Result
     Ok(())
 }
 
-/// Loads what a part has of `shards`.
+/// Loads the rows, waiting ids and removals of one part, for the ids that are in `shards`.
 fn load_part(
     stage: &Stage<'_>,
     file: &File,
@@ -312,7 +323,7 @@ fn load_part(
     if piece.table.is_full {
         lock().0.reserve(&ids.0[ours.clone()])?;
     }
-    // Other ranks' rows are read too, since a tensor is read in order.
+    // Other ranks' rows are read too, and skipped, because a tensor can only be read in order.
     let (sizes, mut blocks) = (
         [format.weight_bytes(), format.state * size_of::<f32>()],
         [Vec::<u8>::new(), Vec::new()],

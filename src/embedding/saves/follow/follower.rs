@@ -97,8 +97,8 @@ struct Served {
     polls_left: usize,
 }
 
-/// After a listing, one poll may skip the listing for every this many files in the folder. That
-/// keeps the average cost of a poll independent of the folder's size.
+/// After listing a folder of `n` files, the next `n / FILES_FOR_A_POLL` polls may skip the listing.
+/// That keeps the average cost of a poll independent of the folder's size.
 const FILES_FOR_A_POLL: usize = 16;
 
 impl Served {
@@ -178,8 +178,8 @@ impl StoreFollower {
     ///
     /// - [`Error::Io`] for a file that is missing or cannot be read, and [`Error::Checkpoint`] for
     ///   one that is damaged or is not a store's. Both name the file.
-    /// - [`Error::OtherModel`] if the newest save is of another run, and lacks a table that is being
-    ///   served or has it in another width.
+    /// - [`Error::OtherModel`] if the newest save is of another run, and lacks a table that is
+    ///   being served or has it in another width.
     /// - [`Error::Exhausted`] if memory runs out.
     ///
     /// After an error the follower serves the same save as before the call, and the next

@@ -1,9 +1,11 @@
-//! One save, in four exchanges among its ranks, of which there may be only one.
+//! Makes one save, in four rounds of messages among the ranks. A store in one process follows the
+//! same steps as a single rank.
 //!
-//! 1. The ranks compare their snapshots, and say what they hold.
-//! 2. Rank 0 [claims](super::claim) the folder, begins a [turn](super::turn), and tells the others its plan.
-//! 3. Each writes the files of its shards, and lists them.
-//! 4. Rank 0 adds the manifest, and tells the others.
+//! 1. The ranks check that their snapshots agree, and each sends its [`Holdings`] to rank 0.
+//! 2. Rank 0 [claims](super::claim) the folder, begins a [turn](super::turn), and sends its
+//!    [`Plan`] to all ranks.
+//! 3. Each rank writes the files of its shards, and sends the list of them to rank 0.
+//! 4. Rank 0 adds the manifest, and sends the totals to all ranks.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -37,19 +39,22 @@ const MAX_METADATA_BYTES: usize = 1 << 20;
 pub struct SaveReport {
     /// The snapshot's step.
     pub step: u64,
-    /// False for a delta.
+    /// True for a full save, and false for a delta.
     pub is_full: bool,
-    /// The rows that it wrote, of all tables.
+    /// The number of rows that were written, over all tables.
     pub rows: usize,
-    /// The ids that it lists as removed or evicted.
+    /// The number of ids that the save lists as removed or evicted.
     pub removed: usize,
-    /// The size of its new files of rows and of dense weights.
+    /// The size of the new files of rows and of dense weights.
     pub bytes: u64,
-    /// The step of an earlier save in which this one found a file damaged or missing. This save is then full, and
-    /// sound. [`verify`](crate::embedding::StoreFolder::verify) names the file, and the saves that it spoils.
+    /// The step of an earlier save that this one found to have a damaged or missing file. This save
+    /// is then full, so it does not depend on that file.
+    /// [`verify`](crate::embedding::StoreFolder::verify) names the file, and tells which steps can
+    /// still be restored.
     pub damaged_step: Option<u64>,
 }
 
+/// The inputs of one save.
 pub(in crate::embedding) struct Saving<'a> {
     pub(in crate::embedding) path: &'a Path,
     pub(in crate::embedding) policy: Policy,
@@ -57,24 +62,25 @@ pub(in crate::embedding) struct Saving<'a> {
     /// Whether the store is known to have saved to this folder before.
     pub(in crate::embedding) has_saved: bool,
     pub(in crate::embedding) state: &'a State,
-    /// The saves that `state` is known to have gone on from.
+    /// The saves that this store wrote or was restored from, which a delta can be based on.
     pub(in crate::embedding) bases: Vec<&'a Base>,
     pub(in crate::embedding) metadata: BTreeMap<String, String>,
 }
 
-/// What rank 0 has decided.
+/// Rank 0's decisions about a save, which it sends to all ranks.
 #[derive(Clone, Copy, Deserialize, Serialize)]
 struct Plan {
     tag: Tag,
     /// The number of the newest manifest, which all ranks must be able to see.
     manifest: u64,
-    /// The step that a delta rests on, and the number that the next table would then have got.
+    /// For a delta: the step of the save that it is based on, and the first table number that this
+    /// base does not cover.
     base: Option<(u64, usize)>,
     damaged_step: Option<u64>,
 }
 
 impl Plan {
-    /// The step that the changes to a table rest on, unless all of its rows are written.
+    /// The step since which the changes to a `table` are written, or `None` if all of its rows are.
     fn since(self, table: usize) -> Option<Step> {
         self.base
             .filter(|&(_, tables)| table < tables)
@@ -82,12 +88,12 @@ impl Plan {
     }
 }
 
-/// What rank 0 has between its turn's beginning and its end.
+/// The state that rank 0 keeps from the beginning of its turn until the commit.
 struct Lead<'a> {
     turn: Turn<'a>,
     manifest: Manifest,
     plan: Plan,
-    /// The file of an earlier save that has the snapshot's dense weights.
+    /// An earlier save's file of dense weights, if it has the snapshot's weights and can be reused.
     dense: Option<File>,
 }
 
@@ -101,13 +107,14 @@ struct Written {
     removed: usize,
 }
 
-/// The manifest has the checksums of a save's files, so they need none of their own.
+/// Options for writing a file without embedded checksums, since the manifest has the checksums of a
+/// save's files.
 fn plain() -> Options {
     Options::new().skip_checksums(true)
 }
 
 impl<'a> Saving<'a> {
-    /// Also gives the base for the next delta.
+    /// Makes the save, and returns its report and the [`Base`] for the next delta.
     pub(in crate::embedding) fn run(
         self,
         transport: &mut dyn Transport,
@@ -164,6 +171,7 @@ impl<'a> Saving<'a> {
         Ok((report, Base::new(plan.tag.id, state)))
     }
 
+    /// On rank 0, claims the folder, begins a turn, and chooses between a delta and a full save.
     fn begin_turn(&self, ranks: &[Holdings]) -> Fallible<Lead<'a>> {
         let (folder, state) = (self.path, self.state);
         let claim = Claim {
@@ -250,7 +258,8 @@ impl<'a> Saving<'a> {
         files.finish().map(|()| written)
     }
 
-    /// Gives the rows, the removed ids and the bytes that all `ranks` wrote.
+    /// On rank 0, writes the dense weights and the list of tables, and commits the new manifest.
+    /// Returns the numbers of rows, of removed ids and of bytes that all `ranks` wrote.
     fn commit(&self, lead: Lead<'_>, ranks: Vec<Written>) -> Fallible<(usize, usize, u64)> {
         let (
             Lead {
@@ -334,7 +343,7 @@ impl<'a> Saving<'a> {
     }
 }
 
-/// Refuses what no folder can hold.
+/// Refuses a snapshot or metadata that cannot be saved.
 fn check(state: &State, metadata: &BTreeMap<String, String>) -> Fallible<()> {
     let bytes: usize = metadata
         .iter()
