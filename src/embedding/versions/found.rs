@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::rows::kernel::prefetch_line;
 use crate::rows::room;
 
+/// A pointer to the first word of a row.
 #[derive(Clone, Copy)]
 struct Address(*const u32);
 
@@ -24,16 +25,17 @@ impl Default for Address {
     }
 }
 
-/// The memory of a [`Found`], which can serve one after another.
+/// The buffers behind a [`Found`]. They are reused from one lookup to the next.
 #[derive(Default)]
 pub(crate) struct Addresses {
     rows: Vec<Address>,
     missing: Vec<u32>,
 }
 
-/// The first so many words of a row for each id. It takes half the memory of a list of slices.
+/// For each id of a lookup, a borrow of the first `words` words of its row. All rows share that
+/// length, so this takes half the memory of a list of slices.
 pub(crate) struct Found<'a> {
-    /// Each points to at least `words` words, which are borrowed for `'a`.
+    /// One address for each id. Each points to at least `words` words, which are borrowed for `'a`.
     rows: &'a mut [Address],
     words: usize,
     missing: &'a [u32],
@@ -41,8 +43,8 @@ pub(crate) struct Found<'a> {
 }
 
 impl<'a> Found<'a> {
-    /// Calls `row` for each of `len` positions in turn. One that has no row gets `zeros`, which are no longer than
-    /// any row.
+    /// Calls `row` for each of `len` positions in turn. A position for which it returns `None` is
+    /// listed as missing, and reads as `zeros`. No row may be shorter than `zeros`.
     #[inline(always)]
     pub(crate) fn new(
         memory: &'a mut Addresses,
@@ -73,20 +75,21 @@ impl<'a> Found<'a> {
         self.missing
     }
 
-    /// Gives the id at `position` another row.
+    /// Makes `row` the row of the id at `position`.
     #[inline(always)]
     pub(crate) fn set(&mut self, position: usize, row: &'a [u32]) {
         self.rows[position] = Address(row[..self.words].as_ptr());
     }
 
-    /// The first so many `words` of the row at `position`.
+    /// The first `words` words of the row at `position`.
     #[inline(always)]
     pub(crate) fn get(&self, position: usize, words: usize) -> &'a [u32] {
-        // SAFETY: each address was taken from a slice of at least `self.words` words that is borrowed for `'a`.
+        // SAFETY: each address was taken from a slice of at least `self.words` words that is
+        // borrowed for `'a`.
         unsafe { &slice::from_raw_parts(self.rows[position].0, self.words)[..words] }
     }
 
-    /// Starts loading the first so many `words` of the row at `position`.
+    /// Prefetches the first `words` words of the row at `position`.
     #[inline(always)]
     pub(crate) fn prefetch(&self, position: usize, words: usize) {
         for_each_line(self.rows[position].0, words, prefetch_line);

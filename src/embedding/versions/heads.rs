@@ -1,5 +1,5 @@
-//! A list of ids, with where a map's index has each. A lookup makes one, and the next step can then write the
-//! same ids with no search.
+//! A list of ids, with the result of searching a map's index for each. A lookup fills the list in,
+//! and the next step can then write the same ids without searching again.
 
 use std::ops::Range;
 
@@ -14,17 +14,21 @@ use crate::rows::room;
 
 const WHAT: &str = "a list of ids";
 
-/// Names one state of one map. While a map's stamp stays the same, so do the entries and the links of its rows.
+/// Identifies one state of one map, so that a search can be checked for staleness. While a map's
+/// stamp stays the same, so do the index entries and the links of its rows.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Stamp {
+    /// The map's id.
     pub(super) map: u64,
     /// The last step that has written to the map, or tried to.
     pub(super) written: Step,
-    /// How often that step has done so, or 0 once it has been published.
+    /// How many times that step has begun a write. It is reset to 0 by the first attempt after the
+    /// step was published, so that the writer's stamp then equals the one that readers made.
     pub(super) writes: u64,
 }
 
-/// The start of an id's chain.
+/// The result of searching for one id: its entry in the index, and the link to its newest version.
+/// If the link is `NONE`, the entry means nothing.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Head {
     pub(super) entry: Entry,
@@ -32,7 +36,8 @@ pub(super) struct Head {
 }
 
 impl Head {
-    /// Looks for `id` in the bucket of its entry. Says whether the search has to go on, and then prefetches the next bucket.
+    /// Looks for `id` in the bucket that `self.entry` names. Returns `true` if the search must go
+    /// on to the next bucket, which it then prefetches.
     #[inline(always)]
     fn probe(&mut self, index: &Directory, id: u64) -> bool {
         let (entry, link) = index.probe(self.entry, id);
@@ -44,11 +49,13 @@ impl Head {
     }
 }
 
+/// A list of ids, and the cached [`Head`] of each.
 #[derive(Default)]
 pub(crate) struct Heads {
     pub(super) ids: Vec<u64>,
-    /// If there is a stamp, this has the head of each id as it was in that state.
+    /// The head of each id, as the last search found it.
     pub(super) heads: Vec<Head>,
+    /// The state of the map that `heads` are right for, or `None` if a step must search again.
     pub(super) stamp: Option<Stamp>,
 }
 
@@ -63,19 +70,19 @@ impl Heads {
         self.ids.len()
     }
 
-    /// The list of ids, to be changed. That forgets their heads.
+    /// Returns the ids for changing, and marks their heads as stale.
     pub(crate) fn ids_mut(&mut self) -> &mut Vec<u64> {
         self.stamp = None;
         &mut self.ids
     }
 
-    /// Replaces the ids by these.
+    /// Replaces the list's ids by `ids`, and marks the heads as stale.
     pub(crate) fn set(&mut self, ids: impl ExactSizeIterator<Item = u64>) -> Result<()> {
         self.ids_mut().clear();
         room::extend(&mut self.ids, ids, WHAT)
     }
 
-    /// Becomes a copy of some of `other`.
+    /// Replaces the contents by the ids and heads at these `positions` of `other`.
     pub(crate) fn copy_from(&mut self, other: &Self, positions: Range<usize>) -> Result<()> {
         room::resize(self.ids_mut(), positions.len(), WHAT)?;
         self.ids.copy_from_slice(&other.ids[positions.clone()]);
@@ -87,7 +94,8 @@ impl Heads {
         Ok(())
     }
 
-    /// Becomes a copy of the ids that `picks` name, each by a list among `lists` and a position in that.
+    /// Replaces the contents by ids from several `lists`. Each of `picks` is the index of a list
+    /// and a position in that list. The heads are copied too if all lists have the same stamp.
     pub(crate) fn pick_from(
         &mut self,
         lists: &[&Self],
@@ -111,7 +119,8 @@ impl Heads {
         Ok(())
     }
 
-    /// Keeps the ids at the positions that `keep` accepts. It is called for each in turn.
+    /// Keeps the ids at the positions that `keep` accepts. `keep` is called once for each position,
+    /// in order.
     pub(crate) fn retain(&mut self, mut keep: impl FnMut(usize) -> bool) {
         let (stamp, mut kept) = (self.stamp.take(), 0);
         for position in 0..self.ids.len() {
@@ -132,8 +141,10 @@ impl Heads {
         self.heads[position].link.is_row()
     }
 
-    /// Finds the head of each id, and leaves the stamp to the caller. The buckets of later ids are prefetched, so that
-    /// the cache misses of many overlap. An id whose bucket has overflowed is put off until the next one has been prefetched too.
+    /// Searches `index` for the head of each id. The caller sets the stamp afterwards.
+    ///
+    /// The buckets of later ids are prefetched, so that many cache misses overlap. If an id's
+    /// bucket has overflowed, the id is put aside until the next bucket has been prefetched too.
     pub(super) fn search(&mut self, index: &Directory) -> Result<()> {
         self.stamp = None;
         room::resize(&mut self.heads, self.ids.len(), WHAT)?;

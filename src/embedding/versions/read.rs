@@ -1,4 +1,6 @@
-//! What readers share, and their way from an id to its version.
+//! The readers' side of a map: how a reader gets from an id to the version that its lease sees.
+//!
+//! "Fact 1" and the other arguments are in the [parent module](super).
 
 #![allow(unsafe_code)]
 
@@ -14,27 +16,29 @@ use crate::error::Result;
 use crate::map::MODEL_OR_FUZZING;
 use crate::sync::{self, ArcCell, AtomicU64, Ordering};
 
-/// How many headers a reader that needs them prefetches ahead.
+/// When a reader has to check headers, it prefetches them this many ids ahead.
 const LOOKAHEAD: usize = if MODEL_OR_FUZZING { 2 } else { 32 };
 
-/// A walk looks for a shortcut once it has passed this many versions. A lease gets shortcuts once this many newer
-/// leases are in its way.
+/// A walk looks for a shortcut once it has passed this many versions. A lease gets shortcuts once
+/// this many newer leases are in its way.
 pub(super) const LONG_WALK: usize = if MODEL_OR_FUZZING { 1 } else { 2 };
 
 /// The part of a map that readers use.
 pub(crate) struct RowMap {
+    /// The id of the timeline whose leases may read this map.
     pub(super) timeline: u64,
     /// Identifies the map in this process.
     pub(super) id: u64,
-    /// No lease on an earlier step may read the map. It could follow a link to a row that was freed while the map was loaded.
-    pub(super) first: Step,
+    /// The earliest step whose lease may read the map. An earlier lease could follow a link to a
+    /// row that was freed while the map was being loaded.
+    pub(super) first_readable: Step,
     pub(super) slots: Slots,
-    /// The last step that has changed a link, or tried to.
+    /// The number of the last step that has changed a link, or tried to.
     pub(super) written: AtomicU64,
     index: Arc<Index>,
-    /// The shortcuts of some leases, by ascending step.
+    /// For each lease that has shortcuts, its step and its index of them, by ascending step.
     pub(super) shortcuts: ArcCell<Vec<(Step, Arc<Index>)>>,
-    /// What an id with no row reads as.
+    /// A row of zeros, which is what an id with no row reads as.
     zeros: Box<[u32]>,
 }
 
@@ -43,7 +47,7 @@ impl RowMap {
         Self {
             timeline,
             id: sync::unique_id(),
-            first: Step::ZERO,
+            first_readable: Step::ZERO,
             slots: Slots::new(words),
             written: AtomicU64::new(0),
             index,
@@ -52,6 +56,7 @@ impl RowMap {
         }
     }
 
+    /// Asks the system to put the rows and the index back on huge pages.
     pub(crate) fn regain_huge_pages(&self) {
         self.slots.regain_huge_pages();
         self.index.load().regain_huge_pages();
@@ -69,7 +74,7 @@ impl RowMap {
     /// If the lease is of another timeline, or is older than the map.
     pub(crate) fn at<'a>(&'a self, lease: &'a Lease) -> View<'a> {
         assert!(
-            lease.timeline == self.timeline && lease.step >= self.first,
+            lease.timeline == self.timeline && lease.step >= self.first_readable,
             "a lease that is not for this map"
         );
         View {
@@ -79,7 +84,8 @@ impl RowMap {
     }
 }
 
-/// Maps that a table no longer has. They are kept until no reader has them, so that no reader has to free one.
+/// Maps that have been dropped or replaced by a copy. The writer keeps each one here until no
+/// reader refers to it, so that a reader never pays for freeing a map.
 #[derive(Default)]
 pub(crate) struct Retired(Vec<Arc<RowMap>>);
 
@@ -93,7 +99,8 @@ impl Retired {
         self.0.len()
     }
 
-    /// Frees those that no reader has.
+    /// Frees the maps that no reader refers to. If one was large, asks the allocator to give its
+    /// free memory back to the system.
     pub(crate) fn free(&mut self) {
         let unread = self.0.extract_if(.., |map| Arc::strong_count(map) == 1);
         if unread.fold(false, |any, map| any | map.slots.is_large()) {
@@ -102,30 +109,32 @@ impl Retired {
     }
 }
 
-/// A map at one step, for as long as its lease is borrowed.
+/// A snapshot of a map at one step. It borrows that step's lease, which keeps its rows stable.
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
     map: &'a RowMap,
     step: Step,
 }
 
-/// A walk met a slot that had left its chain.
+/// The error of a walk that met a slot which has left the id's chain, and so has to start again.
 struct Reused;
 
 impl<'a> View<'a> {
+    /// The row of `id` at this step, if it has one.
     pub(crate) fn get(self, id: u64) -> Option<Row<'a>> {
-        // SAFETY: the link is from this map's index, and what it resolves to is a version that the lease sees.
+        // SAFETY: the link is from this map's index, and what it resolves to is a version that the
+        // lease sees.
         unsafe { self.resolve(id, self.head(id)).map(|link| self.row(link)) }
     }
 
-    /// Starts loading the index's entries of `ids`.
+    /// Prefetches the index entries of `ids`.
     pub(crate) fn prefetch_entries(self, ids: &[u64]) {
         self.map
             .index
             .read(|index| ids.iter().for_each(|&id| index.prefetch(index.home(id))));
     }
 
-    /// Starts loading their newest rows.
+    /// Prefetches the newest rows of `ids`.
     pub(crate) fn prefetch_rows(self, ids: &[u64]) {
         for link in ids
             .iter()
@@ -139,7 +148,8 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Finds the first so many `words` of the rows of the ids in `heads`, which it fills in for a later step.
+    /// Finds the rows of the ids in `heads`, and gives access to the first `words` words of each.
+    /// It also stores the results of its search in `heads`, for a later step to reuse.
     pub(crate) fn find<'b>(
         self,
         heads: &mut Heads,
@@ -155,11 +165,13 @@ impl<'a> View<'a> {
         if stamp.is_some() {
             return Found::new(memory, ids.len(), zeros, |position| {
                 let link = heads[position].link;
-                // SAFETY: no step after the lease's had written when the link was loaded, so the lease sees its version.
+                // SAFETY: no step after the lease's had written when the link was loaded, so the
+                // lease sees its version.
                 link.is_row().then(|| unsafe { self.row(link).words })
             });
         }
-        // SAFETY: the links are from this map's index, and what they resolve to are versions that the lease sees.
+        // SAFETY: the links are from this map's index, and what they resolve to are versions that
+        // the lease sees.
         unsafe {
             heads
                 .iter()
@@ -177,12 +189,12 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The state of the map that all the links which the caller has loaded are from, unless a step after the lease's
-    /// may have stored one of them.
+    /// Returns the stamp of the map's state, which holds for all links that the caller has loaded
+    /// so far. Returns `None` if a step after the lease's may have stored one of those links.
     #[inline(always)]
     fn stamp(self) -> Option<Stamp> {
-        // ORDERING: Relaxed. The writer stores this before its Release of any link, and the caller has loaded its
-        // links with Acquire.
+        // ORDERING: Relaxed. The writer stores this before its Release of any link, and the caller
+        // has loaded its links with Acquire.
         let written = Step::new(self.map.written.load(Ordering::Relaxed));
         (written <= self.step).then_some(Stamp {
             map: self.map.id,
@@ -205,7 +217,8 @@ impl<'a> View<'a> {
         self.for_each_since(step, |id, _| visit(id))
     }
 
-    /// Visits all rows in the order of their memory, so many at a time. `visit` also gets a function from a position among them to an id.
+    /// Visits all rows in the order of their memory, in batches of up to `count`. With each batch,
+    /// `visit` gets a function that gives the id at a position in the batch.
     pub(crate) fn scan(
         self,
         count: usize,
@@ -249,7 +262,7 @@ impl<'a> View<'a> {
         self.step
     }
 
-    /// Whether `older` is a view of this map, and is not newer.
+    /// Whether `older` is a view of the same map, at this step or an earlier one.
     pub(crate) fn follows(self, older: Self) -> bool {
         self.map.id == older.map.id && older.step <= self.step
     }
@@ -260,7 +273,7 @@ impl<'a> View<'a> {
         step: Step,
         mut visit: impl FnMut(u64, Link) -> Result<()>,
     ) -> Result<()> {
-        // In batches, so that the cache misses on their headers overlap.
+        // The entries come in batches, so that the cache misses on their headers overlap.
         self.map.index.load().for_each_batch(|batch| {
             if step == Step::ZERO && self.stamp().is_some() {
                 let mut rows = batch.iter().filter(|(_, link)| link.is_row());
@@ -284,14 +297,15 @@ impl<'a> View<'a> {
         })
     }
 
+    /// The link to the newest version of `id` in the current index.
     fn head(self, id: u64) -> Link {
         self.map.index.read(|index| index.find(id).1)
     }
 
     /// # Safety
     ///
-    /// `link` is not `NONE`, and was loaded from this map's index or shortcuts, or from a header that those led to.
-    /// Such a link is claimed before it is stored, and is loaded with Acquire.
+    /// `link` is not `NONE`, and was loaded from this map's index or shortcuts, or from a header
+    /// that those led to. Such a link is claimed before it is stored, and is loaded with Acquire.
     #[inline(always)]
     unsafe fn slot(self, link: Link) -> Slot<'a> {
         // SAFETY: the caller vouches for the link.
@@ -314,7 +328,8 @@ impl<'a> View<'a> {
     /// `link` is that of a row which the lease sees.
     #[inline(always)]
     unsafe fn row(self, link: Link) -> Row<'a> {
-        // SAFETY: the row was written before the lease was made, and is not reused until the lease has ended.
+        // SAFETY: the row was written before the lease was made, and is not reused until the lease
+        // has ended.
         unsafe { self.map.slots.get_row(link).row() }
     }
 
@@ -325,7 +340,8 @@ impl<'a> View<'a> {
     /// `head` is the link of `id` in this map's index, loaded after the lease was taken.
     #[inline(always)]
     unsafe fn resolve(self, id: u64, head: Link) -> Option<Link> {
-        // SAFETY: the caller vouches for the link. By fact 1, a header that is not newer is the one that was linked.
+        // SAFETY: the caller vouches for the link. By fact 1, a header that is not newer is the one
+        // that was linked.
         unsafe {
             match head {
                 Link::NONE => None,
@@ -338,7 +354,8 @@ impl<'a> View<'a> {
     /// Like [`resolve`](Self::resolve), for a `head` that is newer than the lease.
     #[cold]
     unsafe fn resolve_behind(self, id: u64, head: Link) -> Option<Link> {
-        // SAFETY: the caller vouches for the head, and each later walk starts at another from the index.
+        // SAFETY: the caller vouches for the head, and each later walk starts at another from the
+        // index.
         unsafe {
             let mut walked = self.walk(id, self.slot(head).previous_of(id), true);
             loop {
@@ -351,11 +368,13 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Follows a chain of `id` to the version that the lease sees, from a link that may have been torn.
+    /// Follows the chain of `id` from `next` to the version that the lease sees, and returns its
+    /// link if it is a row. `next` is `None` if the header that it came from had already been
+    /// reused.
     ///
     /// # Safety
     ///
-    /// The link is `NONE`, or as for [`slot`](Self::slot).
+    /// Any link in `next` is `NONE`, or as for [`slot`](Self::slot).
     unsafe fn walk(
         self,
         id: u64,
@@ -379,7 +398,9 @@ impl<'a> View<'a> {
         Ok(None)
     }
 
-    /// The version of `id` that the first lease from ours on which has shortcuts sees, if those have it.
+    /// Looks `id` up in the shortcuts of the oldest lease that has any and is not older than ours.
+    /// Returns the link to the version that this lease sees, which is `NONE` if it sees no version.
+    /// Returns `None` if there is no shortcut for `id`.
     fn shortcut(self, id: u64) -> Option<Link> {
         self.map.shortcuts.read(|leases| {
             let (_, index) = leases.iter().find(|&&(step, _)| step >= self.step)?;
@@ -392,7 +413,8 @@ impl<'a> View<'a> {
     }
 }
 
-/// Some of the rows that a view sees, by shard. It takes four bytes for each.
+/// A list of rows that a view sees, grouped by shard, for writing a save. It keeps only a four-byte
+/// link for each row.
 #[cfg(feature = "checkpoint")]
 pub(crate) struct Listing<'a> {
     view: View<'a>,

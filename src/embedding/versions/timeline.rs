@@ -1,15 +1,18 @@
-//! Which steps can still be read.
+//! Tracks which steps still have readers, by keeping a reference count for each published step.
 
 use std::mem;
 
 use super::step::Step;
 use crate::sync::{self, Arc};
 
-/// The right to read one published step. No version that the step sees is reused while it lives.
+/// The right to read one published step. While any clone of the lease lives, the slots of the
+/// versions that its step sees are not reused.
 #[derive(Clone)]
 pub(crate) struct Lease {
+    /// The id of the [`Timeline`] that made this lease.
     pub(super) timeline: u64,
     pub(super) step: Step,
+    /// The reference count that all clones of this lease share.
     holders: Arc<()>,
 }
 
@@ -32,7 +35,7 @@ impl Lease {
         self.timeline
     }
 
-    /// Gives the lease back if it has other holders.
+    /// Ends the lease and returns `None` if this is its last clone. Otherwise returns the lease.
     fn end(self) -> Option<Self> {
         // Success acquires every other holder's release of the count, so their reads come before
         // any reuse. Merely reading the count would not.
@@ -41,12 +44,13 @@ impl Lease {
     }
 }
 
-/// A lease on each step that may still have readers. Only it makes leases on new steps.
+/// The history of one store's steps. It keeps a clone of the lease on each step that may still have
+/// readers, and it is the only source of leases on new steps.
 pub(crate) struct Timeline {
     newest: Lease,
-    /// In ascending order.
+    /// The leases on earlier steps that have not been found to have ended, by ascending step.
     older: Vec<Lease>,
-    /// The steps whose last lease has gone since a step was published.
+    /// The steps whose leases were found to have ended since the last step was published.
     ended: Vec<Step>,
 }
 
@@ -65,7 +69,8 @@ impl Timeline {
         )
     }
 
-    /// Begins an attempt at the next step.
+    /// Begins an attempt at the next step, and ends each older lease that no reader holds any
+    /// longer.
     pub(crate) fn attempt(&mut self) -> Attempt<'_> {
         let ended = &mut self.ended;
         let still_held = |lease: Lease| {
@@ -82,7 +87,12 @@ impl Timeline {
     }
 }
 
-/// One try at the next step. Every map that a failed try has changed must have begun it before it is published.
+/// One try at the next step. Dropping it without [publishing](Self::publish) makes it a failed
+/// attempt.
+///
+/// A failed attempt leaves its versions in the maps that it changed, and the next attempt has the
+/// same step number. That attempt must therefore [begin](super::Editor::begin) on each of those
+/// maps, which undoes the changes, before it is published.
 pub(crate) struct Attempt<'a> {
     timeline: &'a mut Timeline,
 }
@@ -97,7 +107,7 @@ impl Attempt<'_> {
         self.timeline.newest.timeline
     }
 
-    /// The steps whose last lease has gone since a step was published.
+    /// The steps whose leases were found to have ended since the last step was published.
     pub(crate) fn ended(&self) -> &[Step] {
         &self.timeline.ended
     }
@@ -109,13 +119,14 @@ impl Attempt<'_> {
         before.last().map(Lease::step)
     }
 
-    /// How many of the steps after `step`, and before the newest, have a lease.
+    /// Counts the leased steps that are later than `step`, not including the newest published step.
     pub(super) fn leases_after(&self, step: Step) -> usize {
         let older = &self.timeline.older;
         older.len() - older.partition_point(|lease| lease.step <= step)
     }
 
-    /// Makes the step readable. It takes `self`, so no map is still being written.
+    /// Makes the step readable, and returns its lease. Every editor borrows the attempt, so taking
+    /// `self` proves that no map is still being written.
     pub(crate) fn publish(self) -> Lease {
         let lease = Lease::new(self.timeline(), self.step());
         let replaced = mem::replace(&mut self.timeline.newest, lease.clone());

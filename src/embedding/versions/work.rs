@@ -1,5 +1,6 @@
-//! Counts the steps of the loops whose length could follow a store's history and not a call's ids, so that this
-//! crate's own tests can bound them. In any other build it does nothing.
+//! Counts the iterations of loops whose length could grow with a store's history, and not only with
+//! the number of ids in a call. The tests in `costs.rs` put bounds on the count. In any other build
+//! nothing is counted.
 
 #[cfg(all(test, not(tensorhold_model)))]
 std::thread_local!(pub(crate) static DONE: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });

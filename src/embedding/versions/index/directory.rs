@@ -1,4 +1,5 @@
-//! An index as its readers see it: a list of segments, of which some bits of an id's hash choose one.
+//! The readers' side of an index: a list of segments, from which some bits of an id's hash choose
+//! one.
 
 use std::sync::Arc;
 
@@ -12,7 +13,8 @@ use crate::sync::ArcCell;
 /// The directory that the index's writer last published.
 pub(in crate::embedding::versions) type Index = ArcCell<Directory>;
 
-/// A place in one directory.
+/// The location of an entry: a segment's position in the directory, and a place in that segment. It
+/// is valid until that directory is replaced.
 #[derive(Clone, Copy, Default)]
 pub(in crate::embedding::versions) struct Entry {
     pub(super) segment: u32,
@@ -21,12 +23,14 @@ pub(in crate::embedding::versions) struct Entry {
 
 #[derive(Clone)]
 pub(in crate::embedding::versions) struct Directory {
-    /// Their number is a power of two. A segment that has been split fewer times than others is listed repeatedly.
+    /// The segments. The list's length is a power of two, and a segment that has been split fewer
+    /// times than others appears in it several times.
     pub(super) segments: Vec<Arc<Segment>>,
     pub(super) hasher: Hasher,
 }
 
-/// The bits of a hash whose lowest choose its segment. The place in a segment comes from the top bits.
+/// The part of a hash whose lowest bits choose the segment. The place within the segment comes from
+/// the hash's top bits.
 #[inline(always)]
 pub(super) fn segment_bits(hash: u64) -> usize {
     (hash >> 16) as usize
@@ -60,8 +64,12 @@ impl Directory {
         prefetch_line_to_write(self.segment(entry).bucket(entry.place));
     }
 
-    /// Looks for `id` in the bucket that starts with `entry`, which is its home or was given by the last look. Returns its
-    /// entry and link, or else where to look next. If it has no link, its entry means nothing.
+    /// Looks for `id` in the one bucket that starts at `entry`, which is the id's
+    /// [home](Self::home) or came from the previous probe.
+    ///
+    /// If the search is over, returns the id's entry and `Some` link. That link is `NONE` for an id
+    /// with no version, and the entry then means nothing. Otherwise returns the entry to probe
+    /// next, and `None`.
     #[inline(always)]
     pub(in crate::embedding::versions) fn probe(
         &self,
@@ -76,6 +84,7 @@ impl Directory {
         (Entry { place, ..entry }, link)
     }
 
+    /// Probes until the search for `id` is over, and returns its entry and its link.
     pub(in crate::embedding::versions) fn find(&self, id: u64) -> (Entry, Link) {
         let mut entry = self.home(id);
         loop {
@@ -91,7 +100,7 @@ impl Directory {
         self.segment(entry).link(entry.place)
     }
 
-    /// Each segment once, with its first position.
+    /// Yields each segment once, with the first position at which the directory lists it.
     pub(super) fn distinct(&self) -> impl Iterator<Item = (usize, &Arc<Segment>)> {
         self.segments
             .iter()
@@ -104,7 +113,7 @@ impl Directory {
             .for_each(|(_, segment)| segment.regain_huge_pages());
     }
 
-    /// Visits what [`linked`](Self::linked) gives, in batches.
+    /// Visits the same pairs as [`linked`](Self::linked), in batches.
     #[inline(always)]
     pub(in crate::embedding::versions) fn for_each_batch(
         &self,

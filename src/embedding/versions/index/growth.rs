@@ -1,4 +1,4 @@
-//! An index as its writer sees it, and how it grows.
+//! The writer's side of an index, and how the index grows.
 
 use std::sync::Arc;
 
@@ -9,7 +9,8 @@ use crate::embedding::versions::memory::Link;
 use crate::error::Result;
 use crate::map::MODEL_OR_FUZZING;
 
-/// A segment that needs more entries than this is split. Its halves still fill huge pages.
+/// A segment that needs more entries than this is split. Each half is still large enough to fill
+/// huge pages.
 const MOST_ENTRIES: usize = if MODEL_OR_FUZZING { 3 } else { 500_000 };
 
 /// No segment is split more often than this.
@@ -17,14 +18,18 @@ const MOST_DEPTH: u32 = if MODEL_OR_FUZZING { 2 } else { 14 };
 
 pub(in crate::embedding::versions) struct IndexWriter {
     published: Arc<Index>,
-    /// The same directory, which the writer so need not load.
+    /// A copy of the published directory, which saves the writer an atomic load.
     directory: Directory,
-    /// At each segment's first position, how many more entries it may be given.
+    /// For each segment, how many more entries it can take. The count is stored at the segment's
+    /// first position in the directory.
     rooms: Vec<usize>,
-    /// No segment has less room than this.
+    /// A lower bound on the room of every segment, which lets most calls of `reserve` return at
+    /// once.
     least_room: usize,
+    /// The total size of the current segments.
     bytes: usize,
-    /// Replaced segments that readers may still use. They are freed here, and not by a reader.
+    /// Segments that have been replaced, and that readers may still be using. The writer keeps them
+    /// until it can free them itself, so that a reader never pays for that.
     replaced: Vec<Arc<Segment>>,
 }
 
@@ -60,7 +65,7 @@ impl IndexWriter {
         self.bytes
     }
 
-    /// Frees the replaced segments that no reader has.
+    /// Frees the replaced segments that no reader is using.
     pub(in crate::embedding::versions) fn free_replaced(&mut self) {
         self.replaced
             .retain(|segment| Arc::strong_count(segment) > 1);
@@ -70,13 +75,15 @@ impl IndexWriter {
         !self.replaced.is_empty()
     }
 
+    /// The first position at which the directory lists the segment of `entry`.
     #[inline(always)]
     fn first_position(&self, entry: Entry) -> usize {
         entry.segment as usize & ((1 << self.directory.segment(entry).depth) - 1)
     }
 
-    /// Makes room for `ids`, of which there are `count`. Says whether that has moved entries. After an error it may
-    /// have moved some.
+    /// Makes sure that each of `ids` can be given an entry. `count` is the number of those ids.
+    /// Returns whether a segment was rebuilt, which makes every earlier [`Entry`] stale. That may
+    /// also have happened after an error.
     pub(in crate::embedding::versions) fn reserve(
         &mut self,
         count: usize,
@@ -107,7 +114,8 @@ impl IndexWriter {
         Ok(has_moved)
     }
 
-    /// Replaces the segment at `position` by one or several that have room for about `more` entries, and publishes them.
+    /// Replaces the segment at `position` by one or more new segments, and publishes them. They
+    /// have the old segment's ids that have a link, and room for about `more` others.
     #[cold]
     fn rebuild(&mut self, position: usize, more: usize) -> Result<()> {
         let (old, hasher) = (
@@ -128,7 +136,8 @@ impl IndexWriter {
         }
 
         let sized = |count: &usize| {
-            // The spare share is from a fifth to nearly a half, so that segments which fill at one rate grow in different steps.
+            // A new segment gets between 20% and 45% of extra room, chosen by a hash. Segments that
+            // fill at the same rate are then rebuilt in different steps.
             let needed = count + more.div_ceil(pieces);
             let spare = 52 + mix((needed + position) as u64) as usize % 64;
             Segment::new(needed + needed * spare / 256, depth).map(Arc::new)
@@ -162,7 +171,7 @@ impl IndexWriter {
         Ok(())
     }
 
-    /// The entry and the link of `id`, which gets an entry if it has none.
+    /// Returns the entry and the link of `id`, after giving it an entry if it has none.
     ///
     /// # Panics
     ///

@@ -1,7 +1,9 @@
-//! A hash table from ids to links: one writer, any number of readers.
+//! A hash table from ids to links, with one writer and any number of readers.
 //!
-//! It has one segment while it is small. A segment that is full is rebuilt, and a large one is split as it is, so
-//! no step rehashes more than a few megabytes for one new id.
+//! The table uses extendible hashing: a *directory* lists *segments*, each of which is a small
+//! open-addressed table. There is one segment at first. A full segment is rebuilt at a larger size,
+//! and a large one is split at the same time, so no step rehashes more than a few megabytes for one
+//! new id.
 
 mod directory;
 mod growth;

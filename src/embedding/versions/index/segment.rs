@@ -1,8 +1,9 @@
-//! One part of an index: buckets of one cache line each.
+//! One segment of an index: an open-addressed hash table whose buckets are one cache line each.
 //!
 //! Buckets fill from the front, and a full one overflows into the next. An entry has its whole id,
 //! never moves and never passes to another id, so a reader cannot miss one that was there when it
-//! began. An id that has gone keeps its entry, with no link, until the segment is rebuilt.
+//! began. An id whose last version has been freed keeps its entry, with the link `NONE`, until the
+//! segment is rebuilt.
 
 use std::array;
 use std::hint::select_unpredictable;
@@ -12,23 +13,25 @@ use crate::embedding::versions::memory::{Array, AtomicLink, Link};
 use crate::error::{Error, Result};
 use crate::sync::{AtomicU32, AtomicU64, Ordering, collapse_into_huge_pages};
 
-/// The entries in a bucket.
+/// The number of entries in a bucket.
 const WIDTH: usize = if cfg!(tensorhold_model) { 2 } else { 5 };
 
-/// A pass over all entries takes so many buckets at a time.
+/// A pass over all entries takes this many buckets at a time.
 const BATCH: usize = if cfg!(any(tensorhold_model, fuzzing)) {
     2
 } else {
     64
 };
 
-/// An entry's place in its segment is its bucket's number times this, plus its position.
+/// An entry's place in its segment is its bucket's number times this, plus its position in the
+/// bucket.
 const STRIDE: usize = WIDTH.next_power_of_two();
 
 #[repr(align(64))]
 pub(super) struct Bucket {
     ids: [AtomicU64; WIDTH],
     links: [AtomicLink; WIDTH],
+    /// The number of entries in use, which are the first ones.
     len: AtomicU32,
 }
 
@@ -43,11 +46,12 @@ impl Bucket {
         }
     }
 
-    /// Where `id` is, or else how many entries are in use.
+    /// Returns the position of `id` in the bucket, or else `Err` with the number of entries in use.
     #[inline(always)]
     fn position(&self, id: u64) -> Result<usize, usize> {
-        // ORDERING: Acquire pairs with `occupy`, and brings the ids that it counts. Otherwise a new entry could be
-        // mistaken for id 0, and a shortcut leads to a version whose id nobody checks.
+        // ORDERING: Acquire pairs with `occupy`, and brings the ids that it counts. Otherwise a new
+        // entry could be mistaken for id 0, and a shortcut leads to a version whose id nobody
+        // checks.
         let len = self.len.load(Ordering::Acquire) as usize;
         let mut found = WIDTH;
         for position in (0..WIDTH).rev() {
@@ -63,24 +67,26 @@ impl Bucket {
 
     #[inline(always)]
     fn link(&self, position: usize) -> Link {
-        // ORDERING: Acquire pairs with `set_link`. Without it, the map's number of its last step could be an earlier
-        // one, and the header that the link leads to could show the slot's earlier version.
+        // ORDERING: Acquire pairs with `set_link`. Without it, the reader could load an older value
+        // of `RowMap::written`, and the header that the link leads to could show the slot's earlier
+        // version.
         self.links[position].load(Ordering::Acquire)
     }
 }
 
-/// What one bucket says about an id. Each case has a place.
+/// The result of looking for an id in one bucket. The `u32` is a place in the segment.
 pub(super) enum Probe {
+    /// The id has the entry at this place, with this link.
     Found(u32, Link),
-    /// The id has no entry, and would get this one.
+    /// The id has no entry, and would get the one at this place.
     Vacant(u32),
-    /// The bucket is full of other ids, and this one is next.
+    /// The bucket is full of other ids, and the search goes on at this place.
     GoOn(u32),
 }
 
 pub(super) struct Segment {
     buckets: Array<Bucket>,
-    /// It has the ids whose hashes agree in this many of the bits that choose a segment.
+    /// How many of the hash bits that choose a segment are the same for all ids in this one.
     pub(super) depth: u32,
 }
 
@@ -89,7 +95,7 @@ impl Segment {
         collapse_into_huge_pages(self.buckets.as_ptr().cast(), size_of_val(&*self.buckets));
     }
 
-    /// An empty segment whose limit is at least `entries`.
+    /// An empty segment whose [`limit`](Self::limit) is at least `entries`.
     pub(super) fn new(entries: usize, depth: u32) -> Result<Self> {
         let len = (entries * 5).div_ceil(4 * WIDTH).max(1);
         let buckets = Some(len)
@@ -131,7 +137,8 @@ impl Segment {
         }
     }
 
-    /// The place and the link of `id`, or else the vacant place that it would get. The search goes on from `place`.
+    /// Searches for `id` from `place` on. Returns its place and its link, or else `Err` with the
+    /// vacant place that it would get.
     #[inline(always)]
     pub(super) fn find(&self, mut place: u32, id: u64) -> Result<(u32, Link), u32> {
         loop {
@@ -158,15 +165,16 @@ impl Segment {
         self.bucket(place).link(place as usize % STRIDE)
     }
 
-    /// For the writer.
+    /// Only the writer may call this.
     #[inline(always)]
     pub(super) fn set_link(&self, place: u32, link: Link) {
-        // ORDERING: Release pairs with `Bucket::link`, and publishes the map's number of its last step, the header
+        // ORDERING: Release pairs with `Bucket::link`, and publishes `RowMap::written`, the header
         // and the entry's id.
         self.bucket(place).links[place as usize % STRIDE].store(link, Ordering::Release);
     }
 
-    /// Visits what [`linked`](Self::linked) gives, in batches. No branch depends on whether an entry is vacant.
+    /// Visits the same pairs as [`linked`](Self::linked), in batches. No branch depends on whether
+    /// an entry is vacant.
     #[inline(always)]
     pub(super) fn for_each_batch(
         &self,
@@ -178,7 +186,8 @@ impl Segment {
             for bucket in buckets {
                 for position in 0..WIDTH {
                     let link = bucket.link(position);
-                    // ORDERING: Relaxed, since the id came with the link, and is dropped if there is none.
+                    // ORDERING: Relaxed, since the id came with the link, and is dropped if there
+                    // is none.
                     batch[len] = (bucket.ids[position].load(Ordering::Relaxed), link);
                     len += usize::from(link != Link::NONE);
                 }

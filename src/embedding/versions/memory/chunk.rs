@@ -1,4 +1,5 @@
-//! Memory as the system sees it: chunks that never move, huge pages, and pages that are given back.
+//! Allocates the large chunks that slots and indexes live in. It asks for huge pages, and gives a
+//! freed chunk's pages back to the system.
 
 #![allow(unsafe_code)]
 
@@ -23,14 +24,16 @@ fn layout(bytes: usize) -> Option<Layout> {
     .ok()
 }
 
-/// Room for so many bytes, which starts on a cache line. The system backs a page once it is touched.
+/// Allocates `bytes` uninitialized bytes, aligned to a cache line. The system supplies each page
+/// only when it is first touched.
 pub(super) fn allocate(bytes: usize) -> Option<NonNull<u8>> {
     // SAFETY: the size is not zero.
     let start = NonNull::new(unsafe { alloc::alloc(layout(bytes)?) })?;
     #[cfg(all(target_os = "linux", not(miri)))]
     if bytes >= HUGE_PAGE {
-        // SAFETY: the range is ours, starts on a page, and has no contents yet. Small pages that the allocator
-        // has used before must go, or they would stay small. A refusal only costs speed.
+        // SAFETY: the range is ours, starts on a page, and has no contents yet. Small pages that
+        // the allocator has used before must go, or they would stay small. A refusal only costs
+        // speed.
         unsafe {
             libc::madvise(start.as_ptr().cast(), bytes, libc::MADV_HUGEPAGE);
             release_pages(start, bytes);
@@ -41,21 +44,23 @@ pub(super) fn allocate(bytes: usize) -> Option<NonNull<u8>> {
 
 /// # Safety
 ///
-/// `start` came from [`allocate`] for so many `bytes`, and nothing uses that memory any longer.
+/// `start` came from [`allocate`] with the same `bytes`, and nothing uses that memory any longer.
 pub(super) unsafe fn free(start: NonNull<u8>, bytes: usize) {
     // SAFETY: the caller gives the memory up, and `allocate` made the same layout.
     unsafe {
-        // The allocator would keep these pages, in a hole that may be too small for any later chunk.
+        // The allocator would keep these pages, in a hole that may be too small for any later
+        // chunk.
         release_pages(start, bytes);
         alloc::dealloc(start.as_ptr(), layout(bytes).expect("it was allocated"));
     }
 }
 
-/// Gives the system the whole pages among so many `bytes` from `start`.
+/// Gives back to the system each whole page within the `bytes` bytes from `start`. It does nothing
+/// for less than 64 KiB, or on a system other than Linux.
 ///
 /// # Safety
 ///
-/// The range is the caller's, and its contents do not matter.
+/// The caller owns the range, and no longer needs its contents.
 #[allow(unused_variables)]
 unsafe fn release_pages(start: NonNull<u8>, bytes: usize) {
     #[cfg(all(target_os = "linux", not(miri)))]

@@ -1,4 +1,4 @@
-//! The name of a slot.
+//! Links, which are 32-bit references to slots.
 
 use crate::error::Result;
 use crate::map::MODEL_OR_FUZZING;
@@ -10,14 +10,16 @@ use crate::sync::{AtomicU32, Ordering};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct SlotNumber(pub(super) u32);
 
-/// A slot's number, with the top bit set for a tombstone's. Only a claim makes one that leads to a slot.
+/// A reference to a slot: its number, with the top bit set if it is a tombstone's slot. Every link
+/// other than `NONE` and `ABSENT` originates from [`Claims::claim`](super::Claims::claim).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(in crate::embedding::versions) struct Link(pub(super) u32);
 
 impl Link {
     /// The end of a chain.
     pub(in crate::embedding::versions) const NONE: Self = Self(0);
-    /// Among a lease's shortcuts, this stands for [`NONE`](Self::NONE), which there means that the id has no shortcut.
+    /// In a lease's shortcuts, this says that the lease sees no version of the id.
+    /// [`NONE`](Self::NONE) cannot say that there, because it means that the id has no shortcut.
     pub(in crate::embedding::versions) const ABSENT: Self = Self(Self::TOMBSTONE);
     const TOMBSTONE: u32 = 1 << 31;
 
@@ -31,7 +33,7 @@ impl Link {
         self.0 & Self::TOMBSTONE != 0
     }
 
-    /// Whether it leads to a version that has a row.
+    /// Whether the link leads to a row, and so is neither `NONE` nor a tombstone's.
     #[inline(always)]
     pub(in crate::embedding::versions) fn is_row(self) -> bool {
         self.0.cast_signed() > 0
@@ -50,6 +52,7 @@ impl Link {
     }
 }
 
+/// A [`Link`] that readers may load while the writer stores it.
 pub(in crate::embedding::versions) struct AtomicLink(AtomicU32);
 
 impl AtomicLink {
@@ -68,16 +71,18 @@ impl AtomicLink {
     }
 }
 
-/// Some links of rows, with a bit for each slot of one range. It gives them back in the order of their memory.
+/// A bitset of links to rows, which sorts them into the order of their memory. It covers a limited
+/// range of slots, so a very large table takes [several passes](Self::for_the_rest).
 pub(in crate::embedding::versions) struct LinkSet {
     bits: Vec<u64>,
+    /// The first slot of the range.
     first: SlotNumber,
-    /// The lowest slot above the range that it has been offered.
+    /// The lowest slot that has been offered and lies above the range.
     next: Option<SlotNumber>,
 }
 
 impl LinkSet {
-    /// Its bits take at most 2 MiB.
+    /// The number of slots in the range. It limits the bitset to 2 MiB.
     const RANGE: u32 = if MODEL_OR_FUZZING { 64 } else { 1 << 24 };
 
     pub(in crate::embedding::versions) fn new() -> Self {
@@ -88,7 +93,7 @@ impl LinkSet {
         }
     }
 
-    /// Takes the link if it is in the range.
+    /// Adds `link` to the set if its slot is in the range.
     #[inline(always)]
     pub(in crate::embedding::versions) fn offer(&mut self, link: Link) -> Result<()> {
         let slot = link.row_slot();
@@ -108,7 +113,7 @@ impl LinkSet {
         Ok(())
     }
 
-    /// Visits the links that it has taken.
+    /// Visits the links in the set, in ascending order.
     #[inline(always)]
     pub(in crate::embedding::versions) fn for_each(
         &self,
@@ -123,7 +128,8 @@ impl LinkSet {
         Ok(())
     }
 
-    /// An empty set for the next range that had any of the links.
+    /// Returns an empty set whose range starts at the lowest offered slot that lay above this
+    /// range, or `None` if there was no such slot.
     pub(in crate::embedding::versions) fn for_the_rest(self) -> Option<Self> {
         self.next.map(|first| Self {
             first,

@@ -1,4 +1,4 @@
-//! Where versions are kept.
+//! The memory that versions are stored in: slots, the chunks that hold them, and links to them.
 
 mod chunk;
 mod link;

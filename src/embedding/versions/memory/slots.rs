@@ -1,14 +1,17 @@
 //! Numbered slots, each with a header and a fixed number of words.
 //!
-//! Chunk `k` has the slots from `2^k` up to `2^(k+1)`, so a table starts small, grows without moving
-//! anything, and finds a slot with no search. Tombstones have no words, and chunks apart.
+//! Chunk `k` has the slots from `2^k` up to `2^(k+1)`, so a table starts small, grows without
+//! moving anything, and finds a slot with no search. Tombstones have no words, so their slots are
+//! in separate chunks. A slot is *claimed* when it is first taken from a chunk. After that it is
+//! reused through the writer's free list, and its memory is freed only with the whole map.
 //!
 //! ```text
 //!   │ row 0 │ header 0 ┊ header 1 │ row 1 │ row 2 │ header 2 ┊ header 3 │ row 3 │
 //! ```
 //!
-//! Two headers fill a cache line. So a row of whole lines is aligned, and a reader that needs no header loads none. Each
-//! header is beside its row, since a step's time goes to finding pages: a second line on the same page is nearly free.
+//! Two headers fill a cache line. So a row whose size is a whole number of lines is aligned, and a
+//! reader that needs no header loads none. Each header is beside its row because most of a step's
+//! time goes to TLB misses, and a second line on the same page is nearly free.
 
 #![allow(unsafe_code)]
 
@@ -24,12 +27,14 @@ use crate::map::MODEL_OR_FUZZING;
 use crate::rows::room;
 use crate::sync::{AtomicPtr, Ordering, collapse_into_huge_pages};
 
-/// It is also the size of the first chunk, which is all that a tiny table needs.
+/// The number of the first slot. It is also the size of the first chunk, which is all that a tiny
+/// table needs.
 const FIRST_SLOT: u32 = if MODEL_OR_FUZZING { 16 } else { 64 };
 const CHUNKS: usize = if cfg!(tensorhold_model) { 6 } else { 31 };
 
+/// Slots of one size, in chunks that double in size and never move.
 struct Arena {
-    /// Each is null until a slot in it is claimed.
+    /// The start of each chunk. It is null until a slot in that chunk is claimed.
     chunks: [AtomicPtr<u8>; CHUNKS],
     words: usize,
     slot_bytes: usize,
@@ -59,19 +64,22 @@ impl Arena {
         let (bytes, is_odd) = (self.slot_bytes, slot % 2 == 1);
         let header = select_unpredictable(is_odd, 0, bytes - size_of::<Header>());
         let row = usize::from(is_odd) * size_of::<Header>();
-        // SAFETY: a claimed slot has a chunk with room for `2^number` slots. The claim has written its header and its row.
+        // SAFETY: a claimed slot has a chunk with room for `2^number` slots. The claim has written
+        // its header and its row.
         unsafe {
             let start = NonNull::new_unchecked(chunk).add(position * bytes);
             Slot::new(start.add(header).cast(), start.add(row).cast(), self.words)
         }
     }
 
-    /// Allocates the chunk that starts with `slot`, if one does.
-    fn back(&self, SlotNumber(slot): SlotNumber) -> Option<()> {
+    /// If `slot` is the first slot of a chunk, allocates that chunk. Returns `None` if there is no
+    /// memory, or no chunk is left.
+    fn allocate_chunk_for(&self, SlotNumber(slot): SlotNumber) -> Option<()> {
         if slot.is_power_of_two() {
             let cell = self.chunks.get(slot.ilog2() as usize)?;
             let chunk = chunk::allocate((slot as usize).checked_mul(self.slot_bytes)?)?;
-            // ORDERING: Relaxed, since a reader gets to the chunk only by a link that is published later.
+            // ORDERING: Relaxed, since a reader gets to the chunk only by a link that is published
+            // later.
             cell.swap(chunk.as_ptr(), Ordering::Relaxed);
         }
         Some(())
@@ -83,14 +91,14 @@ impl Drop for Arena {
         for (number, chunk) in self.chunks.iter().enumerate() {
             // ORDERING: Relaxed, since whatever gave us `&mut self` came after every other access.
             if let Some(chunk) = NonNull::new(chunk.load(Ordering::Relaxed)) {
-                // SAFETY: `back` allocated this many bytes, and every version borrows the arena.
+                // SAFETY: `allocate_chunk_for` allocated this many bytes, and every version borrows the arena.
                 unsafe { chunk::free(chunk, self.slot_bytes << number) };
             }
         }
     }
 }
 
-/// The slots of rows, and those of tombstones.
+/// All slots of one map: an arena for rows, and then one for tombstones.
 pub(in crate::embedding::versions) struct Slots([Arena; 2]);
 
 impl Slots {
@@ -108,7 +116,7 @@ impl Slots {
         }
     }
 
-    /// Whether it has had some tens of thousands of rows.
+    /// Whether more than about 32,000 slots have been claimed for rows.
     pub(in crate::embedding::versions) fn is_large(&self) -> bool {
         // ORDERING: Relaxed, since the pointer is not followed.
         (self.0[0].chunks.get(15)).is_some_and(|chunk| !chunk.load(Ordering::Relaxed).is_null())
@@ -129,7 +137,7 @@ impl Slots {
         unsafe { arena.get(link.slot()) }
     }
 
-    /// Like [`get`](Self::get), with less work.
+    /// Like [`get`](Self::get), without testing for a tombstone.
     ///
     /// # Safety
     ///
@@ -141,7 +149,8 @@ impl Slots {
     }
 }
 
-/// The right to claim a map's slots, which its one writer has.
+/// The right to claim a map's unused slots, and the count of those claimed so far. The map's one
+/// writer owns it.
 pub(in crate::embedding::versions) struct Claims {
     /// How many slots have been claimed, for rows and for tombstones.
     counts: [u32; 2],
@@ -150,7 +159,8 @@ pub(in crate::embedding::versions) struct Claims {
 impl Claims {
     /// # Safety
     ///
-    /// All calls on it are given the same `Slots`, which no other `Claims` is ever given.
+    /// Every call on the result must be given the same `Slots`, and no other `Claims` may ever be
+    /// given those.
     pub(in crate::embedding::versions) unsafe fn new() -> Self {
         Self { counts: [0; 2] }
     }
@@ -159,14 +169,15 @@ impl Claims {
         self.counts[0] as usize + self.counts[1] as usize
     }
 
+    /// The total size of the slots that have been claimed.
     pub(in crate::embedding::versions) fn bytes(&self, slots: &Slots) -> usize {
         (slots.0.iter().zip(self.counts))
             .map(|(arena, count)| count as usize * arena.slot_bytes)
             .sum()
     }
 
-    /// Claims `count` unused slots, for rows or for `tombstones`, and appends them to the `free` list. After an
-    /// error the list has those that could be claimed.
+    /// Claims `count` unused slots, for rows or for `tombstones`, and appends them to the `free`
+    /// list. After an error, the slots that were claimed before it are in the list.
     pub(in crate::embedding::versions) fn claim(
         &mut self,
         slots: &Slots,
@@ -182,9 +193,10 @@ impl Claims {
         for _ in 0..count {
             let slot = SlotNumber(FIRST_SLOT + *claimed);
             arena
-                .back(slot)
+                .allocate_chunk_for(slot)
                 .ok_or_else(|| Error::out_of_memory("a table's rows"))?;
-            // SAFETY: the slot has a chunk, since slots are claimed in order, and nobody has had it.
+            // SAFETY: the slot has a chunk, since slots are claimed in order, and nobody has had
+            // it.
             unsafe { arena.get(slot).initialize() };
             *claimed += 1;
             free.push(Link::new(slot, tombstones));
@@ -192,9 +204,11 @@ impl Claims {
         Ok(())
     }
 
+    /// The slot that `link` leads to. This is the writer's safe way to follow a link.
+    ///
     /// # Panics
     ///
-    /// Unless the slot has been claimed.
+    /// If the slot has not been claimed.
     #[inline(always)]
     pub(in crate::embedding::versions) fn get<'a>(&self, slots: &'a Slots, link: Link) -> Slot<'a> {
         let claimed = self.counts[usize::from(link.is_tombstone())];
@@ -202,7 +216,8 @@ impl Claims {
             link.slot().0.wrapping_sub(FIRST_SLOT) < claimed,
             "a link to no slot"
         );
-        // SAFETY: `self` has claimed it on these slots, and whatever shares `self` between threads has ordered that.
+        // SAFETY: `self` has claimed it on these slots, and whatever shares `self` between threads
+        // has ordered that.
         unsafe { slots.get(link) }
     }
 

@@ -1,7 +1,7 @@
-//! A map's chains of versions, as their one writer sees them.
+//! The writer's view of a map's chains of versions, with the index and the free lists.
 //!
-//! Every link in the index and in the free lists was claimed from the map's slots, and is in at most one place: a
-//! chain, or a free list.
+//! Every link in the index and in the free lists was claimed from the map's slots, and is in at
+//! most one place: a chain, or a free list.
 
 #![allow(unsafe_code)]
 
@@ -16,7 +16,8 @@ use crate::error::Result;
 use crate::rows::room;
 use crate::sync::Ordering;
 
-/// One new version, and the head that it replaced.
+/// One entry in an attempt's log: a `new` version, and the `old` head that it replaced. `old` is
+/// `NONE` if the id had no version.
 #[derive(Clone, Copy)]
 pub(super) struct Change {
     pub(super) old: Link,
@@ -27,10 +28,12 @@ pub(super) struct Chains {
     map: Arc<RowMap>,
     claims: Claims,
     pub(super) index: IndexWriter,
-    /// The free slots of rows and of tombstones. The last were in use most lately, and may be in the cache.
+    /// The free lists, for rows and for tombstones. Slots are taken from the end, where the most
+    /// recently freed ones are, since those may still be in the cache.
     pub(super) free: [Vec<Link>; 2],
-    /// How many chains start with a row, and with a tombstone.
-    pub(super) heads: [usize; 2],
+    /// How many chains start with a row, and how many with a tombstone.
+    pub(super) head_counts: [usize; 2],
+    /// The map's current state, against which cached searches are checked.
     pub(super) stamp: Stamp,
 }
 
@@ -49,7 +52,7 @@ impl Chains {
             claims: unsafe { Claims::new() },
             index,
             free: Default::default(),
-            heads: [0; 2],
+            head_counts: [0; 2],
         })
     }
 
@@ -61,21 +64,25 @@ impl Chains {
     ///
     /// # Panics
     ///
-    /// If anyone else has its versions.
+    /// If the readers' side of the map has already been shared.
     #[cfg(feature = "checkpoint")]
     pub(super) fn start_at(&mut self, first: Step) {
-        Arc::get_mut(&mut self.map).expect("the map is new").first = first;
+        Arc::get_mut(&mut self.map)
+            .expect("the map is new")
+            .first_readable = first;
     }
 
     pub(super) fn rows(&self) -> usize {
-        self.heads[0]
+        self.head_counts[0]
     }
 
+    /// Whether any chain starts with a tombstone.
     pub(super) fn has_tombstones(&self) -> bool {
-        self.heads[1] > 0
+        self.head_counts[1] > 0
     }
 
-    /// The versions that are not at the start of a chain, and the tombstones that are.
+    /// Counts the slots that are neither free nor hold an id's newest row: the replaced versions,
+    /// and the tombstones at the heads of chains.
     pub(super) fn retained(&self) -> usize {
         self.claims.count() - self.free[0].len() - self.free[1].len() - self.rows()
     }
@@ -85,12 +92,12 @@ impl Chains {
         self.claims.bytes(&self.map.slots) + self.index.bytes() + free
     }
 
-    /// The bytes of the slots that have the newest row of an id.
+    /// The size of the slots that hold the newest row of an id.
     pub(super) fn bytes_of_rows(&self) -> usize {
         self.rows() * self.map.slots.bytes_of_a_row()
     }
 
-    /// The bytes of the other slots.
+    /// The size of all other claimed slots, whether they are free or retained.
     pub(super) fn spare_bytes(&self) -> usize {
         self.claims.bytes(&self.map.slots) - self.bytes_of_rows()
     }
@@ -108,13 +115,15 @@ impl Chains {
 
     #[inline(always)]
     pub(super) fn row(&self, link: Link) -> Row<'_> {
-        // SAFETY: rows are written only through `replace`, which borrows the chains mutably. Meanwhile it reads
-        // only rows that are in a chain, and new rows whose writer has finished with them.
+        // SAFETY: rows are written only through `replace`, which borrows the chains mutably.
+        // Meanwhile it reads only rows that are in a chain, and new rows whose writer has finished
+        // with them.
         unsafe { self.row_slot(link).row() }
     }
 
-    /// Comes before each change that `step` makes to the entries or the links of rows. It tells readers to check
-    /// headers, and makes any earlier search stale.
+    /// Must be called before each batch of changes that `step` makes to the index entries or the
+    /// links of rows. It tells readers of earlier steps to check headers, and makes every earlier
+    /// search stale.
     pub(super) fn begin_write(&mut self, step: Step) {
         if self.stamp.written != step {
             // ORDERING: Relaxed, since the Release of each link that follows publishes it.
@@ -123,8 +132,9 @@ impl Chains {
         (self.stamp.written, self.stamp.writes) = (step, self.stamp.writes + 1);
     }
 
-    /// Makes sure that so many slots are free, for rows or for `tombstones`.
-    pub(super) fn claim(&mut self, tombstones: bool, count: usize) -> Result<()> {
+    /// Makes sure that the free list for rows, or the one for `tombstones`, has at least `count`
+    /// slots. It claims unused slots if necessary.
+    pub(super) fn ensure_free(&mut self, tombstones: bool, count: usize) -> Result<()> {
         let free = &mut self.free[usize::from(tombstones)];
         match count.saturating_sub(free.len()) {
             0 => Ok(()),
@@ -134,26 +144,29 @@ impl Chains {
         }
     }
 
-    /// Makes sure that so many slots of each kind can be freed without allocating.
+    /// Reserves room in the two free lists for `counts` more slots, so that freeing those cannot
+    /// fail.
     pub(super) fn reserve_free(&mut self, counts: [usize; 2]) -> Result<()> {
         let mut lists = self.free.iter_mut().zip(counts);
         lists.try_for_each(|(list, count)| room::reserve(list, count, "a table's free slots"))
     }
 
-    /// Takes back a slot that no lease sees, and that no reader can newly reach.
+    /// Puts a slot on its free list. No lease may see its version, and no reader may newly reach
+    /// it.
     #[inline(always)]
     pub(super) fn free(&mut self, link: Link) {
         self.free[usize::from(link.is_tombstone())].push(link);
     }
 
+    /// Points the index `entry` at `new` in place of `old`, and updates the counts of heads.
     #[inline(always)]
     pub(super) fn set_head(&mut self, entry: Entry, old: Link, new: Link) {
         self.index.set_link(entry, new);
-        self.heads[usize::from(new.is_tombstone())] += usize::from(new != Link::NONE);
-        self.heads[usize::from(old.is_tombstone())] -= usize::from(old != Link::NONE);
+        self.head_counts[usize::from(new.is_tombstone())] += usize::from(new != Link::NONE);
+        self.head_counts[usize::from(old.is_tombstone())] -= usize::from(old != Link::NONE);
     }
 
-    /// If `head` starts its chain, frees it and starts the chain with `next`.
+    /// If `head` is still the head of its chain, frees it and makes `next` the head.
     pub(super) fn pop(&mut self, head: Link, next: Link) {
         let (entry, link) = self.index.directory().find(self.slot(head).id());
         if link == head {

@@ -1,7 +1,8 @@
-//! Copies a map's rows into a new one, which has no spare slot and may lay its rows out differently.
+//! Copies a map's rows into a new map, which has no spare slot and may lay its rows out
+//! differently.
 //!
-//! The old map is left as it is, for the leases that can reach it. Each id is written once and nothing is freed, so any
-//! lease may read the copy.
+//! The old map is left as it is, for the snapshots that still refer to it. Each id is written once
+//! and nothing is freed, so any lease may read the copy.
 
 use super::map::RowMapWriter;
 use super::replace::replace;
@@ -14,8 +15,9 @@ const BLOCK: usize = 4096;
 const LOOKAHEAD: usize = 16;
 
 impl RowMapWriter {
-    /// A map with the newest row of each id, as `convert` turns it into one of so many `words`. Each keeps the step that
-    /// made it. The copy has no order of eviction until it is [given](Self::order_by) one.
+    /// Returns a new map with the newest row of each id. Its rows have `words` words, and `convert`
+    /// gets each id with its old row and the new one to write. Each row keeps the step that made
+    /// it. The copy has no order of eviction until it is [given](Self::order_by) one.
     pub(crate) fn copy(
         &self,
         words: usize,
@@ -51,7 +53,7 @@ impl RowMapWriter {
         Ok(copy)
     }
 
-    /// A [copy](Self::copy) whose rows are as they are here.
+    /// Returns a [copy](Self::copy) whose rows are unchanged.
     pub(crate) fn duplicate(&self) -> Result<Self> {
         self.copy(self.chains.map().words(), |_, from, to| {
             to.words.copy_from_slice(from.words);

@@ -13,22 +13,24 @@ use crate::rows::room;
 
 const CANDIDATES: &str = "a list of rows to evict";
 
-/// A map during an attempt. It borrows the attempt, which so cannot be published under it.
+/// Reads and writes one map during an attempt. It borrows the attempt, so the step cannot be
+/// published while an editor exists.
 ///
 /// An id may be written several times. Readers then see only the last of those versions.
 pub(crate) struct Editor<'a>(&'a mut RowMapWriter);
 
 impl<'a> Editor<'a> {
-    /// Begins `attempt` on `map`. Beginning it again undoes what it has done there.
+    /// Begins `attempt` on `map`, by settling what the last attempt left there. Beginning the same
+    /// attempt a second time undoes its changes to the map.
     ///
     /// # Panics
     ///
-    /// If it is of another timeline.
+    /// If the attempt and the map belong to different timelines.
     pub(crate) fn begin(map: &'a mut RowMapWriter, attempt: &'a Attempt<'_>) -> Result<Self> {
         map.settle(attempt).map(|()| Self(map))
     }
 
-    /// As [`RowMapWriter::order_by`]. It comes before any change.
+    /// Calls [`RowMapWriter::order_by`]. This must be done before the editor makes any change.
     pub(crate) fn ordered_by(self, classes: usize) -> Result<Self> {
         self.0.order_by(classes).map(|()| self)
     }
@@ -48,12 +50,13 @@ impl<'a> Editor<'a> {
         self.0.rows()
     }
 
-    /// Searches for the ids in `heads`, unless the map has not changed since they were last searched for.
+    /// Searches for the ids in `heads`, unless the map has not changed since they were last
+    /// searched for.
     pub(crate) fn refresh(&self, heads: &mut Heads) -> Result<()> {
         replace::refresh(&self.0.chains, heads)
     }
 
-    /// The row of the id at `position`.
+    /// The newest row of the id at `position` in `heads`, including this attempt's changes.
     ///
     /// # Panics
     ///
@@ -69,7 +72,8 @@ impl<'a> Editor<'a> {
             .then(|| self.0.chains.row(heads.heads[position].link))
     }
 
-    /// Gives each id in `lists` a new row. `fill` gets an item for each list, and must fill all of its rows or fail.
+    /// Gives each id in `lists` a new row. `fill` gets a [`Replacing`] for each list, and must
+    /// either fill every row or return an error.
     ///
     /// # Panics
     ///
@@ -117,11 +121,11 @@ impl<'a> Editor<'a> {
         if count > 0 {
             room::reserve(changes, count, "a step's changes")?;
             room::reserve(removed, count, "a step's changes")?;
-            chains.claim(true, count)?;
+            chains.ensure_free(true, count)?;
             chains.begin_write(*step);
         }
         for (&id, &Head { entry, link: old }) in heads.ids.iter().zip(&heads.heads) {
-            // The second test is for an id that is listed twice.
+            // The second test skips an id that is listed twice and has just been removed.
             if old.is_row() && chains.index.directory().link(entry) == old {
                 let new = chains.free[1].pop().expect("they were claimed");
                 chains.slot(new).rewrite(id, *step, old);
@@ -133,18 +137,19 @@ impl<'a> Editor<'a> {
         Ok(before - chains.rows())
     }
 
-    /// How many rows each class has.
+    /// The number of rows in each class of the order of eviction, including this attempt's changes.
     pub(crate) fn census(&self) -> Vec<usize> {
         let counts = self.0.order.count(&self.0.chains, &self.0.changes);
         counts.into_iter().map(|[_, rows]| rows).collect()
     }
 
+    /// The number of classes in the order of eviction.
     pub(crate) fn classes(&self) -> usize {
         self.0.order.0.len()
     }
 
-    /// The first `count` rows of `class` in the order of eviction, of those that were made no later than step `last`.
-    /// `heads` is memory to work in.
+    /// Returns the first `count` rows of `class` in the order of eviction, leaving out any that
+    /// were made after step `last`. `heads` is scratch memory.
     pub(crate) fn oldest(
         &mut self,
         class: usize,
@@ -189,7 +194,8 @@ impl<'a> Editor<'a> {
         Ok(found)
     }
 
-    /// Empties `batch`, and appends those of its rows that still start their chains to `found`.
+    /// Empties `batch`, and appends to `found` each of its rows that is still the newest version of
+    /// its id.
     fn confirm(
         &self,
         batch: &mut Vec<(Candidate, Link)>,
@@ -200,7 +206,8 @@ impl<'a> Editor<'a> {
         self.refresh(heads)?;
         room::reserve(found, batch.len(), CANDIDATES)?;
         let is_head = |&((candidate, link), head): &((Candidate, Link), &Head)| {
-            // A stale link's slot may by now have the same id's newest row.
+            // The step is compared too, because a stale link's slot may have been reused for the
+            // same id's newest row.
             head.link == link && self.0.chains.row_slot(link).step() == candidate.step
         };
         found.extend(

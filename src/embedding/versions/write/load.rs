@@ -1,4 +1,4 @@
-//! Fills a new map from a save. It has no reader yet, so a replaced row is freed at once.
+//! Fills a new map from a save. The map has no reader yet, so a replaced row is freed at once.
 
 use super::map::RowMapWriter;
 use super::replace::{refresh, replace};
@@ -8,21 +8,24 @@ use crate::embedding::versions::step::Step;
 use crate::embedding::versions::timeline::{Attempt, Lease};
 use crate::error::Result;
 
+/// A map that is being filled before any reader can reach it.
 pub(crate) struct Loading {
-    /// Nothing else has its versions until the load is finished.
+    /// The map. Its readers' side is not shared until the load is finished.
     map: RowMapWriter,
-    /// The step of the first lease.
+    /// The earliest step whose lease may read the map.
     step: Step,
+    /// Scratch memory for searches.
     heads: Heads,
 }
 
 impl Loading {
-    /// An empty map, as from [`RowMapWriter::new`], whose rows the step of `lease` and all later ones will see.
+    /// Starts with an empty map whose rows have `words` words. The step of `lease` and all later
+    /// steps will see the rows that are loaded.
     pub(crate) fn new(lease: &Lease, words: usize) -> Result<Self> {
         Ok(Self::of(RowMapWriter::new(lease, words)?, lease.step))
     }
 
-    /// The same, for the step that `attempt` is making.
+    /// Like [`new`](Self::new), for the step that `attempt` is making.
     pub(crate) fn during(attempt: &Attempt<'_>, words: usize) -> Result<Self> {
         Ok(Self::of(
             RowMapWriter::on(attempt.timeline(), words)?,
@@ -30,7 +33,8 @@ impl Loading {
         ))
     }
 
-    /// A map that starts with the newest rows of another, and that `step` will see.
+    /// Starts with a copy of the newest rows of `map`. `step` and all later steps will see the
+    /// result.
     pub(crate) fn copy_of(map: &RowMapWriter, step: Step) -> Result<Self> {
         Ok(Self::of(map.duplicate()?, step))
     }
@@ -49,7 +53,8 @@ impl Loading {
         self.map.rows()
     }
 
-    /// Moves to a copy, if the map [is wasteful](RowMapWriter::is_wasteful).
+    /// Replaces the map by a copy without spare slots, if it [is
+    /// wasteful](RowMapWriter::is_wasteful).
     pub(crate) fn compact(&mut self) -> Result<()> {
         if self.map.is_wasteful() {
             *self = Self::copy_of(&self.map, self.step)?;
@@ -57,7 +62,7 @@ impl Loading {
         Ok(())
     }
 
-    /// Makes room in the index for these ids, unless they have entries.
+    /// Makes room in the index for an entry for each of `ids`, so that it need not grow piecemeal.
     pub(crate) fn reserve(&mut self, ids: &[u64]) -> Result<()> {
         self.map.chains.begin_write(self.step);
         self.map
@@ -67,7 +72,9 @@ impl Loading {
             .map(drop)
     }
 
-    /// Gives each of the distinct `ids` a row, which `fill` gets with its position. `steps` made those rows.
+    /// Gives each of `ids`, which must be distinct, a new row. `fill` gets each id's position and
+    /// its row to write. `steps` has the step that made each row, and a step after the load's own
+    /// counts as that one.
     pub(crate) fn put(
         &mut self,
         ids: &[u64],
@@ -114,7 +121,8 @@ impl Loading {
         Ok(())
     }
 
-    /// The map, which has no order of eviction until it is [given](RowMapWriter::order_by) one.
+    /// Returns the map. It has no order of eviction until it is [given](RowMapWriter::order_by)
+    /// one.
     pub(crate) fn finish(mut self) -> RowMapWriter {
         self.map.chains.index.free_replaced();
         self.map

@@ -1,9 +1,9 @@
-//! The part of a map that its one writer uses.
+//! The writer's side of a map.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | `chains` | the index and the free slots, and changes to chains of versions |
-//! | `shortcuts`, `reclaim` | which replaced versions are kept and reused, and how an old lease finds its own |
+//! | `shortcuts`, `reclaim` | how an old lease finds its versions quickly, and garbage collection |
 //! | `order` | the order of eviction |
 //! | `map` | what one attempt at a step leaves for the next |
 //! | `replace`, `edit` | one attempt's access to the map |

@@ -1,10 +1,13 @@
 //! A map's rows in the order of eviction: by the step that made them, and then by id.
 //!
-//! A step appends the links of its new rows to a queue, and nothing is done about the rows that they replace. A
-//! link in the queue is *stale* once its header has another step, or names a newer version. Stale links are dropped as
-//! they reach the front, and by a sweep once they are half of the queue. Only the front is ever sorted by id.
+//! A step appends the links of its new rows to a queue, and leaves the links of the rows that they
+//! replace where they are. A link in the queue is *stale* once its row has been replaced, which
+//! shows as a header that has another step or links to a newer version. Stale links are dropped as
+//! they reach the front, and by an incremental *sweep* over the queue once they make up half of it.
+//! Only the front is ever sorted by id.
 //!
-//! Rows may have classes, each with a queue of its own. A row's class is in the top bits of its last word.
+//! Rows may be divided into *classes*, each with a queue of its own. A row's class is in the top
+//! bits of its last word. Eviction by frequency and admission use classes.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -16,18 +19,18 @@ use crate::embedding::versions::work;
 use crate::error::{Error, Result};
 use crate::map::MODEL_OR_FUZZING;
 
-/// How many links ahead their headers are prefetched.
+/// Headers are prefetched this many links ahead.
 const LOOKAHEAD: usize = 16;
 
-/// A row's class is its last word without so many low bits.
+/// A row's class is its last word shifted right by this many bits.
 pub(crate) const CLASS_SHIFT: u32 = 23;
 
-/// A sweep passes this many links for each that is appended.
+/// A sweep examines this many links for each link that a step appends.
 const SWEEP_RATE: usize = 3;
 /// A queue is swept only if it has more stale links than this.
 const FEW: usize = if MODEL_OR_FUZZING { 0 } else { 64 };
 
-/// A row that may be evicted. They are ordered as they would be evicted.
+/// A row that may be evicted. Candidates sort in the order of eviction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Candidate {
     /// The step that made the row.
@@ -39,7 +42,8 @@ fn refused<E>(_: E) -> Error {
     Error::out_of_memory("a table's order of eviction")
 }
 
-/// Links in the order of the steps that made them.
+/// A queue of links in the order of the steps that made their rows. The steps are run-length
+/// encoded.
 #[derive(Default)]
 struct Runs {
     links: VecDeque<Link>,
@@ -64,7 +68,7 @@ impl Runs {
         self.links.push_back(link);
     }
 
-    /// Removes the links of the first step, and visits those that are not stale.
+    /// Removes all links of the earliest step, and visits those that are not stale.
     fn pop(&mut self, chains: &Chains, mut visit: impl FnMut(Link)) {
         let (step, count) = self.steps.pop_front().unwrap_or_default();
         for _ in 0..count {
@@ -85,27 +89,32 @@ impl Runs {
     }
 }
 
+/// Whether the row that `step` wrote into the slot of `link` has since been replaced or removed.
 #[inline(always)]
 fn is_stale(chains: &Chains, step: Step, link: Link) -> bool {
     let slot = chains.row_slot(link);
     slot.step() != step || slot.newer() != Link::NONE
 }
 
-/// The rows of one class. Its three parts follow one another in the order of eviction.
+/// The rows of one class. The order of eviction runs through `sorted`, then `swept`, then
+/// `unswept`.
 #[derive(Default)]
 pub(super) struct Queue {
+    /// The front of the queue, sorted by step and then by id.
     sorted: VecDeque<(Candidate, Link)>,
-    /// What the sweep that is under way has passed. It is empty between sweeps.
+    /// The links that the current sweep has examined and kept. It is empty between sweeps.
     swept: Runs,
+    /// The rest of the queue, to which new rows are appended.
     unswept: Runs,
-    /// How many links the sweep may still pass, if one is under way. It passes whole steps, so it can be in debt.
+    /// How many more links the sweep may examine, or `None` between sweeps. It can be negative,
+    /// because a sweep takes all links of a step at once.
     credit: Option<isize>,
     /// How many rows the class had after the last step that was published.
     pub(super) rows: usize,
 }
 
 impl Queue {
-    /// No row is older than this step.
+    /// A lower bound on the steps that made the rows in this queue.
     pub(super) fn first_step(&self) -> Option<Step> {
         let unsorted = self.swept.steps.front().or(self.unswept.steps.front());
         self.sorted
@@ -114,7 +123,8 @@ impl Queue {
             .or(unsorted.map(|&(step, _)| step))
     }
 
-    /// The row at `position`, unless the queue is shorter or that row was made after step `last`. It may be stale.
+    /// Returns the row at `position`, sorting more of the queue if necessary. The row may be stale.
+    /// Returns `None` if the queue is too short, or if that row was made after step `last`.
     pub(super) fn get(
         &mut self,
         chains: &Chains,
@@ -149,7 +159,8 @@ impl Queue {
         Ok(Some(self.sorted[position]).filter(|(candidate, _)| candidate.step <= last))
     }
 
-    /// Drops stale links, after a step has appended so many.
+    /// Drops stale links from the front, and advances the sweep in proportion to the number of
+    /// links that a step has `appended`.
     fn tidy(&mut self, chains: &Chains, appended: usize) -> Result<()> {
         while self
             .sorted
@@ -180,12 +191,12 @@ impl Queue {
     }
 }
 
-/// A queue for each class. It has none if nothing is ever evicted.
+/// A map's order of eviction, with a queue for each class. It has no queue if the map never evicts.
 #[derive(Default)]
 pub(super) struct Order(pub(super) Vec<Queue>);
 
 impl Order {
-    /// The order of the rows that start the `chains`, in so many `classes`.
+    /// Builds the order of the newest rows in `chains`, divided into `classes` classes.
     pub(super) fn of(chains: &Chains, classes: usize) -> Result<Self> {
         let (mut order, mut rows) = (Self::default(), Vec::new());
         if classes == 0 {
@@ -237,7 +248,8 @@ impl Order {
         }
     }
 
-    /// For each class, how many rows `changes` have added to it, and how many it then has.
+    /// Returns two counts for each class: the new versions of rows that `changes` have added to it,
+    /// and the rows that it has after those changes.
     pub(super) fn count(&self, chains: &Chains, changes: &[Change]) -> Vec<[usize; 2]> {
         if let [_] = self.0[..] {
             return vec![[
@@ -267,14 +279,16 @@ impl Order {
             .try_for_each(|(queue, &[added, _])| queue.unswept.reserve(added))
     }
 
-    /// Appends a row that `step` made, which is no earlier than any that the class has.
+    /// Appends a row that `step` made. No row in its class may have been made by a later step.
     #[inline(always)]
     pub(super) fn push(&mut self, chains: &Chains, step: Step, link: Link) {
         let class = self.class_of(chains, link);
         self.0[class].unswept.push(step, link);
     }
 
-    /// Comes after the rows of a step have been pushed, and the versions that they replaced have been marked.
+    /// Records each class's new number of rows, and drops stale links. Call it after a step's rows
+    /// have been pushed, and the versions that they replaced have been given their links to newer
+    /// ones.
     pub(super) fn tidy(&mut self, chains: &Chains, counts: &[[usize; 2]]) -> Result<()> {
         self.0
             .iter_mut()

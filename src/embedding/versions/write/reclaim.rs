@@ -1,15 +1,30 @@
-//! Keeps each replaced version while a lease sees it, and no longer.
+//! Garbage collection of versions: keeps each replaced version while a lease sees it, and then puts
+//! its slot on the free list.
 //!
-//! A version is seen by the steps from the one that made it up to the one that replaced it. It is filed
-//! under the newest of those that has a lease. When that lease ends, it is filed under the next
-//! older one, or else taken out of its chain and freed, even from between two that are kept. So a
-//! lease retains at most one version of each id.
+//! # The life of a slot
+//!
+//! 1. When a free list is too short, the writer claims unused slots and appends them to it.
+//! 2. Step `m` takes a slot from the list, writes a version into it, and makes that the head of its
+//!    id's chain. If the step fails, the next attempt [undoes](undo) this and frees the slot.
+//! 3. A later step `r` replaces the version, and logs that. The version is seen by the steps from
+//!    `m` to `r - 1`. Nothing is freed yet, since step `r` may fail.
+//! 4. Once `r` is published, the next attempt [retires](Retained::retire) the version. If none of
+//!    the steps that see it has a lease, the slot is freed, and that same attempt may reuse it.
+//!    Otherwise the version is *filed* under the newest such lease.
+//! 5. The first attempt after that lease has ended [releases](Retained::release) the version. It is
+//!    filed under the next older lease that sees it, or else its slot is freed. A long list is
+//!    released over several steps.
+//!
+//! A version is freed even from between two that are kept, so a lease retains at most one version
+//! of each id. All of this is the writer's work. A reader only drops its lease.
+//!
+//! # Links
 //!
 //! A version's link to the previous one is right whenever some lease is older than that version. So
-//! freeing a version takes a store only if a lease is older than it. A kept version also links to the one that
-//! is next newer, so it leaves its chain with no walk.
+//! a version needs to be unlinked from its chain only if some lease is older than it is. A retained
+//! version also links to the next newer one, so it can be unlinked with no walk.
 //!
-//! A tombstone at the start of a chain goes with the last version behind it.
+//! A tombstone at the head of a chain is freed together with the last version behind it.
 
 use std::collections::BTreeMap;
 
@@ -23,24 +38,26 @@ use crate::embedding::versions::work;
 use crate::error::Result;
 use crate::rows::room;
 
-/// How many versions ahead their headers are prefetched.
+/// Headers are prefetched this many versions ahead.
 const LOOKAHEAD: usize = 16;
 
+/// The replaced versions of one map whose slots have not been freed yet.
 #[derive(Default)]
 pub(super) struct Retained {
-    /// By the newest leased step that sees them.
+    /// The versions that a lease still sees, each filed under the newest leased step that sees it.
     leased: BTreeMap<Step, Vec<Link>>,
     /// The steps that `leased` has gained since this list was last cleared.
     pub(super) new_leases: Vec<Step>,
-    /// Lists whose lease has ended, with its step.
+    /// The lists whose lease has ended and that are waiting to be released, each with that lease's
+    /// step.
     released: Vec<(Step, Vec<Link>)>,
-    /// The number of links in all those lists.
+    /// The number of links in `leased` and `released` together.
     len: usize,
     shortcuts: Shortcuts,
 }
 
-/// How many of `links` are rows, and how many tombstones.
-fn kinds(links: impl Iterator<Item = Link>) -> [usize; 2] {
+/// Counts the rows and the tombstones among `links`, in that order.
+fn count_kinds(links: impl Iterator<Item = Link>) -> [usize; 2] {
     links.fold([0, 0], |[rows, tombstones], link| {
         [
             rows + usize::from(link.is_row()),
@@ -54,11 +71,13 @@ impl Retained {
         self.len * size_of::<Link>() + self.shortcuts.bytes()
     }
 
-    /// Whether later steps have versions to [release](Self::release).
+    /// Whether any versions are still waiting to be [released](Self::release).
     pub(super) fn has_released(&self) -> bool {
         !self.released.is_empty()
     }
 
+    /// Moves the list of each lease that has ended from `leased` to `released`, and drops that
+    /// lease's shortcuts.
     pub(super) fn note_ended_leases(&mut self, chains: &Chains, attempt: &Attempt<'_>) {
         if !self.leased.is_empty() {
             for (step, list) in attempt
@@ -68,13 +87,15 @@ impl Retained {
             {
                 self.shortcuts.end(chains.map(), step);
                 self.released.push((step, list));
-                // A failed attempt may have begun the list, and nobody would be told of this lease's end again.
+                // A failed attempt may have started this list. The lease's end will not be reported
+                // again, so the caller must not be told to wait for it.
                 self.new_leases.retain(|&new| new != step);
             }
         }
     }
 
-    /// The list of the lease on `step`, with room for `more` versions.
+    /// Returns the list of versions filed under the lease on `step`, with room for `more`. Starts
+    /// the list if there is none.
     fn list(&mut self, step: Step, more: usize) -> Result<&mut Vec<Link>> {
         let list = self.leased.entry(step).or_insert_with(|| {
             self.new_leases.push(step);
@@ -83,25 +104,28 @@ impl Retained {
         room::reserve(list, more, "a table's list of replaced rows").map(|()| list)
     }
 
-    /// Deals with the versions that the `changes` of the published `step` replaced: all, or on an
-    /// error none. If they are to be `marked`, each gets its link to the newer version even if it is freed.
+    /// Files or frees each version that the `changes` of the published `step` replaced. After an
+    /// error none of them has been touched.
+    ///
+    /// If `marks_replaced` is set, even a version that is freed gets its link to the newer one, by
+    /// which the order of eviction tells that it is stale.
     pub(super) fn retire(
         &mut self,
         chains: &mut Chains,
         attempt: &Attempt<'_>,
         step: Step,
         changes: &[Change],
-        are_marked: bool,
+        marks_replaced: bool,
     ) -> Result<()> {
         let lease = attempt.leased_before(step);
-        let [rows, tombstones] = kinds(changes.iter().map(|change| change.old));
+        let [rows, tombstones] = count_kinds(changes.iter().map(|change| change.old));
         let new_tombstones = if chains.has_tombstones() {
-            kinds(changes.iter().map(|change| change.new))[1]
+            count_kinds(changes.iter().map(|change| change.new))[1]
         } else {
             0
         };
         chains.reserve_free([rows, tombstones + new_tombstones])?;
-        if lease.is_none() && rows == changes.len() && new_tombstones == 0 && !are_marked {
+        if lease.is_none() && rows == changes.len() && new_tombstones == 0 && !marks_replaced {
             chains.free[0].extend(changes.iter().map(|change| change.old));
             return Ok(());
         }
@@ -118,7 +142,7 @@ impl Retained {
             .enumerate()
             .filter(|(_, change)| change.old != Link::NONE)
         {
-            if kept.is_some() || are_marked {
+            if kept.is_some() || marks_replaced {
                 prefetch_header(
                     chains,
                     changes.get(position + LOOKAHEAD).map(|change| change.old),
@@ -141,9 +165,11 @@ impl Retained {
         Ok(())
     }
 
-    /// Deals with versions whose lease has ended, until it has freed `budget` of them. The rest wait for
-    /// later steps, so that the end of an old snapshot makes none of them slow. Filing a version again
-    /// is quick, and must not count: it can happen many times, and would starve the freeing.
+    /// Files again, or frees, the versions whose lease has ended, until `budget` of them have been
+    /// freed. The rest wait for later steps, so that the end of an old snapshot makes no step slow.
+    ///
+    /// Filing a version again is quick, and does not count against the budget. It can happen many
+    /// times to one version, so counting it would starve the freeing.
     pub(super) fn release(
         &mut self,
         chains: &mut Chains,
@@ -164,7 +190,8 @@ impl Retained {
         Ok(())
     }
 
-    /// `links` were filed under `step`. Returns how many it has freed.
+    /// Releases `links`, which were filed under the ended lease on `step`. Each is filed under the
+    /// next older lease if that lease sees it, and is freed otherwise. Returns how many were freed.
     fn release_all(
         &mut self,
         chains: &mut Chains,
@@ -172,8 +199,8 @@ impl Retained {
         step: Step,
         links: &[Link],
     ) -> Result<usize> {
-        // Each may take a tombstone with it.
-        let [rows, tombstones] = kinds(links.iter().copied());
+        // Freeing a version may also free the tombstone in front of it.
+        let [rows, tombstones] = count_kinds(links.iter().copied());
         chains.reserve_free([
             rows,
             tombstones
@@ -228,8 +255,9 @@ fn prefetch_header(chains: &Chains, link: Option<Link>) {
     }
 }
 
-/// Takes a replaced version out of its chain, and ends the chain if only a tombstone is left. A lease is older than
-/// the version, so its links in both directions are right.
+/// Takes a replaced version out of its chain, and frees the chain's head if only a tombstone is
+/// left. Some lease must be older than the version, which guarantees that its links in both
+/// directions are right.
 fn unlink(chains: &mut Chains, link: Link) {
     work::count();
     let (newer, behind) = (chains.slot(link).newer(), chains.slot(link).previous());
@@ -241,9 +269,11 @@ fn unlink(chains: &mut Chains, link: Link) {
     }
 }
 
-/// Ends the chain of a version that is being freed, if it starts with a tombstone and no lease is older than that.
+/// Frees the tombstone at the head of the chain that `freed` was in, if there is one and no lease
+/// is older than the tombstone.
 fn drop_unseen_tombstone(chains: &mut Chains, attempt: &Attempt<'_>, freed: Link) {
-    // Its link to the newer version may dangle, but still shows what kind that was.
+    // The freed version's link to the newer one may dangle, but still shows whether that was a
+    // tombstone.
     let slot = chains.slot(freed);
     if slot.newer().is_tombstone()
         && let (_, head) = chains.index.directory().find(slot.id())
@@ -254,9 +284,10 @@ fn drop_unseen_tombstone(chains: &mut Chains, attempt: &Attempt<'_>, freed: Link
     }
 }
 
-/// Takes the `changes` of a step that failed out of their chains: all, or on an error none.
+/// Undoes the `changes` of a failed attempt: points the index back at the old versions, and frees
+/// the new ones. After an error nothing has been undone.
 pub(super) fn undo(chains: &mut Chains, changes: &[Change]) -> Result<()> {
-    chains.reserve_free(kinds(changes.iter().map(|change| change.new)))?;
+    chains.reserve_free(count_kinds(changes.iter().map(|change| change.new)))?;
     changes
         .iter()
         .rev()

@@ -1,7 +1,8 @@
 //! Gives many ids new rows at once.
 //!
-//! The map's writer finds the ids' entries and sets free slots aside. Any threads then fill those slots, which are in
-//! no chain yet, and read the old rows, which nobody writes. The writer then links them all.
+//! The map's writer finds the ids' entries and sets free slots aside. Any number of threads then
+//! fill those slots, which are in no chain yet, and read the old rows, which nobody writes. Finally
+//! the writer points the index at all the new slots.
 
 #![allow(unsafe_code)]
 
@@ -15,13 +16,15 @@ use crate::error::Result;
 use crate::rows::kernel::BURST;
 use crate::rows::room;
 
-/// One list of ids and their new slots, which one thread fills in order.
+/// One list of ids with their new slots, which one thread fills in order.
 pub(crate) struct Replacing<'a> {
     chains: &'a Chains,
     step: Step,
     ids: &'a [u64],
     heads: &'a [Head],
+    /// The new slot of each id.
     new: &'a [Link],
+    /// How many of the new slots have been handed out to be filled.
     done: usize,
 }
 
@@ -31,46 +34,53 @@ impl<'a> Replacing<'a> {
         self.ids
     }
 
-    /// The row that the id at `position` has so far, and the step that made it.
+    /// The row that is being replaced for the id at `position`, and the step that made it.
     #[inline(always)]
     pub(crate) fn old(&self, position: usize) -> Option<(Row<'a>, Step)> {
         let link = Some(self.heads[position].link).filter(|link| link.is_row())?;
         Some((self.chains.row(link), self.chains.row_slot(link).step()))
     }
 
-    /// The new row of an id that has been [given](Self::next) one.
+    /// The new row of the id at `position`, which [`next`](Self::next) must already have handed
+    /// out.
     pub(crate) fn filled(&self, position: usize) -> Row<'_> {
         self.chains.row(self.new[..self.done][position])
     }
 
-    /// The new row of the next id, to be filled.
+    /// Hands out the new row of the next id. It still has the slot's old contents, which the caller
+    /// must overwrite.
     #[inline(always)]
     pub(crate) fn next(&mut self) -> RowMut<'_> {
         self.next_made_by(self.step)
     }
 
-    /// The same, for a row that is to count as made by `step`. Only a map with no reader may be given an earlier step.
+    /// Like [`next`](Self::next), but records `step` as the step that made the row. An earlier step
+    /// than the current one is allowed only in a map that has no reader.
     #[inline(always)]
     pub(super) fn next_made_by(&mut self, step: Step) -> RowMut<'_> {
         self.fill(self.chains.row_slot(self.new[self.done]), step)
     }
 
-    /// `slot` is the new slot of the next id.
+    /// Writes the header of `slot`, which is the new slot of the next id, and returns its row.
     #[inline(always)]
     fn fill(&mut self, slot: Slot<'a>, step: Step) -> RowMut<'_> {
         slot.rewrite(self.ids[self.done], step, self.heads[self.done].link);
         self.done += 1;
-        // SAFETY: the slot was free, so the leases that saw it have ended, and it is handed out only here and only once.
-        // No reader looks at its row until the step is published, which is after `replace` has returned.
+        // SAFETY: the slot was free, so the leases that saw it have ended, and it is handed out
+        // only here and only once. No reader looks at its row until the step is published, which is
+        // after `replace` has returned.
         unsafe { slot.row_mut() }
     }
 }
 
-/// A [`Replacing`] for a loop that prefetches. It keeps the addresses of the last slots that it has found.
+/// Wraps a [`Replacing`] for a loop that prefetches. It keeps the addresses of the slots for a
+/// sliding window of positions, so that each address is computed only once.
 pub(crate) struct Window<'a, 'rows> {
     rows: &'rows mut Replacing<'a>,
-    /// The old and the new slots of the last so many positions before `found`, each at its remainder.
+    /// A ring buffer with the old and the new slot of the last `LEN` positions before `found`.
+    /// Position `p` is at index `p % LEN`.
     slots: ArrayVec<(Option<Slot<'a>>, Slot<'a>), { Window::LEN }>,
+    /// The number of ids whose slots have been found, which is where the window ends.
     found: usize,
 }
 
@@ -91,7 +101,7 @@ impl<'a, 'rows> Window<'a, 'rows> {
         self.rows
     }
 
-    /// Finds the slots of up to `count` more ids, and starts loading their headers.
+    /// Moves the window forward by up to `count` ids, and prefetches the headers of their slots.
     #[inline(always)]
     pub(crate) fn advance(&mut self, count: usize) {
         let Replacing {
@@ -112,7 +122,8 @@ impl<'a, 'rows> Window<'a, 'rows> {
         }
     }
 
-    /// Starts loading so many `words` of both rows at `position`, if that is in the window.
+    /// Prefetches the first `words` words of the old and the new row at `position`. For a position
+    /// outside the window it may prefetch other rows, which is harmless.
     #[inline(always)]
     pub(crate) fn prefetch(&self, position: usize, words: usize) {
         if let Some(&(old, new)) = self.slots.get(position % Self::LEN) {
@@ -121,7 +132,7 @@ impl<'a, 'rows> Window<'a, 'rows> {
         }
     }
 
-    /// The row that the id at `position`, which is in the window, has so far.
+    /// The row that is being replaced for the id at `position`, which must be in the window.
     #[inline(always)]
     pub(crate) fn old(&self, position: usize) -> Option<Row<'a>> {
         // SAFETY: it is a row in a chain, which nobody writes while the chains are borrowed.
@@ -130,7 +141,8 @@ impl<'a, 'rows> Window<'a, 'rows> {
             .map(|slot| unsafe { slot.row() })
     }
 
-    /// The new row of the next id, to be filled.
+    /// Hands out the new row of the next id. It still has the slot's old contents, which the caller
+    /// must overwrite.
     #[inline(always)]
     pub(crate) fn next(&mut self) -> RowMut<'_> {
         let Replacing { done, step, .. } = *self.rows;
@@ -142,7 +154,7 @@ impl<'a, 'rows> Window<'a, 'rows> {
     }
 }
 
-/// Brings `heads` up to date with the map.
+/// Searches for the ids in `heads` again, unless the map is unchanged since their last search.
 pub(super) fn refresh(chains: &Chains, heads: &mut Heads) -> Result<()> {
     if heads.stamp != Some(chains.stamp) {
         heads.search(chains.index.directory())?;
@@ -151,8 +163,9 @@ pub(super) fn refresh(chains: &Chains, heads: &mut Heads) -> Result<()> {
     Ok(())
 }
 
-/// Gives each id in `lists` a new row of `step`, and logs those `changes`. `fill` gets an item for each list, and must
-/// fill all of its rows or fail. After an error no id has a new row.
+/// Gives each id in `lists` a new row made by `step`, and appends the changes to `changes`. `fill`
+/// gets a [`Replacing`] for each list, and must either fill every row or return an error. After an
+/// error no id has a new row.
 ///
 /// # Panics
 ///
@@ -166,7 +179,7 @@ pub(super) fn replace<R>(
 ) -> Result<R> {
     let count = lists.iter().map(|list| list.len()).sum();
     room::reserve(changes, count, "a step's changes")?;
-    chains.claim(false, count)?;
+    chains.ensure_free(false, count)?;
     lists
         .iter_mut()
         .try_for_each(|list| refresh(chains, list))?;
@@ -195,7 +208,7 @@ pub(super) fn replace<R>(
     let Chains {
         index,
         free: [free, _],
-        heads: [rows, tombstones],
+        head_counts: [rows, tombstones],
         ..
     } = chains;
     let mut new = free.drain(first..);
@@ -224,7 +237,8 @@ pub(super) fn replace<R>(
     Ok(filled)
 }
 
-/// Gives an entry to each id that has no row, and returns their number. The heads of the others stay right.
+/// Makes sure that each id which has no row has an index entry, and returns the number of those
+/// ids. If that rebuilds part of the index, all heads in `lists` are searched for again.
 fn give_entries(chains: &mut Chains, lists: &mut [&mut Heads]) -> Result<usize> {
     let is_new = |head: &Head| !head.link.is_row();
     let count = lists
