@@ -1,4 +1,5 @@
-//! Copies of other ranks' rows, which are read beside a rank's own.
+//! Copies of rows that were fetched from other ranks. A lookup reads them alongside this rank's own
+//! rows.
 
 use foldhash::HashMap;
 
@@ -7,19 +8,22 @@ use crate::rows::room;
 
 const WHAT: &str = "the rows that are fetched from other ranks";
 
-/// One table's weights, as they are stored, so that they pool to the same bits here as there.
+/// The fetched weights of one table. They are kept in their stored form, so that pooling gives the
+/// same bits here as on the rank that owns them.
 pub(crate) struct Fetched {
     /// For each id that was asked for, its position among the rows, or `NO_ROW`.
     positions: HashMap<u64, u32>,
+    /// The rows, one after another.
     words: Vec<u32>,
-    /// The words of one row.
+    /// The number of words in one row.
     width: usize,
 }
 
 const NO_ROW: u32 = u32::MAX;
 
 impl Fetched {
-    /// It has room for the answers about so many `ids`, so [`answer`](Self::answer) allocates nothing.
+    /// An empty set with room for `ids` rows of `width` words, so that [`answer`](Self::answer)
+    /// allocates nothing.
     pub(crate) fn new(ids: usize, width: usize) -> Result<Self> {
         let (mut positions, mut words) = (HashMap::default(), Vec::new());
         positions
@@ -33,7 +37,8 @@ impl Fetched {
         })
     }
 
-    /// Adds a rank's answer: whether each of `ids` has a row, and the bytes of those rows. Nothing if they do not agree.
+    /// Adds one rank's answer: a byte for each of `ids` that is 1 if the id has a row, and the
+    /// bytes of those rows. Returns `None` if the three lengths do not agree.
     pub(crate) fn answer(&mut self, ids: &[u64], has_rows: &[u8], weights: &[u8]) -> Option<()> {
         let (start, mut next) = (self.words.len(), (self.words.len() / self.width) as u32);
         for (&id, &has_row) in ids.iter().zip(has_rows) {
@@ -47,7 +52,8 @@ impl Fetched {
             .then(|| rows.copy_from_slice(weights))
     }
 
-    /// Nothing if `id` was not asked for. Otherwise its weights, if it has a row.
+    /// Returns `None` if `id` was not asked for, `Some(None)` if it has no row, and otherwise its
+    /// weights.
     #[inline]
     pub(crate) fn get(&self, id: u64) -> Option<Option<&[u32]>> {
         let position = *self.positions.get(&id)?;

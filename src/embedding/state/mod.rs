@@ -1,4 +1,5 @@
-//! What a store publishes: one immutable value for each step, and for each change of its tables.
+//! The state that a store publishes to its readers. It is one immutable value, which is replaced by
+//! each step and by each change to the store's tables.
 
 mod fetched;
 mod published;

@@ -1,4 +1,4 @@
-//! One published state.
+//! One published state of a store: a lease on a step, and the tables as of that step.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,11 +20,15 @@ use crate::tensor::TensorId;
 #[derive(Clone)]
 #[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
 pub(in crate::embedding) struct Base {
+    /// The save's id.
     pub(in crate::embedding) id: u64,
-    /// The save has the tables below this number that the store had after so many `changes` to its tables.
+    /// The number that the next table would have got at the time of the save. The save has every
+    /// table with a lower number that had not been dropped by then.
     pub(in crate::embedding) tables: usize,
+    /// The value of [`Tables::changes`] at the time of the save.
     pub(in crate::embedding) changes: u64,
-    /// Tells whether the dense weights have changed, and does not keep them alive.
+    /// The names and ids of the saved dense tensors. They show whether the dense weights have
+    /// changed since, without keeping them alive.
     pub(in crate::embedding) dense: Option<Vec<(String, TensorId)>>,
 }
 
@@ -46,7 +50,7 @@ impl Base {
     }
 }
 
-/// The save that a state was read from, or has been trained on from.
+/// The save that a state was read from, or that training resumed from.
 #[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
 pub(in crate::embedding) struct Origin {
     pub(in crate::embedding) base: Base,
@@ -54,7 +58,7 @@ pub(in crate::embedding) struct Origin {
     pub(in crate::embedding) metadata: BTreeMap<String, String>,
 }
 
-/// Tells a store's saves from those of other stores.
+/// Distinguishes a store's saves from those of other stores.
 #[cfg(feature = "checkpoint")]
 #[derive(Clone, Copy)]
 pub(in crate::embedding) struct Identity {
@@ -64,19 +68,24 @@ pub(in crate::embedding) struct Identity {
     pub(in crate::embedding) saver: u64,
 }
 
+/// Everything that a snapshot reads. A state never changes once it is published.
 #[derive(Clone)]
 pub(in crate::embedding) struct State {
+    /// The lease on the state's step, which keeps that step's rows from being reused.
     pub(in crate::embedding) lease: Lease,
     pub(in crate::embedding) tables: Tables,
+    /// The dense weights that were last attached to a step.
     pub(in crate::embedding) dense: Option<Snapshot>,
     pub(in crate::embedding) seed: u64,
     #[cfg(feature = "checkpoint")]
     pub(in crate::embedding) identity: Identity,
     pub(in crate::embedding) origin: Option<Arc<Origin>>,
-    /// A follower's has no optimiser's state, and its leases count saves rather than steps.
+    /// Whether this is the state of a follower. A follower's rows have no optimiser state, and its
+    /// leases are numbered by the saves that it has applied, not by the trainer's steps.
     pub(in crate::embedding) is_followed: bool,
     pub(in crate::embedding) placement: Placement,
-    /// The other ranks' rows of this step that were last fetched, by their table's number.
+    /// The rows that the last fetch brought from other ranks, by table number. The next step clears
+    /// them.
     pub(in crate::embedding) fetched: Option<Arc<BTreeMap<usize, Fetched>>>,
 }
 
@@ -99,12 +108,15 @@ impl State {
         }
     }
 
+    /// The step that users see. For a follower, it is the trainer's step as of the save that was
+    /// last applied.
     pub(in crate::embedding) fn step(&self) -> Step {
         let followed = self.origin.as_ref().filter(|_| self.is_followed);
         followed.map_or(self.lease.step(), |origin| origin.step)
     }
 
-    /// Refuses a table of another store, or one that has been dropped.
+    /// Returns an error for a table of another store, or one that has been dropped. A table that
+    /// was added after this state passes, and reads as empty.
     #[inline]
     pub(in crate::embedding) fn check(&self, table: &Table) -> Result<()> {
         table.check(&self.lease)?;
@@ -114,14 +126,15 @@ impl State {
         }
     }
 
-    /// Refuses those, and also a table that was added later.
+    /// Returns the state of `table`. Fails as [`check`](Self::check) does, and also for a table
+    /// that was added after this state.
     pub(in crate::embedding) fn find(&self, table: &Table) -> Result<&TableState> {
         table.check(&self.lease)?;
         let found = self.tables.get(table.0.number);
         found.ok_or_else(|| Error::no_such_table(table.name()))
     }
 
-    /// Nothing for a table that [`find`](Self::find) refuses.
+    /// Like [`find`](Self::find), with `None` in place of an error.
     pub(in crate::embedding) fn of(&self, table: &Table) -> Option<&TableState> {
         table
             .check(&self.lease)
@@ -129,7 +142,8 @@ impl State {
             .and(self.tables.get(table.0.number))
     }
 
-    /// The settings and the rows of a `table` of this store. One that was added later has no rows.
+    /// The settings and the rows of a `table` of this store. A table that was added after this
+    /// state has no rows.
     #[inline]
     pub(in crate::embedding) fn storage<'a>(&'a self, table: &'a Table) -> &'a Storage {
         self.tables
@@ -142,7 +156,7 @@ impl State {
         self.storage(table).at(&self.lease)
     }
 
-    /// The settings for the next step of such a table.
+    /// The settings for the next step of a `table` of this store.
     pub(in crate::embedding) fn setup<'a>(&'a self, table: &'a Table) -> &'a Setup {
         let state = self.tables.get(table.0.number);
         state.map_or(&table.0.blank.setup, TableState::setup)
@@ -152,7 +166,8 @@ impl State {
         self.fetched.as_ref()?.get(&table.0.number)
     }
 
-    /// The weights of an `id` that has no row on this rank, if another rank has given one.
+    /// For an `id` that has no row on this rank, returns the weights that were fetched from its
+    /// owner, if it has a row there. Fails if the id belongs to another rank and was not fetched.
     #[inline(always)]
     pub(in crate::embedding) fn fetched_row(
         &self,

@@ -1,7 +1,8 @@
-//! The ids that a table's recent steps removed, for a delta to list.
+//! A log of the ids that a table's recent steps removed, which a delta save has to list.
 //!
-//! Each published state has its own view of the log, so a save reads it with no protocol. The log is two
-//! immutable lists, newest step first. When the newer is full, the older is dropped and a new one begins.
+//! Each published state has its own view of the log, so a save reads it with no synchronisation.
+//! The log is two immutable linked lists, each with its newest step first. When the newer list is
+//! full, the older one is dropped, the newer takes its place, and an empty one is started.
 
 use std::mem;
 use std::sync::Arc;
@@ -9,10 +10,11 @@ use std::sync::Arc;
 use crate::embedding::versions::Step;
 use crate::error::{Error, Result};
 
-/// A list is full at a quarter of the table's ids, or at this many words if that is more.
+/// A list is full when its size in 64-bit words reaches a quarter of the table's number of ids, or
+/// this number if that is more.
 const LEAST_WORDS: usize = if cfg!(fuzzing) { 16 } else { 1 << 14 };
 
-/// What a step's entry takes beside its ids.
+/// The overhead of one entry, in 64-bit words.
 const ENTRY_WORDS: usize = 8;
 
 #[derive(Clone, Default)]
@@ -26,9 +28,11 @@ pub(crate) struct Removals {
 #[derive(Clone, Default)]
 struct List {
     newest: Option<Arc<Entry>>,
+    /// The size of the list's entries, in 64-bit words.
     words: usize,
 }
 
+/// The ids that one step removed.
 struct Entry {
     step: Step,
     #[cfg_attr(not(feature = "checkpoint"), expect(dead_code))]
@@ -37,7 +41,8 @@ struct Entry {
 }
 
 impl Removals {
-    /// Records what `step` removed from a table of `len` rows and waiting ids.
+    /// Records the ids that `step` removed from the table's rows and from its waiting ids. `len` is
+    /// the number of rows and waiting ids that the table has.
     pub(in crate::embedding) fn record(
         &mut self,
         step: Step,
@@ -61,7 +66,7 @@ impl Removals {
         Ok(())
     }
 
-    /// A log that reaches back only to `step`, so that no delta can rest on an earlier save.
+    /// A log that reaches back only to `step`, so that no delta can be based on an earlier save.
     pub(in crate::embedding) fn starting_at(step: Step) -> Self {
         Self {
             forgotten: step,
@@ -69,7 +74,8 @@ impl Removals {
         }
     }
 
-    /// The ids that the steps after `step` removed, some perhaps twice, unless the log has lost any.
+    /// The ids that the steps after `step` removed, possibly with repeats. Returns `None` if the
+    /// log no longer reaches back that far.
     #[cfg(feature = "checkpoint")]
     pub(in crate::embedding) fn since(&self, step: Step) -> Option<impl Iterator<Item = u64>> {
         let entries = [&self.newer, &self.older].into_iter().flat_map(|list| {
@@ -79,7 +85,7 @@ impl Removals {
         (self.forgotten <= step).then(|| recent.flat_map(|entry| entry.ids.iter().copied()))
     }
 
-    /// The earliest step that [`since`](Self::since) takes.
+    /// The earliest step for which [`since`](Self::since) has an answer.
     #[cfg(feature = "checkpoint")]
     pub(in crate::embedding) fn reach(&self) -> Step {
         self.forgotten
@@ -90,7 +96,8 @@ impl Removals {
     }
 }
 
-/// Without recursion, which a long list would overflow the stack with.
+/// Drops the earlier entries in a loop, because recursing over a long list would overflow the
+/// stack.
 impl Drop for Entry {
     fn drop(&mut self) {
         let mut earlier = self.earlier.take();

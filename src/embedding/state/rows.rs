@@ -1,4 +1,5 @@
-//! One table's rows at one step, wherever they are: in a map of versions, or in files that never change.
+//! One table's rows at one step, wherever they are: in a multi-version map, or in the immutable
+//! files of a follower's cache.
 
 use std::any::Any;
 use std::panic::RefUnwindSafe;
@@ -6,17 +7,20 @@ use std::panic::RefUnwindSafe;
 use crate::embedding::versions::{Addresses, Found, Heads, View};
 use crate::error::Result;
 
-/// Gets ids, one at a time.
+/// A callback that is given ids, one at a time.
 pub(crate) type Visitor<'a> = &'a mut dyn FnMut(u64) -> Result<()>;
 
-/// Gets some rows, and a function from a position among them to an id. That gives nothing for a row that has been replaced.
+/// A callback that is given a batch of rows, and a function from a position in the batch to that
+/// row's id. The function returns `None` for a row that has been replaced, which the callback must
+/// skip.
 pub(crate) type Scanner<'a> =
     &'a mut dyn FnMut(&[&[u32]], &dyn Fn(usize) -> Option<u64>) -> Result<()>;
 
 /// A scan passes on about this many rows at a time.
 pub(crate) const SCANNED: usize = if cfg!(fuzzing) { 3 } else { 960 };
 
-/// Rows that never change. Each method is described at its namesake in [`Rows`].
+/// Rows that never change. A method with no description here does the same as the one of that name
+/// on [`Rows`].
 pub(crate) trait FixedRows: Any + Send + Sync + RefUnwindSafe {
     fn find<'a>(&'a self, ids: &[u64], memory: &'a mut Addresses) -> Result<Found<'a>>;
     fn prefetch_entries(&self, ids: &[u64]);
@@ -24,10 +28,12 @@ pub(crate) trait FixedRows: Any + Send + Sync + RefUnwindSafe {
     fn contains(&self, id: u64) -> bool;
     fn for_each_id(&self, visit: Visitor<'_>) -> Result<()>;
     fn scan(&self, visit: Scanner<'_>) -> Result<()>;
-    /// Visits each id whose row may not be as it is in `older`, and some perhaps twice.
+    /// Visits each id whose row may differ from its row in `older`. An id may be visited more than
+    /// once.
     fn for_each_difference(&self, older: &dyn FixedRows, visit: Visitor<'_>) -> Result<()>;
 }
 
+/// Read access to one table's rows at one step.
 #[derive(Clone, Copy)]
 pub(crate) enum Rows<'a> {
     Versioned(View<'a>),
@@ -35,7 +41,8 @@ pub(crate) enum Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    /// Finds at least the first so many `words` of the rows of the ids in `heads`.
+    /// Finds the rows of the ids in `heads`, and gives access to at least the first `words` words
+    /// of each.
     #[inline(always)]
     pub(crate) fn find<'b>(
         self,
@@ -52,7 +59,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Starts loading the index's entries of a few `ids`.
+    /// Prefetches the index entries of a few `ids`.
     #[inline(always)]
     pub(crate) fn prefetch_entries(self, ids: &[u64]) {
         match self {
@@ -61,7 +68,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Starts loading their rows.
+    /// Prefetches the rows of a few `ids`.
     #[inline(always)]
     pub(crate) fn prefetch_rows(self, ids: &[u64]) {
         match self {

@@ -1,4 +1,5 @@
-//! The tables of one published state. Changing one copies only its neighbours, so a step costs the tables that it touches.
+//! The tables of one published state. They are kept in copy-on-write groups, so changing a table
+//! copies only its group, and a step pays only for the tables that it touches.
 
 use std::hash::{BuildHasher, Hash};
 use std::ops::Index;
@@ -16,7 +17,7 @@ use crate::embedding::versions::RowMapWriter;
 /// The most tables that a store has, since a save can list no more.
 pub(crate) const MAX_TABLES: usize = 4096;
 
-/// So many tables are copied together.
+/// The number of tables in a copy-on-write group.
 const GROUP: usize = 32;
 
 /// A table's counts, as one step left them. In a sharded store they are of one rank's shards.
@@ -27,8 +28,9 @@ pub struct TableStats {
     pub rows: usize,
     /// The ids that are waiting to be admitted.
     pub waiting: usize,
-    /// The old versions and marks of removal whose memory is not reused yet: those of that step, and
-    /// those that earlier snapshots or open writers saw.
+    /// The old versions of rows, and the markers of removed ones, whose memory cannot be reused
+    /// yet. They are those that this step replaced, and those that earlier snapshots or open
+    /// writers could still read.
     pub retained: usize,
     /// The memory of the rows, in use or free, and of the indexes and lists around them.
     pub bytes: usize,
@@ -38,10 +40,13 @@ pub struct TableStats {
 #[derive(Clone, Default)]
 pub(crate) struct Progress {
     pub(crate) stats: TableStats,
-    /// The steps that have had a gradient for it, since its optimiser's state was last started afresh.
+    /// The number of steps that have had a gradient for the table, since its optimiser's state was
+    /// last reset.
     pub(crate) updates: u64,
+    /// The clock by which the table's rows grow idle.
     pub(crate) clock: Clock,
-    /// It is counted only while rows are evicted by frequency.
+    /// How many ids have been pushed to the table. It is counted only while rows are evicted by
+    /// frequency.
     pub(crate) traffic: Traffic,
     pub(crate) removals: Removals,
 }
@@ -63,13 +68,15 @@ impl Progress {
     }
 }
 
+/// One table in a published state.
 #[derive(Clone)]
 pub(crate) struct TableState {
     pub(crate) table: Table,
     pub(in crate::embedding) storage: Arc<Storage>,
     /// The settings for the next step, if they are not those of `storage`.
     pub(in crate::embedding) wanted: Option<Arc<Setup>>,
-    /// Whether it has been added and no step has visited it yet, so it has no row on any rank. A restored table is not new.
+    /// Whether the table has been added and no step has visited it yet, so that it has no row on
+    /// any rank. A restored table is not new.
     pub(crate) is_new: bool,
     pub(crate) learning_rate: f64,
     pub(crate) progress: Progress,
@@ -93,10 +100,12 @@ impl TableState {
         self.wanted.as_deref().unwrap_or(&self.storage.setup)
     }
 
+    /// Makes `setup` the settings for the next step.
     pub(in crate::embedding) fn want(&mut self, setup: Setup) {
         self.wanted = (setup != self.storage.setup).then(|| setup.into());
     }
 
+    /// Hashes `value` together with the table's number, in the same way on every rank.
     fn hash(&self, value: impl Hash) -> u64 {
         FixedState::default().hash_one((self.table.0.number, value))
     }
@@ -109,18 +118,23 @@ impl TableState {
 
 type Group = Vec<Option<TableState>>;
 
-/// By their numbers, which are in the order that they were added. A dropped table's number is not given to another, so
-/// no old handle or commit can reach the wrong table.
+/// A store's tables, by number. Tables are numbered in the order that they were added. A dropped
+/// table's number is never given to another, so no old handle or commit can reach the wrong table.
 #[derive(Clone, Default)]
 pub(crate) struct Tables {
-    /// A group whose tables have all been dropped takes no memory.
+    /// The groups of `GROUP` tables each. A group whose tables have all been dropped is `None`, and
+    /// takes no memory.
     groups: Vec<Option<Arc<Group>>>,
+    /// The number of tables that have not been dropped.
     len: usize,
     end: usize,
-    /// How often a table has been dropped or reconfigured. A step looks for such tables only if this has grown.
+    /// How many times a table has been dropped or reconfigured. A step looks for such tables only
+    /// if this count has grown.
     pub(crate) changes: u64,
-    /// Hashes of all names and settings, and of all learning rates, by which ranks compare theirs.
+    /// A hash of all tables' names and settings, by which ranks check that they agree. It is the
+    /// XOR of one hash for each table, so it can be updated a table at a time.
     pub(crate) settings_hash: u64,
+    /// The same kind of hash, of all tables' learning rates.
     pub(crate) rates_hash: u64,
 }
 
@@ -169,7 +183,7 @@ impl Tables {
         Arc::make_mut(group).get_mut(number % GROUP)?.as_mut()
     }
 
-    /// No table, with the numbers of these still taken.
+    /// Returns an empty set of tables that will not reuse any number which this one has given out.
     #[cfg(feature = "checkpoint")]
     pub(crate) fn emptied(&self) -> Self {
         Self {
@@ -178,7 +192,7 @@ impl Tables {
         }
     }
 
-    /// Adds a table, whose number no other has.
+    /// Adds a table. No other table may have its number.
     pub(crate) fn insert(&mut self, state: TableState) {
         let number = state.table.0.number;
         self.toggle_hashes(&state);
@@ -194,6 +208,7 @@ impl Tables {
         (self.len, self.changes) = (self.len - 1, self.changes + 1);
     }
 
+    /// Adds a table to both hashes, or takes it out if it was in them.
     fn toggle_hashes(&mut self, state: &TableState) {
         self.settings_hash ^= state.settings_hash();
         self.rates_hash ^= state.hash(state.learning_rate.to_bits());
@@ -207,8 +222,9 @@ impl Tables {
         self.changes += 1;
     }
 
-    /// Records what a step has done to a table, unless that has been dropped meanwhile. If it has been reconfigured
-    /// meanwhile, those settings are left for the next step.
+    /// Records a step's `progress` for a table, and its new `storage` if it has any. Does nothing
+    /// if the table was dropped while the step ran. If it was reconfigured while the step ran,
+    /// those settings are left for the next step.
     pub(in crate::embedding) fn advance(
         &mut self,
         number: usize,
