@@ -1,4 +1,5 @@
-//! Copies a call's gradients, and checks the copy. The original may be a buffer that another language is refilling.
+//! Copies a call's gradients, and checks that the copy is finite. Checking the original would not
+//! be enough, since it may be a buffer that code in another language is refilling.
 
 use ndarray::{ArrayView1, ArrayView2, ArrayViewMut1};
 use pulp::Simd;
@@ -11,16 +12,19 @@ use crate::rows::kernel::prefetch_line;
 use crate::rows::room;
 use crate::rows::vector::{FiniteCheck, for_each_vector};
 
-/// About how many floats ahead rows are prefetched. With many tables they are too far apart for the processor to follow.
+/// Rows are prefetched about this many floats ahead. With many tables, one table's rows are too far
+/// apart for the hardware prefetcher to follow.
 const LOOKAHEAD: usize = 1024;
 
 const WHAT: &str = "a batch's gradients";
 
+/// The kernel that copies one job's gradients into a [`Push`].
 pub(super) struct Copying<'a> {
     pub(super) bags: Bags<'a>,
     /// A row for each bag.
     pub(super) gradients: ArrayView2<'a, f32>,
-    /// It has numbered the ids. If it [is summed](Push::is_summed), it gets a row for each of those, and else for each bag.
+    /// The destination, whose ids have already been numbered. If it [is summed](Push::is_summed),
+    /// it gets one row for each distinct id. Otherwise it gets one for each bag.
     pub(super) push: &'a mut Push,
 }
 
@@ -84,7 +88,8 @@ impl Kernel for Copying<'_> {
     }
 }
 
-/// Also prefetches the row that is so many floats `later`.
+/// Copies `row` to `copy` and shows it to `check`. Also prefetches the row that starts `later`
+/// floats further on.
 #[inline(always)]
 fn copy_row<S: Simd>(
     simd: S,

@@ -1,4 +1,4 @@
-//! From a writer's calls to the commits that a step finds.
+//! Writers, and the commits through which their calls reach a step.
 
 mod changes;
 mod copying;

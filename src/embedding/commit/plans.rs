@@ -1,4 +1,4 @@
-//! The plans that a writer's lookups leave for its pushes.
+//! The [plans](crate::embedding::plan) that a writer's lookups leave for its pushes.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,18 +8,21 @@ use crate::embedding::table::Table;
 
 type Plan = (Table, Box<Push>);
 
-/// What a [writer](super::StoreWriter)'s last lookup in each table found out about its ids, which makes a push and a
-/// step of the same ids quicker. No result depends on it.
+/// What a [writer](super::StoreWriter)'s last lookup in each table found out about its ids, which
+/// makes a push and a step of the same ids quicker. No result depends on it.
 ///
-/// Unlike a writer, it keeps no old rows alive. So it can wait for a backward pass that may never come.
+/// Unlike a writer, it keeps no old rows alive. So it is cheap to keep for a backward pass that may
+/// never come.
 #[derive(Default)]
 pub struct Plans(
-    /// By the table's number, and then in the order that they were made. A plan that has been taken leaves its place.
+    /// Each plan with its table's number, sorted by that number and then in the order that the
+    /// plans were made. A plan that has been taken leaves `None` behind.
     Vec<(usize, Option<Plan>)>,
 );
 
 impl Plans {
-    /// The positions of the plans for `table`. Tables mostly come in the order of their numbers, which needs no search.
+    /// The positions of the plans for `table`. Usually there is one plan for each of a run of
+    /// consecutive tables, so the position is guessed from the table's number before any search.
     fn of(&self, table: &Table) -> std::ops::Range<usize> {
         let (plans, number) = (&self.0, table.0.number);
         let guess = plans.first().map_or(0, |&(first, _)| {
@@ -53,7 +56,8 @@ impl Plans {
             .insert(end, (table.0.number, Some((table.clone(), plan))));
     }
 
-    /// The first plan that is left for `table`, with a handle on that. A push of the same features as the lookup takes them in order.
+    /// Takes the first remaining plan for `table`, together with its handle on the table. So a push
+    /// of the same features as a lookup gets their plans in the right order.
     pub(super) fn take(&mut self, table: &Table) -> Option<Plan> {
         let range = self.of(table);
         self.0[range]

@@ -26,27 +26,32 @@ use crate::sync::{Slot, with_enough_stack};
 /// One logical worker's part of a step: it reads rows, and collects gradients until its
 /// [`commit`](Self::commit). Dropping it discards them.
 ///
-/// It reads the step that it was opened on, and not its own calls. An id with no row reads as the row
-/// that it will start with. A call that is refused leaves the earlier ones as they were. A call takes
-/// fewer than 2³¹ ids for a table. A table that had been dropped when it was opened is an [`Error::NotFound`].
+/// It reads the step that it was opened on, and not its own calls. An id with no row reads as the
+/// row that it will start with. A call that is refused leaves the earlier ones as they were. A call
+/// takes fewer than 2³¹ ids for a table. A table that had been dropped when it was opened is an
+/// [`Error::NotFound`].
 ///
-/// It remembers where its last lookup in each table found the ids. So a push of the same ids, and the step after it,
-/// need not search for them again.
+/// It remembers where its last lookup in each table found the ids. So a push of the same ids, and
+/// the step after it, need not search for them again.
 ///
-/// In a store that [spans](crate::embedding::EmbeddingStore::sharded) several ranks, reading another rank's id is an
-/// [`Error::NotFetched`] unless it was fetched first, and any refused call fails the next step on all ranks.
+/// In a store that [spans](crate::embedding::EmbeddingStore::sharded) several ranks, reading
+/// another rank's id is an [`Error::NotFetched`] unless it was fetched first, and any refused call
+/// fails the next step on all ranks.
 ///
-/// **Progress:** lock-free, except that a large call on many features **waits** for the store's threads.
+/// **Progress:** lock-free, except that a large call on many features **waits** for the store's
+/// threads.
 /// **Memory:** until it is committed or dropped, it keeps what a snapshot of its step would.
 #[must_use = "a writer does nothing until it is committed"]
 pub struct StoreWriter {
     snapshot: StoreSnapshot,
     pending: Arc<Pending>,
     threads: SharedThreads,
-    /// Empty before the first lookup, and while another thread's lookup has them.
+    /// The plans of the writer's last lookups. The cell is empty before the first lookup, and while
+    /// a lookup on another thread has taken them out.
     plans: Slot<Plans>,
-    /// The tables that it has pushed to.
+    /// The tables that the writer has pushed to.
     pushed: TableSet,
+    /// The calls that have been collected so far.
     commit: Commit,
 }
 
@@ -122,10 +127,12 @@ impl StoreWriter {
         })
     }
 
-    /// Pools many `features` at once, each a table and its bags. All have the same number of bags. The result has a row for
-    /// each bag, with the features' columns side by side. A table may recur, and widths may differ.
+    /// Pools many `features` at once, each a table and its bags. All have the same number of bags.
+    /// The result has a row for each bag, with the features' columns side by side. A table may
+    /// recur, and widths may differ.
     ///
-    /// **Progress:** a small call is lock-free. A large one **waits** for the store's [threads](crate::embedding::Threads).
+    /// **Progress:** a small call is lock-free. A large one **waits** for the store's
+    /// [threads](crate::embedding::Threads).
     ///
     /// ```
     /// use tensorhold::embedding::{Bags, EmbeddingStore, TableConfig};
@@ -146,7 +153,8 @@ impl StoreWriter {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for no feature, unequal numbers of bags or a table of another store, or [`Error::Exhausted`].
+    /// [`Error::Invalid`] for no feature, unequal numbers of bags or a table of another store, or
+    /// [`Error::Exhausted`].
     pub fn pool_many(&self, features: &[(&Table, &Bags<'_>)]) -> Result<Array2<f32>> {
         self.with_features(features, |features| {
             into_new_array(features, |out| {
@@ -176,8 +184,8 @@ impl StoreWriter {
     ///
     /// # Errors
     ///
-    /// [`Error::NotFiniteEmbedding`] for a NaN or an infinity, [`Error::Invalid`] for another shape or a
-    /// table of another store, or [`Error::Exhausted`].
+    /// [`Error::NotFiniteEmbedding`] for a NaN or an infinity, [`Error::Invalid`] for another shape
+    /// or a table of another store, or [`Error::Exhausted`].
     pub fn push(
         &mut self,
         table: &Table,
@@ -187,7 +195,8 @@ impl StoreWriter {
         self.push_pooled(table, &Bags::singletons(ids), gradients)
     }
 
-    /// Adds the gradients that follow from those of [`pool`](Self::pool)'s result, a row for each bag.
+    /// Adds the gradients that follow from those of [`pool`](Self::pool)'s result, a row for each
+    /// bag.
     ///
     /// # Errors
     ///
@@ -201,10 +210,11 @@ impl StoreWriter {
         self.add_gradients(&[(table, bags)], gradients, false)
     }
 
-    /// Adds the gradients that follow from those of [`pool_many`](Self::pool_many)'s result: for all features, or after
-    /// an error for none.
+    /// Adds the gradients that follow from those of [`pool_many`](Self::pool_many)'s result: for
+    /// all features, or after an error for none.
     ///
-    /// **Progress:** a small call is lock-free. A large one **waits** for the store's [threads](crate::embedding::Threads).
+    /// **Progress:** a small call is lock-free. A large one **waits** for the store's
+    /// [threads](crate::embedding::Threads).
     ///
     /// # Errors
     ///
@@ -217,21 +227,23 @@ impl StoreWriter {
         self.add_gradients(features, gradients, true)
     }
 
-    /// Gives each of `ids` a row of `rows`, such as a pretrained vector, and a fresh optimiser state. The
-    /// id does not wait to be admitted.
+    /// Gives each of `ids` a row of `rows`, such as a pretrained vector, and a fresh optimiser
+    /// state. The id does not wait to be admitted.
     ///
-    /// A step applies assignments and removals before its gradients, by key and then in the order of
-    /// the calls, so the last one for an id counts.
+    /// A step applies assignments and removals before its gradients, by key and then in the order
+    /// of the calls, so the last one for an id counts.
     ///
     /// # Errors
     ///
-    /// As for [`push`](Self::push). A number that the table's element type cannot hold counts as infinite.
+    /// As for [`push`](Self::push). A number that the table's element type cannot hold counts as
+    /// infinite.
     pub fn assign(&mut self, table: &Table, ids: &[u64], rows: ArrayView2<'_, f32>) -> Result<()> {
         self.edit(table, ids, Some(rows), false)
     }
 
-    /// Like [`assign`](Self::assign), but an id that has a row keeps its optimiser's state. It is for going back to
-    /// earlier weights, best in a step that is [a load](crate::embedding::NextStep::as_a_load).
+    /// Like [`assign`](Self::assign), but an id that has a row keeps its optimiser's state. It is
+    /// for going back to earlier weights, best in a step that is [a
+    /// load](crate::embedding::NextStep::as_a_load).
     ///
     /// # Errors
     ///
@@ -245,8 +257,8 @@ impl StoreWriter {
         self.edit(table, ids, Some(rows), true)
     }
 
-    /// Makes the table forget `ids`: their rows, or their counts if they are waiting. An id that it does
-    /// not know is no error. The order is as for [`assign`](Self::assign).
+    /// Makes the table forget `ids`: their rows, or their counts if they are waiting. An id that it
+    /// does not know is no error. The order is as for [`assign`](Self::assign).
     ///
     /// # Errors
     ///
@@ -255,7 +267,8 @@ impl StoreWriter {
         self.edit(table, ids, None, false)
     }
 
-    /// Ends the writer as dropping it does, and keeps what its lookups found for [another](Self::with_plans).
+    /// Ends the writer as dropping it does, and returns what its lookups found, for [another
+    /// writer](Self::with_plans) to use.
     pub fn into_plans(self) -> Plans {
         self.plans.take().unwrap_or_default()
     }
@@ -266,8 +279,9 @@ impl StoreWriter {
         self
     }
 
-    /// Takes the gradients that have been pushed so far out of the writer, which keeps its assignments and removals. Unlike
-    /// in a commit, a push of no id counts as a gradient for its table, as an empty one does in PyTorch's `SparseAdam`.
+    /// Takes the gradients that have been pushed so far out of the writer, which keeps its
+    /// assignments and removals. Unlike in a commit, a push of no id counts as a gradient for its
+    /// table, as an empty one does in PyTorch's `SparseAdam`.
     pub fn take_gradients(&mut self) -> Gradients {
         self.pushed = TableSet::default();
         let commit = Commit {
@@ -299,7 +313,8 @@ impl StoreWriter {
         Ok(())
     }
 
-    /// Checks `features` and runs `work` on them. The other ranks learn of any error.
+    /// Checks `features` and runs `work` on them. In a sharded store, any error is also passed on
+    /// to the other ranks.
     fn with_features<R>(
         &self,
         features: &[(&Table, &Bags<'_>)],
@@ -310,7 +325,8 @@ impl StoreWriter {
         outcome.inspect_err(|error| self.tell_other_ranks(error))
     }
 
-    /// Makes the next step fail, whether or not this writer commits.
+    /// In a sharded store, makes the next step fail with `error`, whether or not this writer
+    /// commits.
     #[cold]
     fn tell_other_ranks(&self, error: &Error) {
         if self.snapshot.0.placement != Placement::WHOLE {
@@ -321,6 +337,7 @@ impl StoreWriter {
         }
     }
 
+    /// Pools `features` into `out`, and keeps the plan of each job for a later push.
     fn read(
         &self,
         features: Features<'_>,
@@ -345,6 +362,8 @@ impl StoreWriter {
         Ok(())
     }
 
+    /// Adds a push for each job of `features` to the commit, or none after an error. The store's
+    /// threads are used only if the call `may_wait`.
     fn add_gradients(
         &mut self,
         features: &[(&Table, &Bags<'_>)],
@@ -387,7 +406,9 @@ impl StoreWriter {
         Ok(())
     }
 
-    /// Makes `push` that of `job`. If it `is_planned`, it is from a lookup in the same table, maybe of the same ids.
+    /// Fills `push` with the ids and the gradients of `job`. If `is_planned` is set, `push` comes
+    /// from a lookup in the same table, and its numbering is reused if the ids are the same.
+    /// `is_first` says that this is the writer's first push to the table.
     fn fill(
         &self,
         job: Job<'_, ArrayView2<'_, f32>>,
@@ -409,8 +430,9 @@ impl StoreWriter {
                 push.number(bags.ids, numbering)
             })?;
         }
-        // A commit's gradients for an id are added in order, from zero. So those of its first push can be summed now, with
-        // the same bits. That is less work whenever the sums take no more room than the copy would.
+        // A commit's gradients for an id are added in order, from zero. So the gradients of its
+        // first push to a table can be summed now, and still give the same bits. That is less work
+        // whenever the sums take no more room than the copy would.
         match is_first && push.heads.len() <= bags.len() {
             true => push.group_as_sums(),
             false => push.group(&bags)?,
@@ -429,7 +451,8 @@ impl StoreWriter {
         Err(table.not_finite("gradient", id, Some(self.commit.key)))
     }
 
-    /// Assigns `rows` to `ids`, or removes them. It checks its own copy of the rows.
+    /// Records an assignment of `rows` to `ids`, or a removal if there are no rows. It checks its
+    /// own copy of the rows, since the caller's buffer could change after a check.
     fn edit(
         &mut self,
         table: &Table,
