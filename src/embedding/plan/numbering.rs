@@ -1,4 +1,4 @@
-//! Numbers ids in the order that they first come.
+//! Deduplicates a list of ids, numbering the distinct ones in the order that they first occur.
 
 use std::hint::select_unpredictable;
 
@@ -9,14 +9,16 @@ use crate::rows::room;
 
 const WHAT: &str = "numbering a batch's ids";
 
-/// A table of this many places is beyond the nearest cache, so places are prefetched, this many ids ahead.
+/// A hash table with this many places does not fit in the L1 cache, so its places are prefetched.
 const LARGE_TABLE: usize = 1 << 13;
+/// Places are prefetched this many ids ahead.
 const LOOKAHEAD: usize = 24;
 
-/// A hash table whose memory serves one list of ids after another.
+/// An open-addressed hash table for numbering ids. Its memory is reused from one list to the next.
 pub(crate) struct Numbering {
     hasher: Hasher,
-    /// In each place, an id's number plus one, or else zero. Its length is a power of two.
+    /// Each place holds an id's number plus one, or zero if it is vacant. The length is a power of
+    /// two.
     places: Vec<u32>,
 }
 
@@ -30,8 +32,9 @@ impl Default for Numbering {
 }
 
 impl Numbering {
-    /// Replaces `distinct` by the distinct `ids`, and `numbers` by the position of each id among those. What `distinct`
-    /// has at first is taken as a guess at its new length.
+    /// Fills `distinct` with the distinct `ids`, and `numbers` with the position of each id in
+    /// `distinct`. The length that `distinct` has on entry is used as an estimate of its new
+    /// length.
     pub(crate) fn number(
         &mut self,
         ids: &[u64],
@@ -45,12 +48,13 @@ impl Numbering {
             ));
         }
         room::resize(numbers, ids.len(), WHAT)?;
-        // Each number's place holds its id's hash until then.
+        // Until an id has been numbered, its element of `numbers` holds its hash.
         (numbers.iter_mut().zip(ids)).for_each(|(hash, &id)| *hash = self.hash(id));
         let mut expected = distinct.len().max(1024).min(ids.len());
         let (mut count, mut done) = (0, 0);
         while done < ids.len() {
-            // The table starts at most a quarter full, since each collision costs a mispredicted branch.
+            // The table starts at most a quarter full, since each collision costs a mispredicted
+            // branch.
             let size = (4 * expected).next_power_of_two();
             self.rebuild(size, &distinct[..count])?;
             let most = (size / 2).min(count + ids.len() - done);
@@ -69,6 +73,8 @@ impl Numbering {
         (self.hasher.hash(id) >> 32) as u32
     }
 
+    /// Resets the table to `size` places, and inserts the `distinct` ids that have been found so
+    /// far.
     fn rebuild(&mut self, size: usize, distinct: &[u64]) -> Result<()> {
         self.places.clear();
         room::reserve(&mut self.places, size, WHAT)?;
@@ -83,9 +89,11 @@ impl Numbering {
         Ok(())
     }
 
-    /// Goes on from `count` distinct ids among the first `done`, until all are done or `distinct` is full. Returns those two.
+    /// Continues the numbering, given that the first `done` ids had `count` distinct ones. Stops
+    /// when all ids are done or `distinct` is full, and returns the new `count` and `done`.
     ///
-    /// Whether an id is new is as good as random, so no branch depends on it: the id is first written down as if it were.
+    /// Whether an id is new is as good as random, so no branch depends on it: each id is first
+    /// appended to `distinct` as if it were new.
     #[inline(never)]
     fn fill<const PREFETCHES: bool>(
         &mut self,

@@ -10,38 +10,47 @@ use crate::rows::room::{self, Floats};
 
 const WHAT: &str = "a batch's gradients";
 
-/// Its lists keep their memory from one step to a later one.
+/// The plan of one list of ids in one table and, after a push, their gradients. Its buffers are
+/// reused by later steps.
+///
+/// The gradients have one of two forms. If they [are summed](Self::is_summed), `values` has a row
+/// for each distinct id. Otherwise it has a row for each bag, and each occurrence of an id is a
+/// *term* that refers to its bag's row.
 #[derive(Default)]
 pub(crate) struct Push {
     /// The distinct ids, and where the lookup found them if there was one.
     pub(crate) heads: Heads,
     /// For each id as it was given, its position among the distinct ones.
     pub(crate) numbers: Vec<u32>,
-    /// Where each distinct id's terms start, and where the last one's end.
+    /// The terms of distinct id `n` are at `starts[n]..starts[n + 1]`.
     pub(crate) starts: Vec<u32>,
-    /// For each distinct id's occurrences, in the order that they were given: the row of gradients, which is its bag's.
+    /// For each term, the index of its row in `values`. The terms of one id are together, in the
+    /// order that they were given.
     pub(crate) terms: Vec<u32>,
     /// The weight of each term, if the bags have weights.
     pub(crate) weights: Vec<f32>,
     /// The rows of gradients.
     pub(crate) values: Floats,
-    /// If the gradients are summed: how often each id occurred. Another rank sends this only if the table counts them.
+    /// How many times each distinct id occurred, if the gradients are summed. A push from another
+    /// rank has these only if the table needs them.
     pub(crate) counts: Vec<u32>,
-    /// How many ids were given. For one that came from another rank, that includes the ids of all other ranks.
+    /// How many ids were given, with repeats. A push from another rank counts all ids that the
+    /// commit pushed to the table, including those that went to other ranks.
     pub(crate) given: usize,
 }
 
 impl Push {
+    /// Makes this the plan of `ids`, by numbering the distinct ones.
     pub(crate) fn number(&mut self, ids: &[u64], numbering: &mut Numbering) -> Result<()> {
         self.given = ids.len();
         let numbered = numbering.number(ids, self.heads.ids_mut(), &mut self.numbers);
         numbered.inspect_err(|_| self.numbers.clear())
     }
 
-    /// Whether these are the ids that it has numbered.
+    /// Whether `ids` are exactly the ids that were last numbered.
     pub(crate) fn is_plan_of(&self, ids: &[u64]) -> bool {
         let distinct = self.heads.ids();
-        // With no early exit, which would cost more than it could save.
+        // The loop has no early exit, which would cost more than it could save.
         let pairs = self.numbers.iter().zip(ids);
         self.numbers.len() == ids.len()
             && pairs.fold(0, |bits, (&number, &id)| {
@@ -49,13 +58,15 @@ impl Push {
             }) == 0
     }
 
-    /// Sorts the occurrences of the numbered ids in `bags` by their numbers. It is a counting sort, which keeps their order.
+    /// Builds the terms from `bags`, whose ids have been numbered. It is a counting sort by number,
+    /// which keeps each id's occurrences in order.
     pub(crate) fn group(&mut self, bags: &Bags<'_>) -> Result<()> {
         room::resize(&mut self.starts, self.heads.len() + 2, WHAT)?;
         room::resize(&mut self.terms, self.numbers.len(), WHAT)?;
         let (starts, terms) = (&mut self.starts[..], &mut self.terms[..]);
         starts.fill(0);
-        // Each count lands two places on. The sums then put each start one place on, and the sort moves it to the next id's.
+        // The count of id `n` goes to `starts[n + 2]`, so the prefix sums leave its start in
+        // `starts[n + 1]`. Placing its terms then advances that element to the start of id `n + 1`.
         let counts = &mut starts[2..];
         self.numbers
             .iter()
@@ -88,19 +99,19 @@ impl Push {
         Ok(())
     }
 
-    /// Gives each of its distinct ids the row of gradients that has the id's number.
+    /// Marks the gradients as summed: row `n` of `values` belongs to distinct id `n`.
     pub(crate) fn group_as_sums(&mut self) {
         self.starts.clear();
         self.terms.clear();
     }
 
-    /// Whether its rows of gradients are the distinct ids' sums. It then has no terms.
+    /// Whether `values` has one summed row for each distinct id. There are then no terms.
     #[inline(always)]
     pub(crate) fn is_summed(&self) -> bool {
         self.starts.is_empty()
     }
 
-    /// Whether its memory is small enough to keep for a later step.
+    /// Whether the buffers are small enough to keep for a later step.
     pub(crate) fn is_worth_keeping(&self) -> bool {
         8 * self.numbers.capacity() + self.values.get().len() < 1 << 24
     }

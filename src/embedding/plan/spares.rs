@@ -1,4 +1,5 @@
-//! Memory that is used again, so that a steady run of steps allocates nothing whose size follows its batches.
+//! Buffers that are reused, so that a steady run of steps makes no allocation whose size depends on
+//! its batches.
 
 use std::any::{Any, TypeId};
 use std::array;
@@ -6,10 +7,11 @@ use std::cell::Cell;
 
 use crate::sync::{self, Slot};
 
-/// Our models leave it to those of [`Slot`].
+/// The most values that a pool keeps. The loom models keep none, since [`Slot`] has models of its
+/// own.
 const SPARES: usize = if cfg!(tensorhold_model) { 0 } else { 16 };
 
-/// A few values that any thread may leave for any other. Both calls are wait-free.
+/// A small pool of values that any thread may leave for any other. Taking and giving are wait-free.
 pub(crate) struct Spares<T>([Slot<Box<T>>; SPARES]);
 
 impl<T: Default + Send> Spares<T> {
@@ -17,6 +19,7 @@ impl<T: Default + Send> Spares<T> {
         Self(array::from_fn(|_| Slot::empty()))
     }
 
+    /// Takes a value from the pool, or makes a default one if it finds none.
     pub(crate) fn take(&self) -> Box<T> {
         self.0
             .iter()
@@ -29,7 +32,8 @@ impl<T: Default + Send> Spares<T> {
         self.0.iter().for_each(|slot| drop(slot.take()));
     }
 
-    /// Drops `spare` if there are enough, or another if a rival is quicker.
+    /// Puts `spare` in the pool, or drops it if the pool is full. If another thread fills the same
+    /// place first, that thread's value is dropped.
     pub(crate) fn give(&self, spare: Box<T>) {
         if let Some(slot) = self.0.iter().find(|slot| slot.seems_empty()) {
             slot.put(spare);
@@ -43,10 +47,11 @@ sync::thread_local! {
     static SCRATCH: Cell<Values> = const { Cell::new(Vec::new()) };
 }
 
-/// A thread keeps the memory that it has used for a call on up to this many ids.
+/// A thread keeps its scratch memory only from calls on up to this many ids.
 const MOST_IDS: usize = 1 << 19;
 
-/// Lends `work` this thread's value of type `T`, for a call on so many `ids`. A call inside another gets a new one.
+/// Lends `work` this thread's scratch value of type `T`. `ids` is the size of the call. A very
+/// large call gets a new value, and so does one that is nested in another for the same type.
 pub(crate) fn with_scratch<T: Default + 'static, R>(
     ids: usize,
     work: impl FnOnce(&mut T) -> R,
@@ -70,6 +75,6 @@ pub(crate) fn with_scratch<T: Default + 'static, R>(
         cell.set(all);
         outcome
     });
-    // A thread that is ending has no values.
+    // The thread-local is gone if the thread is exiting.
     outcome.unwrap_or_else(|_| call(&mut T::default()))
 }
