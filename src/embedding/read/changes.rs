@@ -8,7 +8,7 @@ use crate::rows::room;
 
 const WHAT: &str = "a list of changed ids";
 
-/// The weights that are compared at a time.
+/// The number of weights that are compared at a time.
 const BATCH: usize = 1 << 16;
 
 /// What [has changed](StoreSnapshot::changes) in a table. Each list is in ascending order.
@@ -22,10 +22,12 @@ pub struct Changes {
 }
 
 impl StoreSnapshot {
-    /// How a table differs from what it was in another snapshot of the same store or follower. It keeps an index outside the
-    /// store up to date. In a sharded store it covers this rank's ids.
+    /// How a table differs from what it was in another snapshot of the same store or follower. Use
+    /// it to keep an index outside the store up to date. In a sharded store it covers this rank's
+    /// ids.
     ///
-    /// **Progress:** lock-free. It passes over the table's index, or with a cache over the parts of that which have changed.
+    /// **Progress:** lock-free. It passes over the table's index, or, in a follower with a cache,
+    /// over the parts of the index that have changed.
     ///
     /// # Errors
     ///

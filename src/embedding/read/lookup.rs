@@ -1,4 +1,4 @@
-//! Finds the rows of some bags in one step of a table, and has them pooled.
+//! Finds the rows of some bags in a table at one step, and pools them.
 
 use ndarray::{Array2, ArrayViewMut2, Axis};
 use pulp::Arch;
@@ -15,32 +15,35 @@ use crate::error::{Error, Result};
 use crate::rows::kernel::dispatch;
 use crate::rows::room;
 
-/// A snapshot takes about this many ids at a time, which bounds its lists.
+/// A snapshot looks up about this many ids at a time, which bounds its scratch memory.
 const BLOCK: usize = if cfg!(fuzzing) { 3 } else { 1 << 17 };
 
-/// A snapshot searches for every occurrence of up to this many ids. Too few of them recur to pay for numbering them.
+/// A snapshot does not deduplicate a list of up to this many ids, because too few of them recur to
+/// make that worthwhile.
 const FEW: usize = if cfg!(fuzzing) { 1 } else { 256 };
 
 const WHAT: &str = "a lookup's rows";
 
-/// The memory that a thread's lookups work in.
+/// The scratch memory of a thread's lookups.
 #[derive(Default)]
 pub(crate) struct Reading {
     numbering: Numbering,
     heads: Heads,
     numbers: Vec<u32>,
-    rows: Rows,
+    rows: RowBuffers,
 }
 
+/// Scratch memory for the rows of one lookup.
 #[derive(Default)]
-struct Rows {
+struct RowBuffers {
     addresses: Addresses,
-    /// The rows that unknown ids start with, as they would be stored.
+    /// The initial rows of the ids that have no row yet, in their stored form.
     initial: Vec<u32>,
+    /// One initial row, before it is converted to that form.
     floats: Vec<f32>,
 }
 
-/// Some bags of one table, at one step.
+/// The table and the step that a lookup reads.
 #[derive(Clone, Copy)]
 struct Lookup<'a> {
     state: &'a State,
@@ -51,8 +54,8 @@ struct Lookup<'a> {
 }
 
 impl Reading {
-    /// If a call has few ids in each of several tables, starts loading all their rows. Otherwise each table would wait for
-    /// its own cache misses in turn.
+    /// If a call has few ids in each of several tables, prefetches all their rows. Otherwise each
+    /// table would wait for its own cache misses in turn.
     pub(in crate::embedding) fn prefetch<Block>(state: &State, jobs: &[Job<'_, Block>]) {
         if jobs.len() > 1 && !cfg!(tensorhold_model) {
             let small = jobs.iter().filter(|job| job.bags.ids.len() <= 4);
@@ -64,7 +67,7 @@ impl Reading {
         }
     }
 
-    /// Does a job for a snapshot.
+    /// Pools the bags of `job` for a snapshot. An id with no row reads as zeros.
     pub(in crate::embedding) fn for_a_snapshot(
         state: &State,
         job: Job<'_, ArrayViewMut2<'_, f32>>,
@@ -124,7 +127,8 @@ impl Reading {
         Ok(found)
     }
 
-    /// Does a job for a writer, and leaves its plan in `push`.
+    /// Pools the bags of `job` for a writer, and leaves their plan in `push`. An id with no row
+    /// reads as the row that it will start with.
     pub(in crate::embedding) fn for_a_writer(
         state: &State,
         job: Job<'_, ArrayViewMut2<'_, f32>>,
@@ -150,12 +154,13 @@ impl Reading {
 }
 
 impl Lookup<'_> {
-    /// `numbers` has, for each id in `bags`, its position in `heads`.
+    /// Finds the rows of the ids in `heads`, and pools `bags` into `out`. `numbers` has the
+    /// position in `heads` of each id in `bags`.
     fn pool(
         &self,
         heads: &mut Heads,
         numbers: &[u32],
-        rows: &mut Rows,
+        rows: &mut RowBuffers,
         bags: Bags<'_>,
         mut out: ArrayViewMut2<'_, f32>,
     ) -> Result<()> {
@@ -166,7 +171,7 @@ impl Lookup<'_> {
                 storage,
                 ..
             },
-            Rows {
+            RowBuffers {
                 addresses,
                 initial,
                 floats,
@@ -222,7 +227,7 @@ impl Lookup<'_> {
     }
 }
 
-/// Has `work` fill a new array of the shape of `features`.
+/// Allocates an array with the shape of `features`, and lets `work` fill it.
 pub(in crate::embedding) fn into_new_array(
     features: Features<'_>,
     work: impl FnOnce(ArrayViewMut2<'_, f32>) -> Result<()>,
@@ -237,7 +242,8 @@ pub(in crate::embedding) fn into_new_array(
     work(out.view_mut()).map(|()| out)
 }
 
-/// Has `work` fill `out`, through an array whose rows are contiguous if its own are not.
+/// Lets `work` fill `out`. If the rows of `out` are not contiguous, `work` fills a temporary array,
+/// which is then copied.
 pub(in crate::embedding) fn into_array(
     features: Features<'_>,
     mut out: ArrayViewMut2<'_, f32>,

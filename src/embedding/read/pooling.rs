@@ -1,4 +1,5 @@
-//! The loop that copies or pools rows that have been found. It is compiled for each instruction set.
+//! The loop that copies or pools rows that have been found. It is compiled for each instruction
+//! set.
 
 use bytemuck::cast_slice;
 use ndarray::ArrayViewMut2;
@@ -10,16 +11,18 @@ use crate::embedding::versions::Found;
 use crate::rows::kernel::{BURST, LANES, prefetch_line_to_write};
 use crate::rows::vector::weighted_sum;
 
-/// How many rows of the output ahead are prefetched. With many tables they are too far apart for the processor to follow.
+/// The output is prefetched this many rows ahead. With many tables, one table's rows in it are too
+/// far apart for the hardware prefetcher to follow.
 const OUTPUT_LOOKAHEAD: isize = 8;
 
+/// The kernel that writes one row of output for each bag.
 pub(super) struct Pooling<'a> {
     pub(super) format: &'a Format,
     pub(super) found: Found<'a>,
     /// For each id in the bags, its position in `found`.
     pub(super) numbers: &'a [u32],
     pub(super) bags: Bags<'a>,
-    /// Each of its rows is contiguous.
+    /// The output, with a row for each bag. Each row must be contiguous.
     pub(super) out: ArrayViewMut2<'a, f32>,
 }
 
@@ -29,7 +32,9 @@ impl Kernel for Pooling<'_> {
     #[inline(always)]
     fn run<S: Simd, const DIM: usize>(self, simd: S) {
         let format = self.format.known::<DIM>();
-        // Only pooling meets quantised rows, so the loops for their usual widths are made here. A branch on a constant is not compiled.
+        // Pooling is the only kernel that reads quantised rows, so it is specialised for their
+        // usual widths here. The `const` condition keeps these copies out of the kernels for fixed
+        // widths.
         if const { DIM == ANY && !cfg!(tensorhold_model) } && format.precision == Precision::Int8 {
             let bytes = |dim| Format::new(dim, Precision::Int8, 0, false);
             return match format.dim {
@@ -59,7 +64,7 @@ impl Pooling<'_> {
             weights: words,
             ..
         } = format;
-        // The processor follows the rest of a very wide row by itself.
+        // The hardware prefetcher loads the rest of a very wide row.
         let (prefetched, mut begun) = (words.min(256), 0);
         let later = OUTPUT_LOOKAHEAD * out.strides()[0];
         for (positions, out) in bags.spans().zip(out.outer_iter_mut()) {

@@ -15,15 +15,15 @@ use crate::error::{Error, Result};
 use crate::holder::Snapshot;
 use crate::sync::Arc;
 
-/// All of a [store](crate::embedding::EmbeddingStore)'s tables at one step. It never changes, and it
-/// may outlive the store.
+/// All of a [store](crate::embedding::EmbeddingStore)'s tables at one step. It never changes, and
+/// it may outlive the store.
 ///
-/// An id with no row reads as zeros, and [`found`](Self::found) tells which have one. A table that was added later is
-/// empty, and reading one that had been dropped is an [`Error::NotFound`].
+/// An id with no row reads as zeros, and [`found`](Self::found) tells which have one. A table that
+/// was added later is empty, and reading one that had been dropped is an [`Error::NotFound`].
 ///
-/// That of a [sharded](crate::embedding::EmbeddingStore::sharded) store counts, lists and exports only its
-/// rank's rows. Unless another rank's id was fetched first, reading it is an [`Error::NotFetched`], and
-/// [`contains`](Self::contains) is false.
+/// A snapshot of a [sharded](crate::embedding::EmbeddingStore::sharded) store counts, lists and
+/// exports only its rank's rows. Unless another rank's id was fetched first, reading it is an
+/// [`Error::NotFetched`], and [`contains`](Self::contains) is false.
 ///
 /// **Progress:** taking, cloning and reading one are lock-free.
 /// **Memory:** it keeps at most one old version of each row that is updated while it lives.
@@ -31,7 +31,7 @@ use crate::sync::Arc;
 pub struct StoreSnapshot(pub(in crate::embedding) Arc<State>);
 
 impl StoreSnapshot {
-    /// The number of steps that had been taken.
+    /// The number of steps that the store had taken when the snapshot was made.
     pub fn step(&self) -> u64 {
         self.0.step().get()
     }
@@ -82,11 +82,13 @@ impl StoreSnapshot {
         self.pool_many_into(&[(table, bags)], out)
     }
 
-    /// Pools many `features` at once, as [a writer does](crate::embedding::StoreWriter::pool_many), but always on this thread.
+    /// Pools many `features` at once, as [a writer does](crate::embedding::StoreWriter::pool_many),
+    /// but always on this thread.
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for no feature, unequal numbers of bags or a table of another store, or [`Error::Exhausted`].
+    /// [`Error::Invalid`] for no feature, unequal numbers of bags or a table of another store, or
+    /// [`Error::Exhausted`].
     pub fn pool_many(&self, features: &[(&Table, &Bags<'_>)]) -> Result<Array2<f32>> {
         let features = Features::new(features, &self.0)?;
         into_new_array(features, |out| self.read(features, out))
@@ -136,7 +138,7 @@ impl StoreSnapshot {
         Reading::found(&self.0, table, ids)
     }
 
-    /// The settings that the table had been given. A follower's are those of its trainer.
+    /// The settings that the table had been given. A follower reports its trainer's settings.
     ///
     /// # Errors
     ///
@@ -188,13 +190,14 @@ impl StoreSnapshot {
         Ok((ids, rows))
     }
 
-    /// The tables, in the order that they were added. A follower has them in the order that it first met their names.
+    /// The tables, in the order that they were added. A follower has them in the order that it
+    /// first met their names.
     pub fn tables(&self) -> impl ExactSizeIterator<Item = &Table> {
         self.0.tables.iter().map(|state| &state.table)
     }
 
-    /// The dense weights of the latest [`step_with`](crate::embedding::EmbeddingStore::step_with) up to
-    /// this step.
+    /// The dense weights of the latest [`step_with`](crate::embedding::EmbeddingStore::step_with)
+    /// up to this step.
     pub fn dense(&self) -> Option<&Snapshot> {
         self.0.dense.as_ref()
     }
