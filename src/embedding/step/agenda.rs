@@ -1,4 +1,5 @@
-//! Which tables a step has to visit though no commit names them. All others cost it nothing.
+//! Tracks which tables a step has to visit even though no commit names them. A table that is not
+//! visited costs the step nothing.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -7,21 +8,27 @@ use crate::embedding::policy::Clock;
 use crate::embedding::table::Maps;
 use crate::embedding::versions::{Attempt, Step};
 
+/// The reasons for which tables will need a visit: work left over from their last step, the end of
+/// a lease that they retain versions for, or rows that become idle.
 #[derive(Default)]
 pub(super) struct Agenda {
     /// The tables that the next attempt visits in any case.
     next: Vec<usize>,
     /// Pairs of a leased step, and a table that keeps versions for it.
     leases: BTreeSet<(Step, usize)>,
-    /// Pairs of a step, and a table that may have idle rows by then.
+    /// Pairs of a step, and a table that may have idle rows to evict from that step on.
     idle: BTreeSet<(Step, usize)>,
-    /// By the number of each table that has been visited, its step in `idle`.
+    /// For each table number that an attempt has seen, the step under which the table is in `idle`.
     idle_steps: Vec<Option<Step>>,
 }
 
 impl Agenda {
-    /// The tables that `attempt` visits, in order, if the store has ever had `count`, and these `tables` have changes. They stay on the agenda
-    /// until [`finish`](Self::finish), so the attempt after a failed one visits them all again.
+    /// Returns the numbers of the tables that `attempt` has to visit, in ascending order. `tables`
+    /// are those that have changes, and `count` is the number of tables that the store has ever
+    /// had.
+    ///
+    /// They all stay on the agenda until [`finish`](Self::finish), so the attempt after a failed
+    /// one visits them again.
     pub(super) fn begin(
         &mut self,
         attempt: &Attempt<'_>,
@@ -48,12 +55,14 @@ impl Agenda {
         tables
     }
 
-    /// Comes once the attempt is sure to be published, and before each of its tables is [noted](Self::note).
+    /// Takes the visited tables off the agenda. Call it once the attempt is sure to be published,
+    /// and then [`note`](Self::note) each of those tables.
     pub(super) fn finish(&mut self) {
         self.next.clear();
     }
 
-    /// Notes when a table that was visited needs its next visit. `evict_idle` is its limit, if its `clock` is running.
+    /// Schedules the next visit to a table that has just been visited. `evict_idle` is the table's
+    /// setting, or `None` if the table is frozen.
     pub(super) fn note(
         &mut self,
         table: usize,
@@ -75,7 +84,7 @@ impl Agenda {
         self.set_due(table, due);
     }
 
-    /// Sets the step at which a table may have idle rows.
+    /// Sets the step from which a table may have idle rows, or clears it if `due` is `None`.
     pub(super) fn set_due(&mut self, table: usize, due: Option<Step>) {
         if let Some(step) = self
             .idle_steps

@@ -15,10 +15,11 @@ use crate::rows::room;
 
 const WHAT: &str = "a step's assignments and removals";
 
+/// A row that is assigned to an id.
 pub(crate) struct Assigned<'a> {
     pub(crate) id: u64,
     pub(crate) row: &'a [f32],
-    /// Whether every edit of the id has kept its optimiser's state.
+    /// Whether every edit of this id in the step asked to keep its optimiser's state.
     pub(crate) keeps_state: bool,
 }
 
@@ -30,7 +31,8 @@ pub(crate) struct LastEdits<'a> {
 }
 
 impl<'a> LastEdits<'a> {
-    /// Of the ids in `edits` that the filter `keeps`. A row has `dim` weights.
+    /// Finds the last edit of each id in `edits` that the filter `keeps` accepts. A row has `dim`
+    /// weights.
     pub(crate) fn of(edits: &[&'a Edit], dim: usize, keeps: impl Fn(u64) -> bool) -> Result<Self> {
         let (mut ids, mut distinct, mut numbers, mut last) =
             (Vec::new(), Vec::new(), Vec::new(), Self::default());
@@ -42,7 +44,8 @@ impl<'a> LastEdits<'a> {
             numbering.number(&ids, &mut distinct, &mut numbers)
         })?;
 
-        // Going backwards, an id's last edit is the one at which it got its number.
+        // The ids were numbered backwards, so an id's last edit is the one at which its number
+        // first appears.
         let all = edits.iter().rev().flat_map(|&edit| {
             (0..edit.ids.len())
                 .rev()
@@ -75,7 +78,8 @@ impl<'a> LastEdits<'a> {
         Ok(last)
     }
 
-    /// An edited id also stops `waiting`.
+    /// Applies the removals and the assignments to `rows`. Every edited id is also removed from the
+    /// map of `waiting` ids.
     pub(super) fn apply(
         &self,
         state: &TableState,

@@ -13,38 +13,45 @@ use crate::rows::vector::for_each_vector;
 
 const WHAT: &str = "a step's gradients";
 
-/// An id's gradients in one push, in a list of those in all.
+/// A node in the linked list of the pushes that have gradients for one id.
 #[derive(Clone, Copy, Default)]
 struct Node {
+    /// The push's position among the sources.
     source: u32,
     /// The id's number in that push.
     number: u32,
+    /// The index of the id's next node, or `END`.
     next: u32,
 }
 
 const END: u32 = u32::MAX;
 
-/// Some of the ids that were pushed to one table. Its memory serves one table after another.
+/// One part of the distinct ids that were pushed to a table, with where their gradients are. Its
+/// memory is reused from one table to the next.
 #[derive(Default)]
 pub(crate) struct Gathered {
     pub(crate) heads: Heads,
     pub(crate) lists: Lists,
-    /// The memory for merging: each node's id, and that id's position in `heads`.
+    /// Scratch memory for merging: the id of each node.
     ids: Vec<u64>,
+    /// Scratch memory for merging: the position in `heads` of each node's id.
     numbers: Vec<u32>,
     numbering: Numbering,
 }
 
-/// Where each id's gradients are.
+/// For each gathered id, a linked list of the pushes that have gradients for it, in the step's
+/// order.
 #[derive(Default)]
 pub(crate) struct Lists {
-    /// For each id, its first node. If there is only one push there are no nodes, and this has the id's number in that.
+    /// The index of each id's first node. If the ids come from a single push with no filter, there
+    /// are no nodes, and this holds each id's number in that push.
     first: Vec<u32>,
     nodes: Vec<Node>,
 }
 
 impl Gathered {
-    /// Gathers one `part` of the ids in `sources`, of so many disjoint `parts`. If there is a filter, only ids that it `keeps`.
+    /// Divides the ids in `sources` into `parts` disjoint parts, and gathers the one numbered
+    /// `part`. If there is a filter, only the ids that it `keeps` are gathered.
     pub(crate) fn gather(
         &mut self,
         sources: &[Source<'_>],
@@ -108,7 +115,8 @@ impl Gathered {
         )
     }
 
-    /// Keeps the ids at the positions that `keep` accepts. It is called for each in turn.
+    /// Keeps the ids at the positions that `keep` accepts. `keep` is called once for each position,
+    /// in order.
     pub(super) fn retain(&mut self, mut keep: impl FnMut(usize) -> bool) {
         let (first, mut kept) = (&mut self.lists.first, 0);
         self.heads.retain(|position| {
@@ -133,8 +141,9 @@ impl Lists {
             .fold(0, u32::saturating_add)
     }
 
-    /// Sums each commit's gradients of the id at `position` from zero, and then those sums. `total` is memory of the same
-    /// length as `out`.
+    /// Writes the total gradient of the id at `position` to `out`. Each commit's gradients are
+    /// summed from zero, and then those sums are added in order. `total` is scratch memory of the
+    /// same length as `out`.
     #[inline(always)]
     pub(crate) fn sum<S: Simd>(
         &self,

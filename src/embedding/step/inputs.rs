@@ -1,4 +1,4 @@
-//! What some commits ask of each table.
+//! Sorts the edits and the pushes of a step's commits by table.
 
 use std::iter;
 
@@ -9,7 +9,7 @@ use crate::embedding::plan::Push;
 use crate::rows::kernel::prefetch_line;
 use crate::rows::vector::weighted_sum;
 
-/// One push, with its lists at hand.
+/// One push as a step reads it. The slices are those of `push`, copied here to save an indirection.
 #[derive(Clone, Copy)]
 pub(crate) struct Source<'a> {
     table: usize,
@@ -23,7 +23,7 @@ pub(crate) struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// Its distinct ids.
+    /// The push's distinct ids.
     pub(crate) fn ids(&self) -> &[u64] {
         self.push.heads.ids()
     }
@@ -36,7 +36,8 @@ impl Source<'_> {
         }
     }
 
-    /// Starts loading all that [`sum`](Self::sum) reads, if the cache can hold it. That pays if another thread wrote it.
+    /// Prefetches everything that [`sum`](Self::sum) reads, if it fits in the cache. That is
+    /// worthwhile when another thread wrote the push.
     pub(super) fn prefetch(&self) {
         if self.values.len() + self.terms.len() < 1 << 19 {
             self.values
@@ -49,7 +50,8 @@ impl Source<'_> {
         }
     }
 
-    /// Sums that id's gradients into `out`, from what it has if the sum `is_continued`, and else from zero.
+    /// Sums the gradients of the id that has this `number` into `out`. If `is_continued` is set
+    /// they are added to what `out` holds, and otherwise the sum starts from zero.
     #[inline(always)]
     pub(super) fn sum<S: Simd>(&self, simd: S, number: usize, out: &mut [f32], is_continued: bool) {
         let (
@@ -83,7 +85,8 @@ impl Source<'_> {
     }
 }
 
-/// The edits and the pushes for one table, each by commit and then in the order of the calls.
+/// The edits and the pushes for one table. Each list is in the order of the commits, and then of
+/// the calls.
 #[derive(Clone, Copy)]
 pub(crate) struct Input<'a> {
     pub(crate) edits: &'a [&'a Edit],
@@ -95,7 +98,8 @@ impl Input<'_> {
         self.edits.is_empty() && self.sources.is_empty()
     }
 
-    /// How many ids were pushed. Another rank sends only distinct ones.
+    /// How many ids the pushes have on this rank. Repeats count, except in a push from another
+    /// rank, which sends only distinct ids.
     pub(crate) fn pushed(&self) -> usize {
         self.sources
             .iter()
@@ -108,12 +112,13 @@ impl Input<'_> {
         self.sources.iter().map(|source| source.push.given).sum()
     }
 
+    /// How many ids the edits have, with repeats.
     pub(crate) fn edited(&self) -> usize {
         self.edits.iter().map(|edit| edit.ids.len()).sum()
     }
 }
 
-/// Those for all tables, by the table's number.
+/// The edits and the pushes for all tables, sorted by table number.
 pub(crate) struct Inputs<'a> {
     edits: Vec<&'a Edit>,
     sources: Vec<Source<'a>>,

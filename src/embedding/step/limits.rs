@@ -1,11 +1,16 @@
-//! Eviction. A limit is on a whole table, so ranks agree on which rows go, in two exchanges that all tables share.
+//! Eviction. A limit such as `max_rows` applies to a whole table, so the ranks have to agree on
+//! which rows go. They do so in two exchanges, each of which covers all tables.
 //!
-//! 1. Each rank says how many rows it has in each class, so all know how many each class has too many.
-//! 2. For a class with `n` too many, each rank lists its `n` oldest rows. The `n` oldest of all those go.
+//! 1. Each rank says how many rows it has in each class of the order of eviction. All ranks can
+//!    then compute how many rows each class has to lose.
+//! 2. For a class that has to lose `n` rows, each rank lists its `n` oldest. The `n` oldest of all
+//!    the listed rows are evicted.
 //!
-//! Rows that are evicted by frequency count as one class here, and each is listed with the step at which its count has decayed to one.
+//! A table that evicts by frequency counts as one class here. Each of its rows is listed with the
+//! step at which its count will have decayed to one, in place of the step that made it.
 //!
-//! The second is left out if no table is past its limit. A store in one process is its own only peer.
+//! The second exchange is left out if no table is past its limit. A store in one process runs the
+//! same code, as its own only peer.
 
 use super::report::StepReport;
 use super::task::{Context, Editors, Task};
@@ -17,27 +22,33 @@ use crate::rows::room;
 
 const WHAT: &str = "a list of rows to evict";
 
-/// The ranks that take a step together. If either call fails, it does so on all of them, and the step is over.
+/// The ranks that take a step together. If either call fails, it does so on all of them, and the
+/// step is over.
 pub(crate) trait Peers {
-    /// Gives every rank the numbers of each.
+    /// Sends this rank's numbers to all ranks, and returns every rank's numbers.
     fn share(&mut self, ours: Result<Vec<u64>>) -> Result<Vec<Vec<u64>>>;
 
-    /// The report of all ranks, if each has its own.
+    /// Returns the combined report of all ranks, if the step has succeeded on each of them.
     fn confirm(&mut self, ours: Result<StepReport>) -> Result<StepReport>;
 }
 
-/// A map that has a limit, and the count of its lost rows in the step's report.
+/// One of a table's maps, with its limit.
 struct Limited<'a, 'step> {
     editor: &'a mut Editor<'step>,
     limit: usize,
     /// The half-life of its counts, if it evicts by frequency.
     half_life: Option<u64>,
+    /// The counter in the step's report to which the map's evictions are added.
     lost: &'a mut usize,
 }
 
 impl<'step> Task<'step> {
-    /// Whether it may have gone past a limit. All ranks agree on that, since they have compared the settings of this step and
-    /// of the table's last. They may differ on whether it has been reconfigured, and on the settings that a new table was added with.
+    /// Whether the table may have gone past a limit in this step.
+    ///
+    /// All ranks must get the same answer. They do, since they have compared the settings of this
+    /// step and of the table's last one. The answer must not depend on whether the table has been
+    /// reconfigured, or on the settings that a new table was added with, since ranks may differ in
+    /// those.
     pub(super) fn is_limited(&self) -> bool {
         let (state, config) = (self.state, &self.state.setup().config);
         let is_tighter = || !state.is_new && config.is_tighter_than(&state.storage.setup.config);
@@ -45,7 +56,7 @@ impl<'step> Task<'step> {
             && (config.max_rows.is_some() || config.admit_after > 1)
     }
 
-    /// Its maps, once it has been written.
+    /// The table's maps with their limits. There are none until the task has been written.
     fn maps(&mut self) -> impl Iterator<Item = Limited<'_, 'step>> {
         let step = self.editors.as_ref().map(|editors| editors.rows.step());
         let half_life = step
@@ -75,6 +86,7 @@ impl<'step> Task<'step> {
         maps.into_iter().flatten().flatten()
     }
 
+    /// Evicts the rows and the waiting ids that have been idle for the table's `evict_idle` steps.
     pub(super) fn evict_idle(&mut self, context: Context<'_>) -> Result<()> {
         let (config, clock) = (&self.state.setup().config, &self.progress.clock);
         let idle = config
@@ -96,12 +108,13 @@ impl<'step> Task<'step> {
 }
 
 impl Limited<'_, '_> {
-    /// The number of classes that lose rows apart from one another.
+    /// The number of classes that the exchanges treat separately. It is 1 for eviction by
+    /// frequency.
     fn classes(&self) -> usize {
         self.half_life.map_or(self.editor.classes(), |_| 1)
     }
 
-    /// How many rows each of those has.
+    /// The number of rows in each of those [classes](Self::classes).
     fn census(&self) -> Vec<usize> {
         match self.half_life {
             Some(_) => vec![self.editor.len()],
@@ -109,14 +122,15 @@ impl Limited<'_, '_> {
         }
     }
 
-    /// The first `count` rows of one of those, in the order of eviction.
+    /// The first `count` rows of one of those [classes](Self::classes), in the order of eviction.
     fn first(&mut self, class: usize, count: usize, heads: &mut Heads) -> Result<Vec<Candidate>> {
         let Some(half_life) = self.half_life else {
             return self.editor.oldest(class, count, Step::MAX, heads);
         };
         let mut first = Vec::<Candidate>::new();
         for class in 0..self.editor.classes() {
-            // Once there are enough, a higher class matters only if it has rows that are that much older.
+            // A row of this class outlives a row of class 0 by `lead` steps. Once there are `count`
+            // candidates, only rows that would go before the last of them matter.
             let (lead, cut) = (class as u64 * half_life, first.get(count - 1));
             let Some(last) = cut.map_or(Some(Step::MAX), |cut| cut.step.earlier_by(lead)) else {
                 break;
@@ -155,7 +169,11 @@ struct Excess {
     oldest: Vec<Candidate>,
 }
 
-/// Brings the limited `tasks` within their limits, if they have been `written`. The outer error is one that all ranks share.
+/// Evicts rows until the tables of `tasks` are within their limits. `written` is the outcome of
+/// writing them, and `share` does one exchange, as [`Peers::share`] does.
+///
+/// An outer error is one that all ranks have got. An inner error happened on this rank after the
+/// last exchange, so the others do not know of it yet.
 pub(super) fn enforce<'a, 'step: 'a>(
     tasks: impl Iterator<Item = &'a mut Task<'step>>,
     written: Result<()>,
@@ -228,7 +246,8 @@ pub(super) fn enforce<'a, 'step: 'a>(
     })
 }
 
-/// Takes the next list of rows from each rank's numbers, and returns the one at position `n` among them all.
+/// Reads the next list of rows from each rank's numbers, merges the lists, and returns the row at
+/// position `n` in the order of eviction. Returns `None` if there are not that many.
 fn nth_oldest(ranks: &mut [impl Iterator<Item = u64>], n: usize) -> Result<Option<Candidate>> {
     let mut rows = Vec::new();
     for numbers in ranks {

@@ -1,7 +1,9 @@
-//! Copies a table into new maps, when new settings lay its rows out differently or leave much of its memory spare.
+//! Copies a table into new maps, when new settings lay its rows out differently or leave much of
+//! its memory unused.
 //!
-//! The copy is made beside the maps that readers have, and takes their place only if the step succeeds. So a step that
-//! fails has nothing to undo in those, and a snapshot goes on reading the maps of its own step.
+//! The copy is made beside the maps that readers have, and takes their place only if the step
+//! succeeds. So a step that fails has none of the copy to undo, and a snapshot goes on reading the
+//! maps of its own step.
 
 use pulp::Arch;
 
@@ -14,20 +16,22 @@ use crate::error::Result;
 use crate::rows::kernel::dispatch;
 use crate::rows::room;
 
-/// The writer's side of one table.
-pub(super) struct Owned {
+/// The writer's side of one table's maps, which the [`Stepper`](super::Stepper) owns.
+pub(super) struct OwnedMaps {
+    /// The maps that the published state refers to.
     pub(super) published: Maps,
-    /// The maps that the last attempt made to replace those.
+    /// A copy that the last attempt made, which replaces `published` if that attempt succeeds.
     pub(super) copy: Option<Maps>,
 }
 
-impl Owned {
+impl OwnedMaps {
     /// The maps that the last attempt wrote.
     pub(super) fn newest(&mut self) -> &mut Maps {
         self.copy.as_mut().unwrap_or(&mut self.published)
     }
 
-    /// The maps that `attempt` is to write, which suit the settings of the table's next step.
+    /// Returns the maps that `attempt` is to write. If the table's new settings need another layout
+    /// or a fresh optimiser state, those are a converted copy.
     pub(super) fn prepare(
         &mut self,
         state: &TableState,
@@ -36,7 +40,8 @@ impl Owned {
         let (old, new) = (&state.storage.setup, state.setup());
         self.copy = None;
         if state.wanted.is_some() && !new.has_the_rows_of(old) {
-            // Beginning takes the rows of any failed attempt out.
+            // Beginning the attempt on the old maps undoes any failed attempt, whose rows must not
+            // be copied.
             let Maps { rows, waiting } = &mut self.published;
             (waiting.iter_mut().chain([rows]))
                 .try_for_each(|map| Editor::begin(map, attempt).map(drop))?;
@@ -57,7 +62,8 @@ impl Owned {
         Ok(maps)
     }
 
-    /// Leaves the spare slots of the maps that the last attempt wrote behind, if they are a fifth of their memory.
+    /// Copies the maps that the last attempt wrote, leaving out their spare slots, if those take
+    /// more than a fifth of their memory.
     pub(super) fn compact(&mut self, setup: &Setup) -> Result<()> {
         let maps = self.newest();
         let (spare, all) = (
@@ -80,7 +86,8 @@ impl Owned {
         Ok(())
     }
 
-    /// Retires the maps that a step under `config` has left behind, once that step is sure to be published.
+    /// Makes any copy the published maps, and retires the maps that are no longer needed under
+    /// `config`. Call it once the step is sure to be published.
     pub(super) fn keep_the_newest(&mut self, config: &TableConfig, retired: &mut Retired) {
         if let Some(copy) = self.copy.take() {
             let old = std::mem::replace(&mut self.published, copy);
@@ -92,7 +99,8 @@ impl Owned {
     }
 }
 
-/// A copy of `rows`, which are laid out for the `old` settings, that is laid out for the `new` ones.
+/// Copies `rows`, converting each from the layout of the `old` settings to that of the `new` ones.
+/// Fails if a weight does not fit the new element type.
 fn convert(rows: &RowMapWriter, table: &Table, old: &Setup, new: &Setup) -> Result<RowMapWriter> {
     let (mut floats, mut too_large) = (Vec::new(), None);
     room::resize(&mut floats, table.dim(), "a copy of a table")?;

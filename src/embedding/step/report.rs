@@ -27,6 +27,7 @@ pub struct StepReport {
 }
 
 impl StepReport {
+    /// The counts that are summed over tables and over ranks.
     pub(crate) fn row_counts(&mut self) -> [&mut usize; 6] {
         [
             &mut self.updated,
@@ -45,8 +46,8 @@ impl StepReport {
     }
 }
 
-/// The ids whose rows one step [evicted](crate::embedding::NextStep::take_listing_evicted). In a sharded store they
-/// are those of one rank's shards.
+/// The ids whose rows one step [evicted](crate::embedding::NextStep::take_listing_evicted). In a
+/// sharded store they are those of one rank's shards.
 #[derive(Clone, Debug, Default)]
 pub struct Evicted(pub(super) Vec<(Table, Vec<u64>)>);
 

@@ -1,4 +1,4 @@
-//! What the one running step owns, and its way through the tables.
+//! The whole of one step: it visits the tables, enforces their limits, and makes the step's lease.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use pulp::Arch;
 use super::agenda::Agenda;
 use super::inputs::Inputs;
 use super::limits::{self, Peers};
-use super::remake::Owned;
+use super::remake::OwnedMaps;
 use super::report::{Evicted, StepReport};
 use super::task::{Context, Task};
 use crate::embedding::commit::Commit;
@@ -20,10 +20,12 @@ use crate::error::Result;
 use crate::holder::Snapshot;
 use crate::rows::room;
 
+/// The state that only steps use: the timeline, and the writer's side of every map. There is one
+/// stepper for each store, and only the thread that has taken it can run a step.
 pub(crate) struct Stepper {
     timeline: Timeline,
-    /// By the table's number. A dropped table has nothing.
-    tables: Vec<Option<(Table, Box<Owned>)>>,
+    /// Each table with the writer's side of its maps, by table number. A dropped table has `None`.
+    tables: Vec<Option<(Table, Box<OwnedMaps>)>>,
     /// The store's count of changes to its tables, as of the last step that succeeded.
     changes: u64,
     pub(crate) retired: Retired,
@@ -36,6 +38,8 @@ pub(crate) struct Stepper {
 pub(crate) struct Choices {
     pub(crate) dense: Option<Snapshot>,
     pub(crate) gradients: Vec<Gradients>,
+    /// Whether the step is [a load](crate::embedding::NextStep::as_a_load), which makes no row more
+    /// idle.
     pub(crate) is_load: bool,
     pub(crate) lists_evicted: bool,
 }
@@ -54,11 +58,13 @@ pub(crate) struct Visit {
     pub(crate) progress: Progress,
     /// The table's new settings and maps, if it has any.
     pub(in crate::embedding) storage: Option<Arc<Storage>>,
+    /// The number of rows that the step evicted from the table.
     evicted: usize,
 }
 
 impl Stepper {
-    /// It takes the maps of a restored store's `tables` at once, so that no reader can be left to free them.
+    /// A stepper on `timeline`. It takes ownership of the maps of a restored store's `tables` at
+    /// once, so that freeing them can never fall to a reader.
     pub(crate) fn new(timeline: Timeline, tables: &Tables) -> Self {
         let mut stepper = Self {
             timeline,
@@ -77,13 +83,14 @@ impl Stepper {
         Self { arch, ..self }
     }
 
-    /// Takes the maps of new `tables`, and retires those of dropped ones. Returns the numbers of those with new settings.
+    /// Takes ownership of the maps of tables that have been added, and retires the maps of those
+    /// that have been dropped. Returns the numbers of the tables that have new settings.
     fn catch_up(&mut self, tables: &Tables) -> Vec<usize> {
         let take = |state: &TableState| {
             let published = state.storage.maps.take().expect("only this takes them");
             (
                 state.table.clone(),
-                Box::new(Owned {
+                Box::new(OwnedMaps {
                     published,
                     copy: None,
                 }),
@@ -108,8 +115,9 @@ impl Stepper {
         reconfigured.map(|state| state.table.0.number).collect()
     }
 
-    /// Applies `commits` to the rows that this rank holds of the newest `state`. Any `peers` have the last word. After an
-    /// error nothing has changed that anyone can read.
+    /// Applies `commits` to this rank's rows in `state`, which is the newest state. If there are
+    /// `peers`, the step succeeds only if it does so on all of them. After an error nothing has
+    /// changed that anyone can read.
     pub(in crate::embedding) fn step(
         &mut self,
         state: &State,
@@ -221,8 +229,9 @@ impl Stepper {
 }
 
 impl Visit {
-    /// Eviction comes last, so these are the last ids that the step removed.
-    fn evicted_ids(&self, owned: &mut Owned) -> Result<Vec<u64>> {
+    /// The ids whose rows the step evicted, in ascending order. Eviction comes last, so they are
+    /// the last ids that the step removed.
+    fn evicted_ids(&self, owned: &mut OwnedMaps) -> Result<Vec<u64>> {
         let (removed, mut ids) = (owned.newest().rows.removed(), Vec::new());
         let evicted = &removed[removed.len() - self.evicted..];
         room::extend(&mut ids, evicted.iter().copied(), "a list of evicted ids")?;
@@ -230,15 +239,17 @@ impl Visit {
         Ok(ids)
     }
 
-    /// Completes the visit, once `step` has written the table and evicted from it.
-    fn conclude(&mut self, state: &TableState, owned: &mut Owned, step: Step) -> Result<()> {
+    /// Completes the visit, once `step` has written the table and evicted from it. Compacts the
+    /// table if a limit was lowered, and updates its log of removals, its counts and its storage.
+    fn conclude(&mut self, state: &TableState, owned: &mut OwnedMaps, step: Step) -> Result<()> {
         let (old, new, progress) = (&state.storage.setup, state.setup(), &mut self.progress);
         if state.wanted.is_some() && new.config.is_tighter_than(&old.config) {
             owned.compact(new)?;
             state.table.0.spares.clear();
         }
-        // No delta could say that all rows have another form, or that the waiting ids have gone. After a compaction, the log
-        // would take as much memory as the rows that are left.
+        // In these cases the log of removals starts afresh, which makes the next save a full one. A
+        // delta cannot say that all rows have another form, or that the waiting ids have gone. And
+        // after a compaction, the log would take as much memory as the rows that are left.
         let is_remade =
             owned.copy.is_some() || (old.config.admit_after > 1 && new.config.admit_after == 1);
         let maps = owned.newest();
@@ -265,8 +276,10 @@ impl Visit {
     }
 }
 
-/// Each task is one thread's job, unless it is so large that the whole `team` has to share it. A store that `is_alone`
-/// enforces each table's limits at once. Of several errors, that of the first table counts.
+/// Runs all `tasks`. Each is one thread's job, unless it is so large that the whole `team` has to
+/// share it. If the store `is_alone`, with no other rank to agree with, each table's limits are
+/// enforced as soon as it is written. If several tasks fail, the error of the lowest table number
+/// is returned.
 fn write_all<'a>(
     tasks: &mut [Task<'a>],
     context: Context<'a>,

@@ -5,7 +5,7 @@ use pulp::Arch;
 use super::edits::LastEdits;
 use super::gather::Gathered;
 use super::inputs::{Input, Source};
-use super::remake::Owned;
+use super::remake::OwnedMaps;
 use super::report::StepReport;
 use super::update::{Updates, Updating};
 use super::waiting::Admission;
@@ -29,24 +29,26 @@ pub(super) struct Context<'a> {
     pub(super) is_load: bool,
 }
 
-/// A table's maps during an attempt.
+/// The editors of a table's maps during an attempt.
 pub(super) struct Editors<'a> {
     pub(super) rows: Editor<'a>,
     pub(super) waiting: Option<Editor<'a>>,
 }
 
+/// One table's part of one attempt.
 pub(super) struct Task<'a> {
     pub(super) state: &'a TableState,
     pub(super) input: Input<'a>,
-    /// The table's maps, until the attempt begins on them.
-    maps: Option<&'a mut Owned>,
-    /// The table's progress with this step, apart from its counts and its log.
+    /// The table's maps. [`write`](Self::write) takes them, and leaves `editors` in their place.
+    maps: Option<&'a mut OwnedMaps>,
+    /// The table's progress including this step. Its `stats` and `removals` are updated only at the
+    /// end of the step.
     pub(super) progress: Progress,
     pub(super) editors: Option<Editors<'a>>,
     pub(super) report: StepReport,
 }
 
-/// The memory that a thread's tasks work in.
+/// The scratch memory of a thread's tasks.
 #[derive(Default)]
 struct Scratch {
     parts: Vec<Part>,
@@ -66,7 +68,7 @@ impl<'a> Task<'a> {
     pub(super) fn new(
         state: &'a TableState,
         mut input: Input<'a>,
-        maps: &'a mut Owned,
+        maps: &'a mut OwnedMaps,
         context: Context<'_>,
     ) -> Self {
         if state.setup().config.frozen {
@@ -76,12 +78,13 @@ impl<'a> Task<'a> {
             state,
             input,
             maps: Some(maps),
-            progress: advanced(state, input, context),
+            progress: progress_after(state, input, context),
             editors: None,
             report: StepReport::default(),
         }
     }
 
+    /// An estimate of the task's cost, for sharing tasks among threads.
     pub(super) fn work(&self) -> usize {
         threads::work(
             self.input.pushed() + self.input.edited(),
@@ -96,7 +99,8 @@ impl<'a> Task<'a> {
         max_rows.map(|rows| self.progress.traffic.decay(step, rows))
     }
 
-    /// Does all but the eviction. The updates are shared among `team`, in so many `parts`.
+    /// Applies the table's edits and gradients, which is everything but eviction. The updates are
+    /// cut into `parts` parts, which `team` shares.
     pub(super) fn write(
         &mut self,
         context: Context<'a>,
@@ -139,6 +143,8 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
+    /// Gathers the pushed ids, sets aside those that must still wait for admission, and gives each
+    /// of the others a new row.
     fn update(
         &mut self,
         context: Context<'_>,
@@ -172,7 +178,8 @@ impl<'a> Task<'a> {
             gathered.gather(sources, number, count, is_ours)?;
             rows.refresh(&mut gathered.heads)
         };
-        // One push is only cut into ranges, which is not worth waking a thread for.
+        // Gathering from a single push only cuts it into ranges, which is not worth waking a thread
+        // for.
         let gatherers = if sources.len() > 1 { team } else { Team::ALONE };
         gatherers.try_for_each(parts.iter_mut().enumerate(), |_| 0, gather)?;
         if let Some(waiting) = waiting {
@@ -239,8 +246,9 @@ impl<'a> Task<'a> {
     }
 }
 
-/// The progress of a table that gets `input` in this step.
-fn advanced(state: &TableState, input: Input<'_>, context: Context<'_>) -> Progress {
+/// Returns the table's progress after a step that gives it `input`: its count of updates, its
+/// traffic and its clock.
+fn progress_after(state: &TableState, input: Input<'_>, context: Context<'_>) -> Progress {
     let (old, new) = (&state.storage.setup, state.setup());
     let (step, mut progress) = (context.attempt.step(), state.progress.clone());
     if !new.has_the_state_of(old) {
@@ -252,7 +260,8 @@ fn advanced(state: &TableState, input: Input<'_>, context: Context<'_>) -> Progr
         false => Default::default(),
     };
 
-    // A frozen table's pause is left open, so that the table needs no visits.
+    // A frozen table's clock records only the start of the pause, and the end is filled in when the
+    // table thaws. So the table needs no visits while it is frozen.
     let (was_frozen, is_frozen) = (old.config.frozen, new.config.frozen);
     if was_frozen && !is_frozen {
         progress.clock.prolong_pause(step.previous());

@@ -15,7 +15,8 @@ use crate::rows::kernel::all_finite;
 use crate::rows::room::Floats;
 use crate::rows::vector::{FiniteCheck, sum_of_squares};
 
-/// Rows are updated this many at a time, and are prefetched this many ahead. A burst has found their pages by then.
+/// Rows are updated this many at a time, and are prefetched this many ahead. Their headers are
+/// prefetched earlier still, so their pages are in the TLB by then.
 const BLOCK: usize = 16;
 
 /// What all of one table's updates in a step share.
@@ -30,7 +31,7 @@ pub(super) struct Updates<'a> {
     pub(super) sources: &'a [Source<'a>],
 }
 
-/// The updates of one list of ids.
+/// The kernel that updates the rows of one list of ids.
 pub(super) struct Updating<'a, 'rows> {
     pub(super) updates: Updates<'a>,
     pub(super) lists: &'a Lists,
@@ -39,7 +40,9 @@ pub(super) struct Updating<'a, 'rows> {
 }
 
 impl Updates<'_> {
-    /// The weights that an update of `id` starts from. They go into `buffer` unless its `row` has them as floats.
+    /// Returns the weights that an update of `id` starts from. They are borrowed from `row` if that
+    /// stores `f32`. Otherwise they are decoded into `buffer`, or initialised there if the id has
+    /// no row.
     #[inline(always)]
     fn weights<'a>(
         &self,
@@ -113,7 +116,8 @@ impl Kernel for Updating<'_, '_> {
                 (0..BLOCK).zip(ids).zip(gradients.chunks_exact_mut(stride))
             {
                 let (gradient, old) = (&mut gradient[..dim], rows.old(first + row));
-                // The first of these is a constant wherever the width is.
+                // `format.weights` is a constant in the kernels for fixed widths, so the first
+                // arm's loop can be unrolled.
                 match format.words == format.weights {
                     true => rows.prefetch(first + row + BLOCK, format.weights),
                     false => rows.prefetch(first + row + BLOCK, format.words),
@@ -172,7 +176,8 @@ impl Kernel for Updating<'_, '_> {
     }
 }
 
-/// The new count of the id at `position`. It is kept out of the loop, which most tables run without it.
+/// The new frequency count of the id at `position`. It is not inlined, since most tables run the
+/// loop without it.
 #[inline(never)]
 fn count(
     decay: Decay,
@@ -191,7 +196,8 @@ fn lower(lowest: Option<u64>, id: u64) -> Option<u64> {
     Some(lowest.map_or(id, |lowest| lowest.min(id)))
 }
 
-/// Looks through the block that starts at `first`. Weights of half precision have been checked already.
+/// Returns the lowest id whose new row is not finite, among `lowest` and the block that starts at
+/// position `first`. Weights of half precision have been checked already.
 #[cold]
 fn lowest_not_finite(
     format: &Format,

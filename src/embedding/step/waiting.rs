@@ -1,4 +1,5 @@
-//! Counts the occurrences of ids that have no row, and admits those that have had enough.
+//! Admission: counts the occurrences of ids that have no row, and admits those whose count has
+//! reached `admit_after`. The counts are kept in a second map, of *waiting* ids.
 
 use super::gather::Gathered;
 use super::inputs::Source;
@@ -9,19 +10,24 @@ use crate::rows::room;
 
 const WHAT: &str = "a step's waiting ids";
 
-/// The memory that admission works in.
+/// The scratch memory for admission.
 #[derive(Default)]
 pub(super) struct Admission {
     /// The positions of the gathered ids that have no row.
     unknown: Vec<u32>,
+    /// Those ids, for searching the map of waiting ids.
     counted: Heads,
+    /// The ids that are admitted in this step.
     admitted: Heads,
-    /// For each of those ids, its occurrences so far and the word with its class.
+    /// For each id in `unknown`, its occurrences so far, and the word that holds its class in the
+    /// order of eviction.
     counts: Vec<[u32; 2]>,
 }
 
 impl Admission {
-    /// Takes the ids that go on waiting out of `gathered`, whose heads are up to date.
+    /// Adds this step's occurrences to the counts in `waiting`. Ids that must go on waiting are
+    /// taken out of `gathered`, and admitted ids are taken out of `waiting`. The heads in
+    /// `gathered` must be up to date.
     pub(super) fn admit(
         &mut self,
         gathered: &mut Gathered,
