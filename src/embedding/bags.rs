@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use crate::error::{Error, Result};
 
-/// Ids in consecutive bags, as `torch.nn.EmbeddingBag` takes them. A bag pools to the sum of its rows,
-/// added in order, and an empty one to zeros.
+/// Ids in consecutive bags, as `torch.nn.EmbeddingBag` takes them. A bag pools to the sum of its
+/// rows, added in order, and an empty one to zeros.
 ///
 /// ```
 /// use tensorhold::embedding::Bags;
@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 #[derive(Clone, Copy, Debug)]
 pub struct Bags<'a> {
     pub(super) ids: &'a [u64],
-    /// Nothing if each id is a bag of its own.
+    /// Where each bag starts in `ids`, or `None` if each id is a bag of its own.
     offsets: Option<&'a [usize]>,
     pub(super) weights: Option<&'a [f32]>,
     mean: bool,
@@ -30,7 +30,7 @@ impl<'a> Bags<'a> {
     ///
     /// [`Error::Invalid`] unless the offsets start at 0, never fall, and stay within the ids.
     pub fn new(ids: &'a [u64], offsets: &'a [usize]) -> Result<Self> {
-        // With no early exit, so that it vectorises.
+        // The loop has no early exit, so that it vectorises.
         let rises = offsets
             .iter()
             .zip(offsets.iter().skip(1))
@@ -113,8 +113,8 @@ impl<'a> Bags<'a> {
         self.offsets.is_none() && self.weights.is_none()
     }
 
-    /// The position of a bag's first id, or the number of ids if there is no such bag. The offsets of a
-    /// [part](Self::part) count from its first.
+    /// The position of a bag's first id, or the number of ids if there is no such bag. The offsets
+    /// of a [part](Self::part) are relative to its first offset.
     #[inline(always)]
     fn start(&self, bag: usize) -> usize {
         match self.offsets {
@@ -125,7 +125,7 @@ impl<'a> Bags<'a> {
         }
     }
 
-    /// The positions of each bag's ids.
+    /// For each bag, the range of its ids' positions.
     #[inline(always)]
     pub(super) fn spans(self) -> impl Iterator<Item = Range<usize>> {
         let mut start = 0;
@@ -143,7 +143,7 @@ impl<'a> Bags<'a> {
         }
     }
 
-    /// Some of the bags.
+    /// The bags in the range `bags`, with their ids and weights.
     pub(super) fn part(&self, bags: Range<usize>) -> Self {
         let positions = self.start(bags.start)..self.start(bags.end);
         Self {
@@ -154,12 +154,14 @@ impl<'a> Bags<'a> {
         }
     }
 
+    /// The weight of the id at `position`, which is 1 if the bags have no weights.
     #[inline(always)]
     pub(super) fn weight(&self, position: usize) -> f32 {
         self.weights.map_or(1.0, |weights| weights[position])
     }
 
-    /// Divides the sum of a bag of `count` ids, or its gradient, by that number if it is a mean.
+    /// If the bags pool to their mean, divides `row` by `count`. `row` is the sum or the gradient
+    /// of a bag of `count` ids.
     #[inline(always)]
     pub(super) fn average(&self, count: usize, row: &mut [f32]) {
         if self.mean && count > 1 {

@@ -15,16 +15,18 @@ pub enum EvictBy {
     /// Those that were updated longest ago, and of those the lowest ids.
     #[default]
     Recency,
-    /// Those that have been pushed least often of late. So a burst of rare ids does not push the popular ones out.
+    /// Those that have been pushed least often of late. So a burst of rare ids does not push the
+    /// popular ones out.
     ///
-    /// A row's count halves in the steps that it takes, on average, to push the table 16 ids for each row that it may have.
-    /// So a row that was once popular still goes in the end. A count takes 8 bytes for each row.
+    /// A row's count halves in the steps that it takes, on average, to push the table 16 ids for
+    /// each row that it may have. So a row that was once popular still goes in the end. A count
+    /// takes 8 bytes for each row.
     Frequency,
 }
 
 /// The settings of a table, which [`add_table`](super::EmbeddingStore::add_table) and
-/// [`reconfigure`](super::EmbeddingStore::reconfigure) check. Each field is described at the method that sets it. To lift a
-/// limit, set its field to `None`.
+/// [`reconfigure`](super::EmbeddingStore::reconfigure) check. Each field is described at the method
+/// that sets it. To lift a limit, set its field to `None`.
 ///
 /// ```
 /// use tensorhold::embedding::{DType, Init, Optimizer, TableConfig};
@@ -60,8 +62,8 @@ pub struct TableConfig {
     pub max_waiting: Option<usize>,
     /// See [`frozen()`](Self::frozen()).
     pub frozen: bool,
-    /// Whether a training framework chooses the optimiser, as PyTorch does for a table that Python gave none. The store
-    /// saves this mark, and does nothing else with it.
+    /// Whether a training framework chooses the optimiser, as PyTorch does for a table that Python
+    /// gave none. The store saves this mark, and does nothing else with it.
     pub borrows_optimizer: bool,
 }
 
@@ -104,16 +106,16 @@ impl TableConfig {
         self
     }
 
-    /// Gives an id its row only in the step that brings its pushed occurrences to `count`, which is at
-    /// least 1. That step's whole gradient is applied, and earlier ones are dropped. Until then the id
-    /// *waits*, and no lookup sees it.
+    /// Gives an id its row only in the step that brings its pushed occurrences to `count`, which is
+    /// at least 1. That step's whole gradient is applied, and earlier ones are dropped. Until then
+    /// the id *waits*, and no lookup sees it.
     pub fn admit_after(mut self, count: u32) -> Self {
         self.admit_after = count;
         self
     }
 
-    /// Evicts a row, or forgets a waiting id, once `steps` steps in a row have not updated it. `steps`
-    /// is at least 1. Loads, and the steps during which the table is frozen, do not count.
+    /// Evicts a row, or forgets a waiting id, once `steps` steps in a row have not updated it.
+    /// `steps` is at least 1. Loads, and the steps during which the table is frozen, do not count.
     pub fn evict_idle(mut self, steps: u64) -> Self {
         self.evict_idle = Some(steps);
         self
@@ -131,17 +133,19 @@ impl TableConfig {
         self
     }
 
-    /// Freezes the table, or thaws it. Steps ignore the gradients of a frozen table, and its rows do not grow idle.
-    /// Assignments, removals and `max_rows` still apply.
+    /// Freezes the table, or thaws it. Steps ignore the gradients of a frozen table, and its rows
+    /// do not grow idle. Assignments, removals and `max_rows` still apply.
     pub fn frozen(mut self, frozen: bool) -> Self {
         self.frozen = frozen;
         self
     }
 
-    /// Keeps at most this many waiting ids after any step. The default is `max_rows`, or else 4,194,304.
+    /// Keeps at most this many waiting ids after any step. The default is `max_rows`, or else
+    /// 4,194,304.
     ///
-    /// Mostly the ids that have waited longest are dropped, but a random few are kept for much longer. So admission
-    /// goes on even if ids come again only after many more others than can wait.
+    /// Mostly the ids that have waited longest are dropped, but a random few are kept for much
+    /// longer. So admission goes on even if ids come again only after many more others than can
+    /// wait.
     pub fn max_waiting(mut self, ids: usize) -> Self {
         self.max_waiting = Some(ids);
         self
@@ -180,7 +184,8 @@ impl TableConfig {
         ))
     }
 
-    /// Each setting, to follow "has".
+    /// A phrase for each setting, which can follow "has" in an error message. Ranks compare their
+    /// settings by these phrases.
     pub(super) fn describe(&self) -> [String; 10] {
         let Self {
             dim,
@@ -209,13 +214,15 @@ impl TableConfig {
         ]
     }
 
+    /// The most waiting ids that the table keeps, with the default filled in.
     pub(super) fn waiting_limit(&self) -> usize {
         self.max_waiting
             .or(self.max_rows)
             .unwrap_or(DEFAULT_MAX_WAITING)
     }
 
-    /// The number of classes in the order of eviction, of the rows and of the waiting ids. Rows that never go have no order.
+    /// The number of classes in the order of eviction, for the map of rows and for the map of
+    /// waiting ids. It is 0 for rows that are never evicted, which need no order.
     pub(super) fn classes(&self) -> [usize; 2] {
         let rows = match self.evict_by {
             EvictBy::Frequency => frequency::CLASSES,
@@ -251,7 +258,8 @@ impl TableConfig {
 pub(super) struct Setup {
     pub(super) config: TableConfig,
     pub(super) format: Format,
-    /// It grows each time that the optimiser is told to start afresh.
+    /// How many times the optimiser has been told to start afresh. A step resets the optimiser's
+    /// state when this has changed.
     pub(super) restarts: u64,
 }
 

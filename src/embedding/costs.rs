@@ -1,4 +1,5 @@
-//! Tests that a call's work follows its ids, and not the store's size or history. They count work, and never time.
+//! Tests that a call's work depends on its ids, and not on the store's size or history. They count
+//! loop iterations, and never measure time.
 
 use ndarray::Array2;
 

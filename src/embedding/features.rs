@@ -8,15 +8,16 @@ use super::table::Table;
 use super::threads::{self, Team};
 use crate::error::{Error, Result};
 
-/// A feature is cut into at least this many jobs, or not at all. The step has to merge its parts again, and that takes as long
-/// as a second thread would save.
+/// A feature is cut into at least this many jobs, or not at all. The step has to merge the parts
+/// again, which takes as long as a second thread would save.
 const LEAST_PARTS: usize = if cfg!(any(tensorhold_model, fuzzing)) {
     2
 } else {
     3
 };
 
-/// Some consecutive bags of one feature, and the block of an array that has a row for each.
+/// One thread's unit of work: some consecutive bags of one feature, and the block of the output or
+/// of the gradients that has a row for each bag.
 pub(super) struct Job<'a, Block> {
     pub(super) table: &'a Table,
     pub(super) bags: Bags<'a>,
@@ -29,12 +30,13 @@ impl<Block> Job<'_, Block> {
     }
 }
 
-/// Features that have been checked.
+/// A call's features, after they have been checked against a state.
 #[derive(Clone, Copy)]
 pub(super) struct Features<'a> {
     list: &'a [(&'a Table, &'a Bags<'a>)],
     /// The number of bags, and the sum of the tables' widths.
     pub(super) shape: (usize, usize),
+    /// The estimated cost of the call, from [`threads::work`].
     pub(super) work: usize,
 }
 
@@ -87,7 +89,8 @@ impl<'a> Features<'a> {
         })
     }
 
-    /// Cuts the features into jobs for `team`, in order. `array` has their shape, and `split` cuts it in two.
+    /// Cuts the features into jobs for `team`, in order. `array` has the features' shape, and is
+    /// divided among the jobs. `split` cuts an array in two along an axis.
     pub(super) fn jobs<S: RawData>(
         self,
         team: Team<'_>,

@@ -1,10 +1,10 @@
 //! Embedding tables by 64-bit id, with optimisers, served while they train.
 //!
-//! [Writers](StoreWriter) read rows and commit gradients. A [step](EmbeddingStore::step) sums them, runs
-//! each table's [`Optimizer`] and publishes. A [snapshot](StoreSnapshot) reads one whole step of all
-//! tables, and costs only the rows that change while it is held. The same seed and the same commits give
-//! the same bits, on any number of threads and any instruction set. A [sharded](EmbeddingStore::sharded)
-//! store gives them on any number of machines.
+//! [Writers](StoreWriter) read rows and commit gradients. A [step](EmbeddingStore::step) sums them,
+//! runs each table's [`Optimizer`] and publishes. A [snapshot](StoreSnapshot) reads one whole step
+//! of all tables, and costs only the rows that change while it is held. The same seed and the same
+//! commits give the same bits, on any number of threads and any instruction set. A
+//! [sharded](EmbeddingStore::sharded) store gives them on any number of machines.
 //!
 //! ```
 //! use tensorhold::embedding::{EmbeddingStore, Optimizer, TableConfig};

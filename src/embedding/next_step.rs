@@ -1,4 +1,4 @@
-//! A step with any of the choices that a step has.
+//! The calls that take a step, and the builder for a step's options.
 
 use std::fmt;
 
@@ -37,22 +37,26 @@ pub struct NextStep<'a> {
 impl EmbeddingStore {
     /// Applies the pending commits and publishes the result, for all tables at once.
     ///
-    /// New settings come first, and then assignments and removals. Then each id's gradients are summed, and the optimiser runs
-    /// once for its row. Eviction comes last. With no commit it still counts as a step.
+    /// New settings come first, and then assignments and removals. Then each id's gradients are
+    /// summed, and the optimiser runs once for its row. Eviction comes last. With no commit it
+    /// still counts as a step.
     ///
-    /// **Progress:** a small step stays on this thread and waits for nothing. A large one **waits** for the store's
-    /// [threads](Self::with_threads), which by default are the current rayon pool. Meanwhile this thread may run the pool's other jobs, so
-    /// none of those may wait for a step, or retry one until it succeeds.
-    /// **Takes effect** at three instants: it takes the commits, reads the settings and the learning rates, and
-    /// publishes. A commit that comes after the first is in the next step.
+    /// **Progress:** a small step stays on this thread and waits for nothing. A large one **waits**
+    /// for the store's [threads](Self::with_threads), which by default are the current rayon pool.
+    /// Meanwhile this thread may run the pool's other jobs, so none of those may wait for a step,
+    /// or retry one until it succeeds.
+    /// **Takes effect** at three instants: it takes the commits, reads the settings and the
+    /// learning rates, and publishes. A commit that comes after the first instant is in the next
+    /// step.
     ///
     /// # Errors
     ///
     /// [`Error::Busy`](crate::Error::Busy) at once if another step is running,
-    /// [`Error::NotFiniteEmbedding`](crate::Error::NotFiniteEmbedding) if a row or its optimiser's state would overflow, or
-    /// [`Error::Exhausted`](crate::Error::Exhausted). Nothing is published, and the commits
-    /// stay pending: [discard their gradients](Self::discard_gradients), or lower the rate and step again.
-    /// [`Error::Invalid`](crate::Error::Invalid) for a store that spans ranks, which needs [`step_across`](Self::step_across).
+    /// [`Error::NotFiniteEmbedding`](crate::Error::NotFiniteEmbedding) if a row or its optimiser's
+    /// state would overflow, or [`Error::Exhausted`](crate::Error::Exhausted). Nothing is
+    /// published, and the commits stay pending: [discard their gradients](Self::discard_gradients),
+    /// or lower the rate and step again. [`Error::Invalid`](crate::Error::Invalid) for a store that
+    /// spans ranks, which needs [`step_across`](Self::step_across).
     ///
     /// # Panics
     ///
@@ -61,34 +65,37 @@ impl EmbeddingStore {
         self.next_step().take()
     }
 
-    /// Like [`step`](Self::step), and publishes a holder's snapshot with the rows. Readers then get the
-    /// model's [`dense`](super::StoreSnapshot::dense) weights and its rows from one step. Later steps keep them
-    /// until they are given others.
+    /// Like [`step`](Self::step), and publishes a holder's snapshot with the rows. Readers then get
+    /// the model's [`dense`](super::StoreSnapshot::dense) weights and its rows from one step. Later
+    /// steps keep them until they are given others.
     ///
     /// # Errors
     ///
-    /// As for `step`, and `dense` is not attached. Also [`Error::Invalid`](crate::Error::Invalid) for weights that could
-    /// not be saved: a tensor of text, one named `__metadata__` or with over 1,024 axes, over 100,000 tensors, or over
-    /// 8 MiB of names and shapes.
+    /// As for `step`, and `dense` is not attached. Also [`Error::Invalid`](crate::Error::Invalid)
+    /// for weights that could not be saved: a tensor of text, one named `__metadata__` or with over
+    /// 1,024 axes, over 100,000 tensors, or over 8 MiB of names and shapes.
     pub fn step_with(&self, dense: Snapshot) -> Result<StepReport> {
         self.next_step().with_dense(dense).take()
     }
 
-    /// A [`step`](Self::step) of a [`sharded`](Self::sharded) store, with the commits of all ranks. It
-    /// takes effect on all or on none, and the report counts all. Any `dense` weights are attached on this
-    /// rank, as by [`step_with`](Self::step_with).
+    /// A [`step`](Self::step) of a [`sharded`](Self::sharded) store, with the commits of all ranks.
+    /// It takes effect on all or on none, and the report counts all. Any `dense` weights are
+    /// attached on this rank, as by [`step_with`](Self::step_with).
     ///
-    /// **Not lock-free:** it is collective, and waits for all ranks, and a large step for the store's threads.
+    /// **Not lock-free:** it is collective, and waits for all ranks. A large step also waits for
+    /// the store's threads.
     ///
     /// # Errors
     ///
     /// All ranks get the same error, and each keeps its commits until its
-    /// [`discard_gradients`](Self::discard_gradients) or [`discard_pending`](Self::discard_pending).
+    /// [`discard_gradients`](Self::discard_gradients) or
+    /// [`discard_pending`](Self::discard_pending).
     ///
-    /// - [`Error::Rank`](crate::Error::Rank), with the lowest rank that has an error of `step_with`, or a writer that has
-    ///   had a call refused since the last discard. A store of one rank gives its errors as `step` does.
-    /// - [`Error::Invalid`](crate::Error::Invalid) if the ranks differ in their call, seed, step, tables, settings or
-    ///   learning rates, or if two have a commit with one key.
+    /// - [`Error::Rank`](crate::Error::Rank), with the lowest rank that has an error of
+    ///   `step_with`, or a writer that has had a call refused since the last discard. A store of
+    ///   one rank gives its errors as `step` does.
+    /// - [`Error::Invalid`](crate::Error::Invalid) if the ranks differ in their call, seed, step,
+    ///   tables, settings or learning rates, or if two have a commit with one key.
     ///
     /// An error of the transport's own may reach only some ranks.
     pub fn step_across(
@@ -101,7 +108,8 @@ impl EmbeddingStore {
         step.take()
     }
 
-    /// Begins to describe a step that is given gradients, is a load, or lists the ids which it evicts.
+    /// Begins to describe a step that is given gradients, is a load, or lists the ids which it
+    /// evicts.
     pub fn next_step(&self) -> NextStep<'_> {
         NextStep {
             store: self,
@@ -118,7 +126,8 @@ impl<'a> NextStep<'a> {
         self
     }
 
-    /// Also applies these `gradients`, each as if its writer had committed last. If the step fails they are not left pending.
+    /// Also applies these `gradients`, each as if its writer had committed last. If the step fails
+    /// they are not left pending.
     pub fn with_gradients(mut self, gradients: impl IntoIterator<Item = Gradients>) -> Self {
         self.choices.gradients.extend(gradients);
         self
@@ -130,8 +139,8 @@ impl<'a> NextStep<'a> {
         self
     }
 
-    /// Makes it a *load*, which is a step that counts towards no table's `evict_idle`. It is for commits that put
-    /// earlier or pretrained weights into any number of tables.
+    /// Makes it a *load*, which is a step that counts towards no table's `evict_idle`. It is for
+    /// commits that put earlier or pretrained weights into any number of tables.
     pub fn as_a_load(mut self) -> Self {
         self.choices.is_load = true;
         self
@@ -143,7 +152,8 @@ impl<'a> NextStep<'a> {
     ///
     /// # Errors
     ///
-    /// Those of the call that it stands for, and [`Error::Invalid`](crate::Error::Invalid) for gradients of another store.
+    /// Those of `step`, `step_with` or `step_across`, according to the choices, and
+    /// [`Error::Invalid`](crate::Error::Invalid) for gradients of another store.
     pub fn take(self) -> Result<StepReport> {
         self.run().map(|(report, _)| report)
     }

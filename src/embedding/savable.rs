@@ -1,6 +1,7 @@
 //! Refuses whatever a save could not hold, at the call that would add it to a store.
 //!
-//! The limits are the same without the feature `checkpoint`, so that turning it on breaks no program.
+//! The limits are the same without the feature `checkpoint`, so that turning it on breaks no
+//! program.
 
 use super::state::{MAX_TABLES, State};
 use crate::error::{Error, Result};
@@ -12,12 +13,14 @@ const MAX_NAME_BYTES: usize = 1024;
 /// The most axes that a checkpoint takes by default.
 const MAX_AXES: usize = 1024;
 
-/// With these two, a file's header stays within the 100 MB that readers take, even if every character of
-/// every name has to be escaped.
+/// The limits on the number of dense tensors, and on the size of their names and shapes. With them,
+/// a file's header stays within the 100 MB that safetensors readers accept, even if every character
+/// of every name has to be escaped.
 const MAX_TENSORS: usize = 100_000;
 const MAX_DESCRIPTION_BYTES: usize = 8 << 20;
 
-/// Refuses another table named `name`.
+/// Refuses to add a table named `name` if the name is too long, or if `state` has the most tables
+/// that a save can hold.
 pub(super) fn check_table(state: &State, name: &str) -> Result<()> {
     if name.len() > MAX_NAME_BYTES {
         let (start, bytes) = (String::from_iter(name.chars().take(20)), name.len());
@@ -59,6 +62,7 @@ pub(super) fn check_dense(dense: &Snapshot) -> Result<()> {
     Ok(())
 }
 
+/// The reason why a tensor could not be saved, if there is one.
 fn fault_of(name: &str, tensor: &Tensor) -> Option<String> {
     let shape = tensor.shape();
     let Some(width) = tensor.dtype().size() else {

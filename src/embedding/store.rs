@@ -1,9 +1,9 @@
 //! The store: one cell with the published state, the pending commits, and the right to step.
 //!
-//! A step takes the stepper out of its slot, which makes it the only one. It takes the commits before
-//! it loads the state, so the state has every table that they name. It publishes with a
-//! compare-and-swap on the cell, as the calls on [tables](super::tables) and a fetch do, and each
-//! changes only its own part of whichever state it replaces.
+//! A step takes the [`Stepper`] out of the store, so no other step can run until it is put back. It
+//! takes the commits before it loads the state, so the state has every table that they name. It
+//! publishes with a compare-and-swap on the cell, as the calls on [tables](super::tables) and a
+//! fetch do, and each of these changes only its own part of whichever state it replaces.
 
 use std::fmt;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use crate::sync::{self, ArcCell, SchedulingPoint, Slot};
 pub struct EmbeddingStore {
     state: ArcCell<State>,
     pending: Arc<Pending>,
-    /// Empty while a step runs.
+    /// The right to step, with the state that only steps use. It is absent while a step runs.
     stepper: Slot<Stepper>,
     pub(super) placement: Placement,
     threads: SharedThreads,
@@ -39,7 +39,7 @@ impl EmbeddingStore {
         Self::starting_from(timeline, State::empty(lease, seed))
     }
 
-    /// `state` is the newest on `timeline`.
+    /// A store that starts at `state`, whose lease must be the newest on `timeline`.
     pub(super) fn starting_from(timeline: Timeline, state: State) -> Self {
         Self {
             placement: state.placement,
@@ -51,8 +51,8 @@ impl EmbeddingStore {
         }
     }
 
-    /// Shares the store's large calls among these `threads`, in place of the current rayon pool. Those calls are a step, and
-    /// a writer's `pool_many` and `push_many`.
+    /// Shares the store's large calls among these `threads`, in place of the current rayon pool.
+    /// Those calls are a step, and a writer's `pool_many` and `push_many`.
     #[must_use]
     pub fn with_threads(self, threads: impl Threads) -> Self {
         Self {
@@ -63,8 +63,8 @@ impl EmbeddingStore {
 
     /// Opens a writer on the newest step.
     ///
-    /// `key` names the logical worker, and decides where its commit comes in a step's sums. Writers may
-    /// share one, and then count in the order of their commits.
+    /// `key` names the logical worker, and decides where its commit comes in a step's sums. Writers
+    /// may share one, and then count in the order of their commits.
     ///
     /// **Progress:** lock-free, O(1).
     pub fn writer(&self, key: u64) -> StoreWriter {
@@ -83,10 +83,12 @@ impl EmbeddingStore {
         StoreSnapshot(self.cell().load())
     }
 
-    /// Asks Linux to put the tables back on huge pages, which it can from version 6.1 on. A table loses those that steps write to
-    /// while a forked process lives, and large steps are then slower.
+    /// Asks Linux to put the tables back on huge pages, which it can do from version 6.1 on. While
+    /// a forked process lives, the system splits each huge page that a step writes to, and large
+    /// steps are then slower.
     ///
-    /// **Not lock-free:** it waits for the system to copy those pages, and so does a thread that touches the one being copied.
+    /// **Not lock-free:** it waits for the system to copy those pages, and so does a thread that
+    /// touches the one being copied.
     pub fn regain_huge_pages(&self) {
         let storages = Vec::from_iter(
             self.snapshot()
@@ -101,45 +103,51 @@ impl EmbeddingStore {
         maps.for_each(|map| map.regain_huge_pages());
     }
 
-    /// Drops the commits that are pending, with their assignments and removals. Those that a running step
-    /// has taken are not dropped. To drop a bad batch, use [`discard_gradients`](Self::discard_gradients).
+    /// Drops the commits that are pending, with their assignments and removals. Those that a
+    /// running step has taken are not dropped. To drop a bad batch, use
+    /// [`discard_gradients`](Self::discard_gradients).
     ///
     /// **Progress:** lock-free.
     pub fn discard_pending(&self) {
         self.pending.discard();
     }
 
-    /// Drops the gradients of the pending commits, and keeps their assignments and removals in order. Across
-    /// ranks it also forgets the calls that writers have had refused. Commits that a running step has taken
-    /// stay as they are.
+    /// Drops the gradients of the pending commits, and keeps their assignments and removals in
+    /// order. Across ranks it also forgets the calls that writers have had refused. Commits that a
+    /// running step has taken stay as they are.
     ///
-    /// **Progress:** lock-free; it starts again only if another call has changed the pending commits.
+    /// **Progress:** lock-free; it starts again only if another call has changed the pending
+    /// commits.
     /// **Linearizes** at the compare-and-swap that replaces them, so a step never misses an edit.
     pub fn discard_gradients(&self) {
         self.pending.discard_gradients();
     }
 
-    /// The cell, to load the state from.
+    /// The cell that holds the published state. A user's loom model may switch threads here.
     pub(super) fn cell(&self) -> &ArcCell<State> {
         self.point.reach();
         &self.state
     }
 
-    /// Publishes what `change` makes of the current state. It runs again if another change came first.
+    /// Applies `change` to a copy of the current state, and publishes the result with a
+    /// compare-and-swap. If another thread has published first, `change` runs again on the new
+    /// state.
     pub(super) fn transition<R>(&self, change: impl Fn(&mut State) -> Result<R>) -> Result<R> {
         self.state.try_edit(&self.point, change)
     }
 }
 
-/// What a step has taken from the store. It goes back however the step ends, even by a panic of rayon's.
+/// What a step has taken from the store: the stepper and the pending commits. Dropping it puts back
+/// the stepper and any commits that were not applied, even if rayon panics.
 pub(super) struct Running<'a> {
     store: &'a EmbeddingStore,
     stepper: Option<Stepper>,
-    /// Until they have been applied.
+    /// The commits that the step took. The list is cleared once they have been applied.
     commits: Vec<Arc<Commit>>,
 }
 
 impl<'a> Running<'a> {
+    /// Takes the stepper, and then the pending commits. Fails if another step is running.
     pub(super) fn begin(store: &'a EmbeddingStore) -> Result<Self> {
         store.point.reach();
         let (what, reason, table) = ("store", "another step is running", None);
@@ -160,8 +168,9 @@ impl<'a> Running<'a> {
         &self.commits
     }
 
-    /// Applies the commits that were taken and these `others`, which the caller gave or other ranks sent, and publishes if any `peers` agree. `state`
-    /// was loaded after the step began.
+    /// Applies the commits that were taken, together with `others` that the caller gave or other
+    /// ranks sent. Publishes the result, provided that any `peers` have succeeded too. `state` must
+    /// have been loaded after [`begin`](Self::begin).
     pub(super) fn finish(
         &mut self,
         state: sync::Arc<State>,

@@ -12,37 +12,42 @@ use super::versions::{Lease, RowMap, RowMapWriter};
 use crate::error::{Error, Result};
 use crate::sync::Slot;
 
-/// Names one table of one [store](super::EmbeddingStore), to its writers and snapshots. It is cheap to clone, and
-/// keeps no rows alive.
+/// Names one table of one [store](super::EmbeddingStore), to its writers and snapshots. It is cheap
+/// to clone, and keeps no rows alive.
 #[derive(Clone)]
 pub struct Table(pub(super) Arc<Handle>);
 
+/// What all clones of a [`Table`] share.
 pub(super) struct Handle {
-    /// Identifies the store.
+    /// The id of the store's timeline, which identifies the store.
     timeline: u64,
-    /// The number of tables that the store had ever been given before this one.
+    /// The table's number, which is how many tables had been added to the store before it.
     pub(super) number: usize,
     name: String,
+    /// The table's random stream, for initial rows and stochastic rounding.
     pub(super) noise: Noise,
-    /// The table with no rows, which is what a reader of an earlier step sees.
+    /// An empty table with the original settings. A snapshot from before the table was added reads
+    /// this.
     pub(super) blank: Storage,
-    /// The memory of pushes that steps have finished with.
+    /// The buffers of pushes that steps have finished with, for later pushes to reuse.
     pub(super) spares: Spares<Push>,
 }
 
-/// A table's rows, and the settings that they were written under. A step that takes up new settings makes a new one.
+/// A table's rows, and the settings that they were written under. A step that applies new settings
+/// makes a new `Storage`.
 pub(super) struct Storage {
     pub(super) setup: Setup,
     pub(super) rows: Arc<RowMap>,
-    /// The ids that have not been admitted, if the table makes any wait.
+    /// The ids that are waiting to be admitted, if `admit_after` is more than 1.
     pub(super) waiting: Option<Arc<RowMap>>,
-    /// The writer's side of those two. It is stored here until the next step takes ownership of it.
+    /// The writer's side of `rows` and `waiting`. It is stored here until the next step takes
+    /// ownership of it.
     pub(super) maps: Slot<Maps>,
-    /// A follower that has a cache has its rows here instead.
+    /// The rows of a follower that has a cache. If this is set, it is read in place of `rows`.
     fixed: Option<Box<dyn FixedRows>>,
 }
 
-/// What a step writes in one table.
+/// The writer's side of one table's maps: its rows, and its waiting ids if it has any.
 pub(super) struct Maps {
     pub(super) rows: RowMapWriter,
     pub(super) waiting: Option<RowMapWriter>,
@@ -53,7 +58,8 @@ impl Maps {
         std::iter::once(&self.rows).chain(&self.waiting)
     }
 
-    /// Puts maps that nothing is writing in the order of eviction that `config` needs.
+    /// Gives the maps the order of eviction that `config` needs. If that changes a map's order, the
+    /// map must have no unsettled changes.
     pub(super) fn order_for(&mut self, config: &TableConfig) -> Result<()> {
         let maps = std::iter::once(&mut self.rows).chain(&mut self.waiting);
         maps.zip(config.classes())
@@ -61,7 +67,8 @@ impl Maps {
     }
 }
 
-/// Makes the maps of a table with this `config`, each from its number of words.
+/// Makes the map of rows for a table with this `config`, and the map of waiting ids if it needs
+/// one. `make` is given the number of words in each map's rows.
 pub(super) fn make_maps<M>(
     config: &TableConfig,
     make: impl Fn(usize) -> Result<M>,
@@ -76,7 +83,8 @@ impl Storage {
         Ok(Self::owning(Setup::new(config)?, Maps { rows, waiting }))
     }
 
-    /// It holds the `maps` for the next step. They were [made](make_maps) for these settings.
+    /// A storage that holds `maps` until the next step takes them. They must have been
+    /// [made](make_maps) for these settings.
     pub(super) fn owning(setup: Setup, maps: Maps) -> Self {
         let storage = Self::of(setup, &maps);
         Self {
@@ -85,7 +93,7 @@ impl Storage {
         }
     }
 
-    /// The readers' side of `maps` that stay with their writer.
+    /// A storage with only the readers' side of `maps`. The caller keeps the writer's side.
     pub(super) fn of(setup: Setup, maps: &Maps) -> Self {
         let waiting = maps
             .waiting
@@ -100,14 +108,15 @@ impl Storage {
         }
     }
 
-    /// An empty table of weights alone, whose format need not be that of its settings.
+    /// An empty table for a follower. Its rows have only weights, so `setup.format` need not be the
+    /// format that `setup.config` implies.
     #[cfg(feature = "checkpoint")]
     pub(super) fn for_serving(lease: &Lease, setup: Setup) -> Result<Self> {
         let (rows, waiting) = (RowMapWriter::new(lease, setup.format.words)?, None);
         Ok(Self::owning(setup, Maps { rows, waiting }))
     }
 
-    /// This table with other `rows`.
+    /// A storage with the same settings that reads the fixed `rows`.
     #[cfg(feature = "checkpoint")]
     pub(super) fn with_fixed(&self, rows: impl FixedRows) -> Self {
         Self {
@@ -160,15 +169,16 @@ impl Table {
         self.0.blank.setup.format.dim
     }
 
-    /// Fills `row` with the weights that `id` starts with under these settings, as they will be stored.
+    /// Fills `row` with the weights that `id` starts with under these settings, as they will be
+    /// stored.
     #[inline(always)]
     pub(super) fn initial_row(&self, setup: &Setup, id: u64, row: &mut [f32]) {
-        // No update is made by step 0, so its stream is free for this.
+        // No update is made by step 0, so that step's random stream is free for initial rows.
         setup.config.init.fill(self.0.noise.of(0).of(id), row);
         setup.format.precision.round(row);
     }
 
-    /// Refuses a table of another store than `lease`'s.
+    /// Returns an error unless the table belongs to the same store as `lease`.
     pub(super) fn check(&self, lease: &Lease) -> Result<()> {
         match self.0.timeline == lease.timeline() {
             true => Ok(()),
@@ -179,13 +189,15 @@ impl Table {
         }
     }
 
-    /// Keeps the memory of `push` for a later one.
+    /// Keeps the buffers of `push` for a later push, unless they are very large.
     pub(super) fn recycle(&self, push: Box<Push>) {
         if push.is_worth_keeping() {
             self.0.spares.give(push);
         }
     }
 
+    /// The error for a NaN or an infinity in this table. `key` is that of the writer which gave the
+    /// value, if one did.
     pub(super) fn not_finite(
         &self,
         what: &'static str,
@@ -216,7 +228,7 @@ impl fmt::Debug for Table {
 pub(super) struct TableSet(Vec<u64>);
 
 impl TableSet {
-    /// Says whether `table` is new to the set.
+    /// Adds `table`, and returns whether it was not in the set before.
     pub(super) fn insert(&mut self, table: &Table) -> bool {
         let (word, bit) = (table.0.number / 64, 1 << (table.0.number % 64));
         self.0.resize(self.0.len().max(word + 1), 0);

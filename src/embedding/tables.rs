@@ -1,7 +1,8 @@
 //! Adding, changing and dropping a store's tables.
 //!
-//! Each call is one compare-and-swap on the published state. New settings wait in that state, beside those that the
-//! rows have, until a step takes them up and publishes the rows and the settings together.
+//! Each call is one compare-and-swap on the published state. New settings wait in that state,
+//! beside the settings that the rows were written under, until a step applies them and publishes
+//! the rows and the settings together.
 
 use super::config::{Setup, TableConfig};
 use super::row::check_rate;
@@ -20,8 +21,8 @@ impl EmbeddingStore {
     /// # Errors
     ///
     /// [`Error::TableExists`] if the name is taken. [`Error::Invalid`] if it is longer than 1,024
-    /// bytes, if a setting is out of range, or if the store has 4,096 tables, which is the most that
-    /// can be saved.
+    /// bytes, if a setting is out of range, or if the store has 4,096 tables, which is the most
+    /// that can be saved.
     pub fn add_table(&self, name: &str, config: TableConfig) -> Result<Table> {
         self.transition(|state| match state.table(name) {
             Some(_) => Err(Error::TableExists { name: name.into() }),
@@ -29,14 +30,15 @@ impl EmbeddingStore {
         })
     }
 
-    /// [Adds](Self::add_table) a table, or [reconfigures](Self::reconfigure) the one of this name. So the same code
-    /// serves a new store and a restored one, and the settings that it now gives win.
+    /// [Adds](Self::add_table) a table, or [reconfigures](Self::reconfigure) the one of this name.
+    /// So the same code serves a new store and a restored one, and `config` takes precedence over
+    /// the restored settings.
     ///
     /// **Progress:** lock-free.
     ///
     /// # Errors
     ///
-    /// Those of either call.
+    /// Those of `add_table` or of `reconfigure`.
     pub fn ensure_table(&self, name: &str, config: TableConfig) -> Result<Table> {
         self.transition(|state| match state.table(name).cloned() {
             Some(table) => reconfigure(state, &table, &config).map(|()| table),
@@ -58,19 +60,22 @@ impl EmbeddingStore {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for a table of another store, and [`Error::NotFound`] for one that has been dropped.
+    /// [`Error::Invalid`] for a table of another store, and [`Error::NotFound`] for one that has
+    /// been dropped.
     pub fn config(&self, table: &Table) -> Result<TableConfig> {
         self.cell()
             .read(|state| Ok(state.find(table)?.setup().config.clone()))
     }
 
-    /// Gives the table new settings, which the next step that begins takes up before it applies its commits. Snapshots
-    /// of earlier steps read as before.
+    /// Gives the table new settings, which the next step that begins takes up before it applies its
+    /// commits. Snapshots of earlier steps read as before.
     ///
-    /// - Another [`Method`](super::Method) of optimiser keeps the weights and starts its state afresh. New settings for
-    ///   the same method keep the state. The learning rate is set if the optimiser's method or rate is new.
+    /// - Another [`Method`](super::Method) of optimiser keeps the weights and starts its state
+    ///   afresh. New settings for the same method keep the state. The learning rate is set if the
+    ///   optimiser's method or rate is new.
     /// - Another `dtype` rounds the weights to the nearest. If one does not fit, the step fails.
-    /// - A lower limit evicts in that step, and the memory that this leaves spare goes back to the system.
+    /// - A lower limit evicts in that step, and the memory that this leaves spare goes back to the
+    ///   system.
     ///
     /// ```
     /// use tensorhold::embedding::{EmbeddingStore, Optimizer, TableConfig};
@@ -83,23 +88,26 @@ impl EmbeddingStore {
     /// # Ok::<(), tensorhold::Error>(())
     /// ```
     ///
-    /// **Progress:** lock-free. **Memory:** for another method, `dtype` or `evict_by`, that step copies the table.
+    /// **Progress:** lock-free. **Memory:** for another method, `dtype` or `evict_by`, that step
+    /// copies the table.
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for another width, a setting that is out of range or a table of another store, and
-    /// [`Error::NotFound`] for a table that has been dropped.
+    /// [`Error::Invalid`] for another width, a setting that is out of range or a table of another
+    /// store, and [`Error::NotFound`] for a table that has been dropped.
     pub fn reconfigure(&self, table: &Table, config: TableConfig) -> Result<()> {
         self.transition(|state| reconfigure(state, table, &config))
     }
 
-    /// Has the next step that begins start the table's optimiser afresh, as a new method would. The weights stay.
+    /// Resets the state of the table's optimiser in the next step that begins, as a change of
+    /// method would. The weights stay.
     ///
     /// **Progress:** lock-free. **Memory:** that step copies the table.
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for a table of another store, and [`Error::NotFound`] for one that has been dropped.
+    /// [`Error::Invalid`] for a table of another store, and [`Error::NotFound`] for one that has
+    /// been dropped.
     pub fn restart_optimizer(&self, table: &Table) -> Result<()> {
         self.transition(|state| {
             let mut setup = state.find(table)?.setup().clone();
@@ -111,14 +119,16 @@ impl EmbeddingStore {
         })
     }
 
-    /// Removes a table, and frees its name. Earlier snapshots and writers still read it, and later ones get
-    /// [`Error::NotFound`]. Steps ignore whatever has been committed to it.
+    /// Removes a table, and frees its name. Earlier snapshots and writers still read it, and later
+    /// ones get [`Error::NotFound`]. Steps ignore whatever has been committed to it.
     ///
-    /// **Progress:** lock-free. **Memory:** its rows are freed by the first step that ends after the last of those readers.
+    /// **Progress:** lock-free. **Memory:** its rows are freed by the first step that ends after
+    /// the last of those readers.
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for a table of another store, and [`Error::NotFound`] for one that has been dropped.
+    /// [`Error::Invalid`] for a table of another store, and [`Error::NotFound`] for one that has
+    /// been dropped.
     pub fn drop_table(&self, table: &Table) -> Result<()> {
         self.transition(|state| {
             state.find(table)?;
@@ -131,7 +141,8 @@ impl EmbeddingStore {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for a table of another store, and [`Error::NotFound`] for one that has been dropped.
+    /// [`Error::Invalid`] for a table of another store, and [`Error::NotFound`] for one that has
+    /// been dropped.
     pub fn learning_rate(&self, table: &Table) -> Result<f64> {
         self.cell()
             .read(|state| Ok(state.find(table)?.learning_rate))
@@ -143,8 +154,8 @@ impl EmbeddingStore {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] for a rate that is negative or not finite, or a table of another store, and
-    /// [`Error::NotFound`] for a table that has been dropped.
+    /// [`Error::Invalid`] for a rate that is negative or not finite, or a table of another store,
+    /// and [`Error::NotFound`] for a table that has been dropped.
     pub fn set_learning_rate(&self, table: &Table, rate: impl Into<f64>) -> Result<()> {
         let rate = rate.into();
         check_rate(rate).map_err(|error| error.about_table(table.name()))?;

@@ -6,21 +6,22 @@ use std::thread;
 
 use crate::sync::{AtomicUsize, Ordering, as_only_writer, in_user_model};
 
-/// A call is shared among threads from this much [`work`]. That is about a quarter of a millisecond: waking a thread
-/// costs too much for less.
+/// A call is shared among threads if it has at least this much [`work`], which takes about a
+/// quarter of a millisecond. For less, waking a thread costs too much.
 const LARGE: usize = if cfg!(any(tensorhold_model, fuzzing)) {
     0
 } else {
     500_000
 };
 
-/// What so many `ids` with rows of `dim` weights cost, in weights. Finding an id costs about as much as 48.
+/// Estimates the cost of a call on `ids` ids whose rows have `dim` weights. The unit is the cost of
+/// one weight, and finding an id costs about 48 of those.
 pub(super) fn work(ids: usize, dim: usize) -> usize {
     ids.saturating_mul(dim + 48)
 }
 
-/// Threads for a [store](super::EmbeddingStore::with_threads) to share its large calls among. By default it uses the
-/// current rayon pool. No result depends on them.
+/// Threads for a [store](super::EmbeddingStore::with_threads) to share its large calls among. By
+/// default it uses the current rayon pool. No result depends on them.
 ///
 /// ```
 /// use tensorhold::embedding::{EmbeddingStore, Threads};
@@ -44,8 +45,9 @@ pub trait Threads: Send + Sync + 'static {
     /// How many threads [`run`](Self::run) uses. If it is 1, `run` is not called.
     fn count(&self) -> usize;
 
-    /// Calls `work` on that many threads at once, of which the caller's should be one, and returns when all those calls
-    /// have. Each takes jobs until none is left, so it does no harm if some start late or not at all.
+    /// Calls `work` on [`count`](Self::count) threads at once, of which the caller's should be one,
+    /// and returns when all those calls have returned. Each call takes jobs until none is left, so
+    /// it does no harm if some start late or not at all.
     fn run(&self, work: &(dyn Fn() + Sync));
 }
 
@@ -69,7 +71,8 @@ impl Threads for CurrentRayonPool {
     }
 }
 
-/// A store's [`Threads`]. A panic among them leaves the store as an error does.
+/// A store's [`Threads`]. A panic on one of them leaves the store in the same state as an error
+/// does, which is why they are asserted to be unwind-safe.
 pub(super) struct SharedThreads(AssertUnwindSafe<Arc<dyn Threads>>);
 
 impl Clone for SharedThreads {
@@ -87,7 +90,7 @@ impl SharedThreads {
         Self::new(CurrentRayonPool)
     }
 
-    /// The threads for a call of so much `work`.
+    /// Chooses the threads for a call that has this amount of [`work`].
     #[allow(clippy::absurd_extreme_comparisons)]
     pub(super) fn team(&self, work: usize) -> Team<'_> {
         let count = if work >= LARGE { self.0.count() } else { 1 };
@@ -102,9 +105,10 @@ impl SharedThreads {
 /// The threads of one call.
 #[derive(Clone, Copy)]
 pub(super) struct Team<'a> {
-    /// Nothing if the caller works alone.
+    /// The threads to use, or `None` if the caller works alone.
     threads: Option<&'a dyn Threads>,
     count: usize,
+    /// The work of the whole call.
     work: usize,
 }
 
@@ -119,10 +123,12 @@ impl Team<'_> {
         self.threads.is_none()
     }
 
-    /// Into how many jobs to cut so much of the call's `work`, so that no thread has to do far more than its share.
+    /// The number of jobs into which to cut a piece of the call that has this amount of `work`, so
+    /// that no thread has to do far more than its share.
     pub(super) fn parts(self, work: usize) -> usize {
         match self.threads {
-            // Each cut repeats some work, so a job may have a quarter more than a share.
+            // Each cut repeats some work, so a job may have up to a quarter more than one thread's
+            // share.
             Some(_) => ((work as f64 * self.count as f64 / self.work.max(1) as f64 + 0.75)
                 as usize)
                 .clamp(1, self.count),
@@ -130,7 +136,8 @@ impl Team<'_> {
         }
     }
 
-    /// Runs `work`, during which this call's threads are the only ones that write to the store's maps.
+    /// Runs `work`, during which this call's threads are the only ones that write to the store's
+    /// maps.
     pub(super) fn writing<R>(self, work: impl FnOnce() -> R) -> R {
         if self.is_alone() {
             as_only_writer(work)
@@ -139,7 +146,9 @@ impl Team<'_> {
         }
     }
 
-    /// Does each of `jobs`, and returns the error of the first that fails. Those with most `work` start first.
+    /// Calls `run` on `jobs`, and returns the error of the earliest job in the list that failed.
+    /// When threads share the jobs, those with the most `work` start first and all are run. When
+    /// the caller works alone, it goes in order and stops at an error.
     pub(super) fn try_for_each<J: Send, E: Send>(
         self,
         jobs: impl IntoIterator<Item = J>,
@@ -157,8 +166,9 @@ impl Team<'_> {
         order.sort_by_cached_key(|&position| std::cmp::Reverse(work(&jobs[position])));
         // A counter gives each job to one thread, so nobody ever waits for one of these locks.
         let cells = Vec::from_iter(jobs.into_iter().map(|job| Mutex::new((Some(job), None))));
-        // The jobs are dealt into a lane for each thread, which takes from the others once its own is empty. So a table
-        // tends to stay with one thread, and in its cache, from a lookup to the step and on to the next.
+        // The jobs are dealt out into one lane for each thread, and a thread steals from the other
+        // lanes once its own is empty. So a table tends to stay with one thread, and in that
+        // thread's cache, from a lookup to the step and on to the next lookup.
         let (caller, lanes) = (
             thread::current().id(),
             Vec::from_iter((0..self.count).map(AtomicUsize::new)),
@@ -169,7 +179,8 @@ impl Team<'_> {
                 false => 1 + rayon::current_thread_index().unwrap_or(0) % (self.count - 1),
             };
             for next in lanes[own..].iter().chain(&lanes[..own]) {
-                // ORDERING: Relaxed, since atomicity alone makes the numbers distinct. `run` orders the jobs' data.
+                // ORDERING: Relaxed, since atomicity alone makes the numbers distinct. `run` orders
+                // the jobs' data.
                 while let Some(&position) = order.get(next.fetch_add(self.count, Ordering::Relaxed))
                 {
                     let (job, outcome) = &mut *cells[position]
