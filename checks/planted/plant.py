@@ -107,7 +107,10 @@ def copy_crate() -> None:
 
 def build() -> Path:
     """Builds the models. A fault that does not compile proves nothing, so that ends the run."""
-    settings = {"RUSTFLAGS": "--cfg tensorhold_model --cfg crossbeam_loom", "CARGO_INCREMENTAL": "1"}
+    settings = {
+        "RUSTFLAGS": "--cfg tensorhold_model --cfg crossbeam_loom",
+        "CARGO_INCREMENTAL": "1",
+    }
     built = subprocess.run(
         ["cargo", "test", "-q", "--locked", "--no-run", "--test=models", "--message-format=json"],
         cwd=COPY / "crate" / "loom_tests",

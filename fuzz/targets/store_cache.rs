@@ -127,7 +127,7 @@ fn play(ops: &[Op], precision: Precision) -> Result<()> {
     );
     let _ = [path, cache].map(fs::remove_dir_all);
     let (mut store, mut folder, _) = run.save_steps(path, [5])?;
-    let options = StoreFollower::options().dtype(precision);
+    let options = StoreFollower::options().precision(precision);
     // SAFETY: a layer is changed only by putting another file in its place.
     let open = || unsafe { options.clone().cache(cache) }.open(path);
     let (mut followers, mut is_forged, mut held) = ([open()?, open()?], false, Vec::new());

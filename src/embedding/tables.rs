@@ -189,8 +189,8 @@ fn reconfigure(state: &mut State, table: &Table, config: &TableConfig) -> Result
     }
     let setup = Setup::new(config.clone()).map_err(naming)?;
     let (from, to) = (old.optimizer, config.optimizer);
-    if (from.method, from.rate) != (to.method, to.rate) {
-        state.tables.set_learning_rate(number, to.rate);
+    if (from.method, from.learning_rate) != (to.method, to.learning_rate) {
+        state.tables.set_learning_rate(number, to.learning_rate);
     }
     if *config != old {
         let restarts = state.tables[number].setup().restarts;

@@ -246,7 +246,7 @@ fn other_models_and_precisions_never_meet_and_unused_folders_go() -> Result<()> 
         Run(20).save_steps(paths[1].path(), [7])?.2,
     ];
     let small = cached(&cache)
-        .dtype(Precision::Int4)
+        .precision(Precision::Int4)
         .open(paths[0].path())?;
     let followers = [
         cached(&cache).open(paths[0].path())?,
@@ -277,7 +277,11 @@ fn other_models_and_precisions_never_meet_and_unused_folders_go() -> Result<()> 
 fn a_folder_whose_removal_was_cut_short_goes_and_a_namesake_stays() -> Result<()> {
     let (path, cache) = (Folder::new(), Folder::new());
     Run(16).save_steps(path.path(), [7])?;
-    drop(cached(&cache).dtype(Precision::Int4).open(path.path())?);
+    drop(
+        cached(&cache)
+            .precision(Precision::Int4)
+            .open(path.path())?,
+    );
     let name = cache.names().remove(0);
     fs::remove_file(cache.join(&name).join("users.lock")).unwrap();
     let namesake = cache.join(&format!("{}notes-of-someone", &name[..name.len() - 16]));

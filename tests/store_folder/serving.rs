@@ -48,7 +48,7 @@ fn each_precision_rounds_to_the_nearest_and_pools_what_it_looks_up() -> Result<(
             .into_iter()
             .flat_map(|each| [(each, StoreFollower::options()), (each, cached(&cache))])
         {
-            let follower = options.dtype(precision).open(path.path())?;
+            let follower = options.precision(precision).open(path.path())?;
             let (snapshot, table) = (follower.snapshot(), follower.table("items")?);
             let served = snapshot.export(&table)?.1;
             assert!(
@@ -91,7 +91,7 @@ fn screening_loses_no_quantised_row_whatever_its_size_or_its_ties() -> Result<()
             (random.f32() - 0.5) * 1e-4_f32.powi(row as i32 - 3)
         });
         for precision in [Precision::Int8, Precision::Int4] {
-            let follower = cached(&cache).dtype(precision).open(path.path())?;
+            let follower = cached(&cache).precision(precision).open(path.path())?;
             let (snapshot, table) = (follower.snapshot(), follower.table("items")?);
             // Every row passes a screen that has room for all.
             let all = snapshot.top_k(&table, queries.view(), 400, Metric::Dot, &[])?;
@@ -123,7 +123,7 @@ fn screening_loses_no_small_row_to_a_huge_query() -> Result<()> {
     )?;
     for precision in [Precision::F32, Precision::Int8] {
         let follower = StoreFollower::options()
-            .dtype(precision)
+            .precision(precision)
             .open(path.path())?;
         let (snapshot, table) = (follower.snapshot(), follower.table("items")?);
         for (power, count) in (100..128).flat_map(|power| [(power, 1), (power, 8)]) {
@@ -172,7 +172,7 @@ fn an_export_has_the_codes_that_a_follower_serves() -> Result<()> {
     ];
     for (precision, expected) in packed {
         let follower = StoreFollower::options()
-            .dtype(precision)
+            .precision(precision)
             .open(path.path())?;
         for (snapshot, table) in [
             (store.snapshot(), table.clone()),
@@ -196,7 +196,7 @@ fn a_weight_that_does_not_fit_is_named_and_the_last_save_is_still_served() -> Re
         let (path, cache) = (Folder::new(), Folder::new());
         let (store, table, mut folder) = saved(&path, &Array2::ones((3, 4)))?;
         let followers = [StoreFollower::options(), cached(&cache)]
-            .map(|options| options.dtype(precision).open(path.path()).unwrap());
+            .map(|options| options.precision(precision).open(path.path()).unwrap());
         assign(&store, &table, &Array2::from_elem((1, 4), 1e5))?;
         folder.save(&store.snapshot())?;
         let cause = "in table `items`, id 0 has a weight that is too large";

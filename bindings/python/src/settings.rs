@@ -181,7 +181,7 @@ impl From<Optimizer> for Rule {
     fn from(optimizer: Optimizer) -> Self {
         Self {
             method: METHODS.name(optimizer.method),
-            lr: optimizer.rate,
+            lr: optimizer.learning_rate,
             weight_decay: optimizer.weight_decay,
             max_grad_norm: optimizer.max_gradient_norm,
             eps: optimizer.epsilon,

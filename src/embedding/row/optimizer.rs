@@ -41,7 +41,7 @@ pub struct Optimizer {
     /// The update rule.
     pub method: Method,
     /// The initial learning rate.
-    pub rate: f64,
+    pub learning_rate: f64,
     /// See [`weight_decay()`](Self::weight_decay()).
     pub weight_decay: f64,
     /// See [`max_gradient_norm()`](Self::max_gradient_norm()).
@@ -71,7 +71,7 @@ impl Optimizer {
     fn new(method: Method, rate: f64) -> Self {
         Self {
             method,
-            rate,
+            learning_rate: rate,
             weight_decay: 0.0,
             max_gradient_norm: None,
             epsilon: None,
@@ -259,7 +259,7 @@ impl Optimizer {
             ));
         }
 
-        check_rate(self.rate)?;
+        check_rate(self.learning_rate)?;
         check_at_least("momentum", self.momentum, 0.0)?;
         check_at_least("beta", self.beta, 0.0)?;
         check_at_least("L1 penalty", self.l1, 0.0)?;

@@ -86,7 +86,7 @@ impl TableState {
     pub(in crate::embedding) fn new(table: Table, storage: Storage) -> Self {
         Self {
             table,
-            learning_rate: storage.setup.config.optimizer.rate,
+            learning_rate: storage.setup.config.optimizer.learning_rate,
             storage: storage.into(),
             wanted: None,
             is_new: true,

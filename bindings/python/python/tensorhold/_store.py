@@ -336,7 +336,7 @@ class EmbeddingStore:
         """
         with before_a_collective_call(self._ranks, "step", self, is_load):
             if self._refusals:
-                raise ValueError(f"{self._refusals[0]}; discard the gradients on every rank")
+                raise ValueError(f"{self._refusals[0]}; call `discard_gradients` on every rank")
             weights = None if dense is None else dense()
             tensors, gradients = None if weights is None else as_dense(weights), prepare()
             if self._trainer is not None:

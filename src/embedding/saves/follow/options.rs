@@ -12,7 +12,7 @@ use crate::error::Result;
 /// use tensorhold::embedding::{Precision, StoreFollower};
 /// # let (model, cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
 ///
-/// let options = StoreFollower::options().dtype(Precision::Int8);
+/// let options = StoreFollower::options().precision(Precision::Int8);
 /// // SAFETY: only followers write in that folder.
 /// let follower = unsafe { options.cache(&cache) }.open(&model)?;
 /// # Ok::<(), tensorhold::Error>(())
@@ -34,7 +34,7 @@ impl StoreFollower {
 impl FollowerOptions {
     /// Serves all tables in this precision, whatever precision they were trained in. Weights are
     /// rounded to the nearest.
-    pub fn dtype(mut self, precision: Precision) -> Self {
+    pub fn precision(mut self, precision: Precision) -> Self {
         self.precision = Some(precision);
         self
     }

@@ -68,7 +68,8 @@ enum EvictBySpelling {
 struct OptimizerSpelling {
     #[serde(with = "MethodSpelling")]
     method: Method,
-    rate: f64,
+    #[serde(rename = "rate")]
+    learning_rate: f64,
     weight_decay: f64,
     max_gradient_norm: Option<f64>,
     epsilon: Option<f64>,
