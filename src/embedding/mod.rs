@@ -6,6 +6,9 @@
 //! commits give the same bits, on any number of threads and any instruction set. A
 //! [sharded](EmbeddingStore::sharded) store gives them on any number of machines.
 //!
+//! This is multi-version concurrency control: a step writes each changed row into another slot, and
+//! reuses the old slot once no snapshot sees it. The source argues that in `versions/mod.rs`.
+//!
 //! ```
 //! use tensorhold::embedding::{EmbeddingStore, Optimizer, TableConfig};
 //!

@@ -196,7 +196,7 @@ impl<'a> Running<'a> {
             Ok(())
         })?;
         drop((state, commits));
-        stepper.retired.free();
+        stepper.dropped_maps.free();
         Ok((stepped.report, stepped.evicted))
     }
 }

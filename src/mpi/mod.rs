@@ -107,7 +107,8 @@ impl Communicator {
     }
 }
 
-/// An exchange fails with [`Error::Rank`] if a rank has dropped its communicator.
+/// An exchange fails with [`Error::Rank`] if a rank has dropped its communicator. A rank that has no
+/// memory for the messages that it is sent aborts, which ends the job: their senders are already waiting.
 impl Transport for Communicator {
     fn rank(&self) -> usize {
         self.0.rank()

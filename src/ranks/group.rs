@@ -17,6 +17,7 @@
 //! agree. Every rank sees every hash. If they differ, all ranks exchange the full descriptions, and
 //! all name the same difference.
 
+use std::convert::Infallible;
 use std::fmt::Display;
 use std::hash::{BuildHasher, Hash};
 use std::panic::{self, AssertUnwindSafe};
@@ -71,6 +72,8 @@ pub(crate) struct Group<'a> {
     pub(crate) size: usize,
     /// How many exchanges this call has begun.
     exchanges: usize,
+    /// Whether the other ranks will come to another exchange of this call.
+    is_awaited: bool,
     /// How many bytes this call has sent to other ranks.
     pub(crate) bytes_sent: u64,
 }
@@ -87,6 +90,7 @@ impl<'a> Group<'a> {
             rank,
             size,
             exchanges: 0,
+            is_awaited: true,
             bytes_sent: 0,
         })
     }
@@ -127,11 +131,32 @@ impl<'a> Group<'a> {
         Ok((written, self.agree(messages, position, text)?))
     }
 
-    /// Reports `error` in place of the next exchange, and returns the error that the exchange gives.
-    pub(crate) fn fail(&mut self, error: Error) -> Error {
-        let failed = self.write(|_| Err::<std::convert::Infallible, _>(error.into()));
-        let Err(error) = failed;
+    /// Reports the error that `error` makes in place of the next exchange, and returns the error that
+    /// the exchange gives.
+    pub(crate) fn fail(&mut self, error: impl FnOnce() -> Error) -> Error {
+        let Err(error) = self.write(|_| Err::<Infallible, _>(error().into()));
         error
+    }
+
+    /// Runs `work`, which does things that can panic between its exchanges. A panic is reported in
+    /// place of the next exchange, and then goes on. `work` calls [`end`](Self::end) after its last
+    /// exchange.
+    pub(crate) fn reporting_panics<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        if self.size == 1 {
+            return work(self);
+        }
+        // The panic is resumed, so nobody sees a state that it has broken.
+        panic::catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|panic| {
+            if self.is_awaited {
+                let _ = self.tell_all(FAILURE, [0; 2], "it panicked");
+            }
+            panic::resume_unwind(panic)
+        })
+    }
+
+    /// Records that the call has made its last exchange.
+    pub(crate) fn end(&mut self) {
+        self.is_awaited = false;
     }
 
     /// Lets `write` fill the messages. If it fails or panics, this reports that to all ranks.
@@ -148,26 +173,20 @@ impl<'a> Group<'a> {
         if self.size == 1 {
             return Ok((attempt().map_err(|failure| failure.error)?, messages));
         }
-        // Formatting a caller's error runs the caller's code, which may panic too. A panic is resumed
-        // below, so nobody sees a state that it has broken.
+        // Formatting a caller's error runs the caller's code, which may panic too.
         let attempt = || attempt().map_err(|failure| (failure.error.to_string(), failure));
-        match panic::catch_unwind(AssertUnwindSafe(attempt)) {
-            Ok(Ok(written)) => Ok((written, messages)),
-            Ok(Err((reason, Failure { order, error }))) => {
-                drop(messages); // The failure may be a lack of memory.
-                Err(match self.tell_all(FAILURE, order, &reason) {
-                    Err(Error::Rank { rank, reason, .. }) => {
-                        let own = Some(Box::new(error));
-                        Error::Rank { rank, reason, own }
-                    }
-                    other => other.err().unwrap_or(error),
-                })
+        let (reason, Failure { order, error }) = match self.reporting_panics(|_| attempt()) {
+            Ok(written) => return Ok((written, messages)),
+            Err(failed) => failed,
+        };
+        drop(messages); // The failure may be a lack of memory.
+        Err(match self.tell_all(FAILURE, order, &reason) {
+            Err(Error::Rank { rank, reason, .. }) => {
+                let own = Some(Box::new(error));
+                Error::Rank { rank, reason, own }
             }
-            Err(panic) => {
-                let _ = self.tell_all(FAILURE, [0; 2], "it panicked");
-                panic::resume_unwind(panic)
-            }
-        }
+            other => other.err().unwrap_or(error),
+        })
     }
 
     /// Sends `messages`, and refuses the call unless all ranks have the same `summary` or `text`.
@@ -185,14 +204,15 @@ impl<'a> Group<'a> {
         }
         // The texts may be equal all the same, since two kinds of machine may hash them differently.
         let texts = self.tell_all(!FAILURE, [0; 2], &text())?;
-        for (rank, text) in texts.iter().enumerate() {
-            if let Some((theirs, first)) = text.lines().zip(texts[0].lines()).find(|(a, b)| a != b)
-            {
-                let reason = format!("rank {rank} has {theirs}, and rank 0 has {first}");
-                return Err(Error::invalid("call across ranks", reason));
-            }
-        }
-        Ok(received)
+        let Some(rank) = texts.iter().position(|text| *text != texts[0]) else {
+            return Ok(received);
+        };
+        let mut pairs = texts[rank].lines().zip(texts[0].lines());
+        let difference = pairs.find(|(theirs, first)| theirs != first);
+        let (theirs, first) = difference.unwrap_or((&texts[rank], &texts[0]));
+        let reason = format!("rank {rank} has {theirs}, and rank 0 has {first}");
+        self.end();
+        Err(Error::invalid("call across ranks", reason))
     }
 
     fn empty_messages(&self) -> Vec<Message> {
@@ -206,7 +226,8 @@ impl<'a> Group<'a> {
             to.append(&order);
             to.list(text.as_bytes());
         }
-        let (_, received) = self.swap(header, messages)?;
+        let (headers, received) = self.swap(header, messages)?;
+        well_formed(headers.iter().all(|&theirs| theirs == header).then_some(()))?;
         (received.iter().map(|from| Ok(read_report(from)?.1))).collect()
     }
 
@@ -219,6 +240,8 @@ impl<'a> Group<'a> {
         let bytes = outgoing.iter().map(Vec::len).sum::<usize>() - outgoing[rank].len();
         self.bytes_sent += bytes as u64;
 
+        // If this exchange fails in any way, the other ranks do not come to another.
+        self.is_awaited = false;
         let incoming = self.transport.all_to_all(outgoing)?;
         let incoming = well_formed(Some(incoming).filter(|all| all.len() == size))?;
         let received = Vec::from_iter(incoming.into_iter().map(Received::new));
@@ -235,10 +258,11 @@ impl<'a> Group<'a> {
                 failures.push((order, from, reason));
             }
         }
-        match failures.into_iter().min() {
-            Some((_, rank, reason)) => Err(Error::rank(rank, reason)),
-            None => Ok((headers, received)),
+        if let Some((_, rank, reason)) = failures.into_iter().min() {
+            return Err(Error::rank(rank, reason));
         }
+        self.is_awaited = true;
+        Ok((headers, received))
     }
 }
 
@@ -258,7 +282,7 @@ fn read_report(from: &Received) -> Result<([u64; 2], String)> {
 #[must_use]
 pub fn fail_across(transport: &mut dyn Transport, reason: impl Display) -> Error {
     match Group::new(transport) {
-        Ok(mut group) => group.fail(Error::other(reason.to_string())),
+        Ok(mut group) => group.fail(|| Error::other(reason.to_string())),
         Err(error) => error,
     }
 }

@@ -16,7 +16,8 @@ pub trait Transport {
     fn size(&self) -> usize;
 
     /// Sends `outgoing[r]` to each rank `r`, this one too, and returns what each sent here, in rank
-    /// order. It is called on the thread that made the collective call.
+    /// order. It must deliver exactly the bytes that were sent, since messages have no checksum. It is
+    /// called on the thread that made the collective call.
     ///
     /// # Errors
     ///

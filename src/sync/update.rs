@@ -17,10 +17,13 @@ impl<T> ArcCell<T> {
         loop {
             point.reach();
             let current = self.load();
-            let (new, outcome) = next(&current)?;
-            if self.replace(&current, new) {
-                drop(current); // Now, so that a panic in this drop does not leak `outcome`.
-                return Ok(outcome);
+            let outcome = match next(&current) {
+                Ok((new, outcome)) => self.replace(&current, new).then_some(Ok(outcome)),
+                Err(error) => Some(Err(error)),
+            };
+            drop(current); // Now, so that a panic in this drop does not leak `outcome`.
+            if let Some(outcome) = outcome {
+                return outcome;
             }
         }
     }

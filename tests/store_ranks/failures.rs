@@ -1,4 +1,9 @@
-use tensorhold::embedding::{DType, EmbeddingStore, SHARDS, TableConfig, Transport, fail_across};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tensorhold::embedding::{
+    DType, EmbeddingStore, SHARDS, TableConfig, Threads, Transport, fail_across,
+};
 use tensorhold::ndarray::{Array2, arr0};
 use tensorhold::{Error, Result, Snapshot};
 
@@ -326,5 +331,46 @@ fn a_rank_that_finds_no_save_can_match_that() {
             matches!(*own, Error::NoSuchSave { step: None, .. }),
             "{own}"
         );
+    });
+}
+
+#[test]
+fn a_panic_anywhere_in_a_call_is_told_to_the_other_ranks_once() {
+    /// Panics in the middle of the first step that asks for its threads.
+    struct Broken(AtomicBool);
+
+    impl Threads for Broken {
+        fn count(&self) -> usize {
+            assert!(!self.0.swap(false, Ordering::Relaxed), "no threads");
+            1
+        }
+
+        fn run(&self, work: &(dyn Fn() + Sync)) {
+            work();
+        }
+    }
+
+    on_ranks(2, |transport| {
+        let is_broken = transport.rank() == 1;
+        let store = JOB.on_a_rank(transport).unwrap();
+        let (table, key) = (store.table("wide").unwrap(), transport.rank() as u64);
+        let (ids, mut writer) = (Vec::from_iter(0..20_000), store.writer(key));
+        let gradients = Array2::ones((ids.len(), 64));
+        writer.push(&table, &ids, gradients.view()).unwrap();
+        writer.commit().unwrap();
+        let store = store.with_threads(Broken(is_broken.into()));
+
+        let mut told = |call: &dyn Fn(&mut Channels) -> Result<()>| {
+            let outcome = catch_unwind(AssertUnwindSafe(|| message(call(transport))));
+            let expected = (!is_broken).then_some("rank 1 failed: it panicked");
+            assert_eq!(outcome.ok().as_deref(), expected);
+        };
+        told(&|transport| store.step_across(transport, None).map(drop));
+        told(&|transport| {
+            let ids = [(&table, &ids[..])].into_iter();
+            let ids = ids.inspect(|_| assert!(!is_broken, "no ids"));
+            store.fetch_across(transport, ids).map(drop)
+        });
+        assert_eq!(store.step_across(transport, None).unwrap().commits, 2);
     });
 }

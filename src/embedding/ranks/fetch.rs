@@ -48,13 +48,13 @@ impl EmbeddingStore {
         transport: &mut dyn Transport,
         ids: impl IntoIterator<Item = (&'a Table, &'a [u64])>,
     ) -> Result<StoreSnapshot> {
-        let (ids, placement) = (Vec::from_iter(ids), Placement::of(transport)?);
+        let placement = Placement::of(transport)?;
         let (state, mut group) = (self.snapshot().0, Group::new(transport)?);
         let (mut requests, received) = group.begin("fetch_across", |messages| {
             state.placement.check(placement)?;
             Ok((
                 StoreDescription::new(&state, false),
-                ask(&state, &ids, messages)?,
+                ask(&state, &Vec::from_iter(ids), messages)?,
             ))
         })?;
         let ((), received) = group.exchange(|messages| {

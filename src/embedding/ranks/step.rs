@@ -77,8 +77,10 @@ impl EmbeddingStore {
             Ok((StoreDescription::new(&state, true), (running, state, given)))
         })?;
 
-        others.extend(receive(received, &state.tables, &mut group)?);
-        running.finish(state, others, choices, Some(&mut group))
+        group.reporting_panics(|group| {
+            others.extend(receive(received, &state.tables, group)?);
+            running.finish(state, others, choices, Some(group))
+        })
     }
 
     /// Like [`sum_gradients`](Self::sum_gradients), for the gradients of all ranks. It returns only the sums of the ids that this
@@ -117,18 +119,21 @@ fn receive(
     tables: &Tables,
     group: &mut Group<'_>,
 ) -> Result<Vec<Arc<Commit>>> {
-    let keys: Vec<_> = received.iter().map(Received::list).collect::<Result<_>>()?;
+    let keys: Vec<_> = received
+        .iter()
+        .map(Received::slice)
+        .collect::<Result<_>>()?;
     check_keys(&keys)?;
     let mut theirs = Vec::new();
     let ours = group.rank;
     let others = keys
         .iter()
-        .zip(received)
+        .zip(&received)
         .enumerate()
         .filter(|(rank, _)| *rank != ours);
     for (_, (keys, from)) in others {
-        for &key in keys {
-            let commit = sums::read(key, tables, &from).map_err(|error| group.fail(error))?;
+        for &key in *keys {
+            let commit = sums::read(key, tables, from).map_err(|error| group.fail(|| error))?;
             theirs.push(commit.into());
         }
     }
@@ -153,7 +158,7 @@ fn send(
 }
 
 /// Every rank has all `keys`, so all find the same fault with no further exchange.
-fn check_keys(keys: &[Vec<u64>]) -> Result<()> {
+fn check_keys(keys: &[&[u64]]) -> Result<()> {
     let owned = keys
         .iter()
         .enumerate()
@@ -183,7 +188,7 @@ impl Peers for Group<'_> {
             .iter()
             .map(Received::list)
             .collect::<Result<_>>()
-            .map_err(|error| self.fail(error))
+            .map_err(|error| self.fail(|| error))
     }
 
     fn confirm(&mut self, ours: Result<StepReport>) -> Result<StepReport> {
@@ -195,8 +200,12 @@ impl Peers for Group<'_> {
             messages.iter_mut().for_each(|to| to.list(&counts));
             Ok(report)
         })?;
+        // The other ranks now publish, so nothing below may need memory.
+        self.end();
         for from in received {
-            for (total, count) in report.row_counts().into_iter().zip(from.list::<u64>()?) {
+            let totals = report.row_counts();
+            let counts = from.slice_of::<u64>(totals.len())?;
+            for (total, &count) in totals.into_iter().zip(counts) {
                 *total += count as usize;
             }
         }

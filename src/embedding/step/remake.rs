@@ -11,7 +11,7 @@ use crate::embedding::config::{Setup, TableConfig};
 use crate::embedding::policy::{admission, frequency};
 use crate::embedding::state::TableState;
 use crate::embedding::table::{Maps, Table};
-use crate::embedding::versions::{Attempt, Editor, Retired, Row, RowMapWriter, RowMut};
+use crate::embedding::versions::{Attempt, DroppedMaps, Editor, Row, RowMapWriter, RowMut};
 use crate::error::Result;
 use crate::rows::kernel::dispatch;
 use crate::rows::room;
@@ -88,13 +88,14 @@ impl OwnedMaps {
 
     /// Makes any copy the published maps, and retires the maps that are no longer needed under
     /// `config`. Call it once the step is sure to be published.
-    pub(super) fn keep_the_newest(&mut self, config: &TableConfig, retired: &mut Retired) {
+    pub(super) fn keep_the_newest(&mut self, config: &TableConfig, dropped_maps: &mut DroppedMaps) {
         if let Some(copy) = self.copy.take() {
             let old = std::mem::replace(&mut self.published, copy);
-            old.all().for_each(|map| retired.add(map.for_readers()));
+            old.all()
+                .for_each(|map| dropped_maps.add(map.for_readers()));
         }
         if let Some(waiting) = self.published.waiting.take_if(|_| config.admit_after == 1) {
-            retired.add(waiting.for_readers());
+            dropped_maps.add(waiting.for_readers());
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::embedding::gradients::Gradients;
 use crate::embedding::state::{Progress, Removals, State, TableState, Tables};
 use crate::embedding::table::{Storage, Table};
 use crate::embedding::threads::{SharedThreads, Team};
-use crate::embedding::versions::{Lease, Retired, Step, Timeline, work};
+use crate::embedding::versions::{DroppedMaps, Lease, Step, Timeline, work};
 use crate::error::Result;
 use crate::holder::Snapshot;
 use crate::rows::room;
@@ -28,7 +28,7 @@ pub(crate) struct Stepper {
     tables: Vec<Option<(Table, Box<OwnedMaps>)>>,
     /// The store's count of changes to its tables, as of the last step that succeeded.
     changes: u64,
-    pub(crate) retired: Retired,
+    pub(crate) dropped_maps: DroppedMaps,
     agenda: Agenda,
     arch: Arch,
 }
@@ -70,7 +70,7 @@ impl Stepper {
             timeline,
             tables: Vec::new(),
             changes: 0,
-            retired: Retired::default(),
+            dropped_maps: DroppedMaps::default(),
             agenda: Agenda::default(),
             arch: Arch::new(),
         };
@@ -106,7 +106,7 @@ impl Stepper {
                 owned
                     .published
                     .all()
-                    .for_each(|map| self.retired.add(map.for_readers()));
+                    .for_each(|map| self.dropped_maps.add(map.for_readers()));
                 table.0.spares.clear();
                 self.agenda.set_due(number, None);
             }
@@ -137,7 +137,7 @@ impl Stepper {
         let Self {
             timeline,
             tables,
-            retired,
+            dropped_maps,
             agenda,
             ..
         } = self;
@@ -214,7 +214,7 @@ impl Stepper {
                 tables[*number].as_mut().expect("it was visited"),
                 &state.tables[*number].setup().config,
             );
-            owned.keep_the_newest(config, retired);
+            owned.keep_the_newest(config, dropped_maps);
             let evict_idle = config.evict_idle.filter(|_| !config.frozen);
             agenda.note(*number, &owned.published, &progress.clock, evict_idle);
         }

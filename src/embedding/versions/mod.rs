@@ -12,7 +12,8 @@
 //! - A *lease* is a reference-counted right to read one published step. Every snapshot holds one.
 //! - A *version* is the value that one step gave one id. It is a row, or a *tombstone* if the step
 //!   removed the id.
-//! - A *slot* is the memory for one version: a header and, except for a tombstone, a row.
+//! - A *slot* is the memory for one version: a header and, except for a tombstone, a row. To *claim*
+//!   a slot is to take it from its chunk of memory for the first time.
 //! - A *link* is a 32-bit reference to a slot.
 //! - An id's *chain* is the linked list of its versions, newest first. The first is the *head*, and
 //!   the *index* is the hash table that maps each id to its head.
@@ -45,18 +46,23 @@
 //! the step's lease publishes all its versions, in all maps, at once. If the step fails, the next
 //! attempt first points the index back.
 //!
-//! A replaced version's slot is **reused** once no lease is left on any step that sees it. The
-//! [`Timeline`] learns that from a reference count, which also orders those readers' loads before
-//! the reuse. So a version that a reader sees is stable, and its row is plain memory.
-//! `write/reclaim.rs` follows a slot through its whole life.
+//! A replaced version's slot is **reused** by a later step, once no lease is left on any step that
+//! sees the version. Without steps nothing is freed. The [`Timeline`] learns that a lease has ended
+//! from a reference count, which also orders those readers' loads before the reuse. So a version
+//! that a reader sees is stable, and its row is plain memory. `write/reclaim.rs` follows a slot
+//! through its whole life.
 //!
 //! A **reader** usually needs no header. The writer stores its step's number in the map before it
-//! changes any link, and a reader loads that number after it has loaded its links. If the number is
-//! not newer than the lease, no later step had stored any of those links, so each leads to the
-//! version that the lease sees.
+//! changes which row any id has, and a reader loads that number after it has loaded its links. If
+//! the number is not newer than the lease, no later step had stored any of those links, so each
+//! leads to the version that the lease sees. Garbage collection is exempt from that store: it
+//! changes a head only from a tombstone to no link, and both mean that the id has no row.
 //!
 //! Otherwise the reader *walks* the chain, checking the step in each header. The versions that it
-//! passes are not protected by its lease, and may be reused under it. Two facts make the walk safe:
+//! passes are not protected by its lease, and may be reused under it. Slots live as long as their
+//! map, so even a stale link leads to a header, and freeing a slot leaves its header as it was. The
+//! version that the lease sees is never unlinked, so no link skips it. Two more facts make the walk
+//! safe:
 //!
 //! 1. *A reused slot is newer than the lease.* The reader took its lease before it loaded any link,
 //!    so every link that it follows was in a chain after that step was published. Whatever reuses
@@ -69,11 +75,12 @@
 //!    is all that (1) needs.
 //!
 //! A writer that stalls inside a sequence lock holds up nobody: it only writes slots that are in no
-//! chain, so the reader's next walk does not meet that slot. The lock's counter is not the step's
-//! number, because a failed step's number recurs.
+//! chain, so the reader's next walk does not meet that slot. The lock has a counter of its own,
+//! because a retry can rewrite a slot under the same step number, which would hide a torn read.
 //!
-//! A link is kept right only while a lease could follow it. Once every lease is at least as new as
-//! a version, its link to the previous one may dangle, which saves a store for nearly every update.
+//! A link is kept up to date only while a lease could follow it. Once every lease is at least as new
+//! as a version, no reader walks past that version. Its link to the previous one may then point at a
+//! slot that has been freed or reused, which saves a store for nearly every update.
 //!
 //! A segment of an **index** that is full is rebuilt aside, and published before any further
 //! change. A reader may go on with the old one: its links were all current at some time after the
@@ -99,7 +106,7 @@ pub use hash::SHARDS;
 pub(super) use hash::{Hasher, mix, shard_of};
 pub(super) use heads::Heads;
 pub(super) use memory::{Row, RowMut};
-pub(super) use read::{Retired, RowMap, View};
+pub(super) use read::{DroppedMaps, RowMap, View};
 pub(super) use step::Step;
 pub(super) use timeline::{Attempt, Lease, Timeline};
 pub(super) use write::{CLASS_SHIFT, Candidate, Editor, Replacing, RowMapWriter, Window};

@@ -87,9 +87,9 @@ impl RowMap {
 /// Maps that have been dropped or replaced by a copy. The writer keeps each one here until no
 /// reader refers to it, so that a reader never pays for freeing a map.
 #[derive(Default)]
-pub(crate) struct Retired(Vec<Arc<RowMap>>);
+pub(crate) struct DroppedMaps(Vec<Arc<RowMap>>);
 
-impl Retired {
+impl DroppedMaps {
     pub(crate) fn add(&mut self, map: Arc<RowMap>) {
         self.0.push(map);
     }

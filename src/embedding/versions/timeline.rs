@@ -92,7 +92,8 @@ impl Timeline {
 ///
 /// A failed attempt leaves its versions in the maps that it changed, and the next attempt has the
 /// same step number. That attempt must therefore [begin](super::Editor::begin) on each of those
-/// maps, which undoes the changes, before it is published.
+/// maps, which undoes the changes, before it is published. `step/agenda.rs` keeps their tables
+/// listed until an attempt succeeds.
 pub(crate) struct Attempt<'a> {
     timeline: &'a mut Timeline,
 }

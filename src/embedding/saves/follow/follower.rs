@@ -202,7 +202,7 @@ impl StoreFollower {
             });
         }
         match &mut poller.keeper {
-            Keeper::Private(private) => private.retired.free(),
+            Keeper::Private(private) => private.dropped_maps.free(),
             Keeper::Shared(shared) => shared.free(),
         }
         outcome

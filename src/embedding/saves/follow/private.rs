@@ -20,7 +20,7 @@ use crate::embedding::saves::read::{self, PartReader, Stage};
 use crate::embedding::state::{Progress, Rows};
 use crate::embedding::table::{Maps, Storage};
 use crate::embedding::versions::{
-    Editor, Heads, Loading, Retired, RowMapWriter, Step, Timeline, shard_of,
+    DroppedMaps, Editor, Heads, Loading, RowMapWriter, Step, Timeline, shard_of,
 };
 use crate::error::Result;
 use crate::rows::room;
@@ -30,7 +30,7 @@ use crate::rows::room;
 pub(super) struct Private {
     /// Each table's map of rows, keyed by the table's number.
     maps: BTreeMap<usize, RowMapWriter>,
-    pub(super) retired: Retired,
+    pub(super) dropped_maps: DroppedMaps,
     /// The id of the save that the last catch-up was aiming for, which was then the newest. After a
     /// failed poll this may be later than the last save that was applied. The tables then have only
     /// the rows that this save needs.
@@ -61,7 +61,7 @@ impl Private {
             self.aim = Some(newest.save.id.0);
             // Each save may replace a table by a copy. Free the old copies now, so that those which
             // no reader has seen do not pile up.
-            self.retired.free();
+            self.dropped_maps.free();
         }
         Ok(())
     }
@@ -154,7 +154,7 @@ impl Private {
         for number in Vec::from_iter(self.maps.keys().copied().filter(is_replaced)) {
             self.maps
                 .remove(&number)
-                .inspect(|map| self.retired.add(map.for_readers()));
+                .inspect(|map| self.dropped_maps.add(map.for_readers()));
         }
         self.maps
             .extend(copies.into_iter().map(|(number, copy)| (number, copy.rows)));
@@ -318,7 +318,7 @@ mod tests {
         let chain = newest.manifest.chains.last().unwrap();
         let (mut private, mut roster) = (Private::default(), Roster::new(lease, None));
         private.catch_up(&mut roster, &mut timeline, path.path(), chain)?;
-        assert_eq!((chain.len(), private.retired.len()), (3, 0));
+        assert_eq!((chain.len(), private.dropped_maps.len()), (3, 0));
         Ok(())
     }
 }

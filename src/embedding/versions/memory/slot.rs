@@ -20,7 +20,8 @@ pub(super) struct Header {
     step: AtomicU64,
     id: AtomicU64,
     /// The low half is the link to the previous version. The high half is a sequence lock over that
-    /// link and `id`: a count that is odd while they are being replaced.
+    /// link and `id`: a count that is odd while the slot is being rewritten. Unlinking a version
+    /// leaves the count alone, since that is one store and a reader may follow either link.
     chain: AtomicU64,
     /// The link to the next newer version of the same id. The writer sets it only when garbage
     /// collection or the order of eviction needs it, and it is `NONE` until then. Readers do not

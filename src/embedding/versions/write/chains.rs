@@ -151,8 +151,8 @@ impl Chains {
         lists.try_for_each(|(list, count)| room::reserve(list, count, "a table's free slots"))
     }
 
-    /// Puts a slot on its free list. No lease may see its version, and no reader may newly reach
-    /// it.
+    /// Puts a slot on its free list. No lease may see its version, and no walk that starts from the
+    /// current index may reach it. A reader that has an older link still can.
     #[inline(always)]
     pub(super) fn free(&mut self, link: Link) {
         self.free[usize::from(link.is_tombstone())].push(link);

@@ -5,9 +5,11 @@
 //!
 //! 1. When a free list is too short, the writer claims unused slots and appends them to it.
 //! 2. Step `m` takes a slot from the list, writes a version into it, and makes that the head of its
-//!    id's chain. If the step fails, the next attempt [undoes](undo) this and frees the slot.
+//!    id's chain. If the step fails, the next attempt [undoes](undo) this and frees the slot. If
+//!    it fails before the link is made, the slot simply stays on the free list.
 //! 3. A later step `r` replaces the version, and logs that. The version is seen by the steps from
-//!    `m` to `r - 1`. Nothing is freed yet, since step `r` may fail.
+//!    `m` to `r - 1`. If one step wrote the id twice, no step sees the first version. Nothing is
+//!    freed yet, since step `r` may fail.
 //! 4. Once `r` is published, the next attempt [retires](Retained::retire) the version. If none of
 //!    the steps that see it has a lease, the slot is freed, and that same attempt may reuse it.
 //!    Otherwise the version is *filed* under the newest such lease.
@@ -20,8 +22,8 @@
 //!
 //! # Links
 //!
-//! A version's link to the previous one is right whenever some lease is older than that version. So
-//! a version needs to be unlinked from its chain only if some lease is older than it is. A retained
+//! A version's link to the previous one is up to date whenever some lease is older than that version.
+//! So a version needs to be unlinked from its chain only if some lease is older than it is. A retained
 //! version also links to the next newer one, so it can be unlinked with no walk.
 //!
 //! A tombstone at the head of a chain is freed together with the last version behind it.
@@ -50,8 +52,8 @@ pub(super) struct Retained {
     pub(super) new_leases: Vec<Step>,
     /// The lists whose lease has ended and that are waiting to be released, each with that lease's
     /// step.
-    released: Vec<(Step, Vec<Link>)>,
-    /// The number of links in `leased` and `released` together.
+    to_release: Vec<(Step, Vec<Link>)>,
+    /// The number of links in `leased` and `to_release` together.
     len: usize,
     shortcuts: Shortcuts,
 }
@@ -73,10 +75,10 @@ impl Retained {
 
     /// Whether any versions are still waiting to be [released](Self::release).
     pub(super) fn has_released(&self) -> bool {
-        !self.released.is_empty()
+        !self.to_release.is_empty()
     }
 
-    /// Moves the list of each lease that has ended from `leased` to `released`, and drops that
+    /// Moves the list of each lease that has ended from `leased` to `to_release`, and drops that
     /// lease's shortcuts.
     pub(super) fn note_ended_leases(&mut self, chains: &Chains, attempt: &Attempt<'_>) {
         if !self.leased.is_empty() {
@@ -86,7 +88,7 @@ impl Retained {
                 .filter_map(|step| self.leased.remove_entry(step))
             {
                 self.shortcuts.end(chains.map(), step);
-                self.released.push((step, list));
+                self.to_release.push((step, list));
                 // A failed attempt may have started this list. The lease's end will not be reported
                 // again, so the caller must not be told to wait for it.
                 self.new_leases.retain(|&new| new != step);
@@ -176,14 +178,14 @@ impl Retained {
         attempt: &Attempt<'_>,
         mut budget: usize,
     ) -> Result<()> {
-        while let Some((step, mut list)) = self.released.pop_if(|_| budget > 0) {
+        while let Some((step, mut list)) = self.to_release.pop_if(|_| budget > 0) {
             let rest = list.len().saturating_sub(budget);
             let outcome = self.release_all(chains, attempt, step, &list[rest..]);
             if let Ok(freed) = outcome {
                 list.truncate(rest);
                 (budget, self.len) = (budget - freed, self.len - freed);
             }
-            self.released
+            self.to_release
                 .extend((!list.is_empty()).then_some((step, list)));
             outcome?;
         }
