@@ -1,6 +1,7 @@
 //! Bad input names the thing and the cause, and changes nothing.
 
-use tensorhold::embedding::{Bags, DType, Init, Optimizer, TableConfig};
+use tensorhold::Error;
+use tensorhold::embedding::{Bags, DType, EmbeddingStore, Init, Optimizer, TableConfig};
 use tensorhold::ndarray::{Array2, array};
 
 use crate::common::message;
@@ -207,4 +208,13 @@ fn discarding_the_gradients_of_a_failed_step_keeps_its_edits_in_order() {
         store.snapshot().export(&table).unwrap(),
         (vec![2, 3], array![[2.0], [5.0]])
     );
+}
+
+#[test]
+fn a_name_that_is_taken_can_be_matched() {
+    let store = EmbeddingStore::new(1);
+    store.add_table("items", TableConfig::new(4)).unwrap();
+    let again = store.add_table("items", TableConfig::new(5));
+    assert!(matches!(again, Err(Error::TableExists { name, .. }) if name == "items"));
+    assert_eq!(store.table("items").unwrap().dim(), 4);
 }

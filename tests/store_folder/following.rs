@@ -124,6 +124,7 @@ fn it_goes_on_serving_through_damage_and_recovers() -> Result<()> {
     assert!(
         message(follower.poll()).contains("table `users` had rows of 3, and now has rows of 4")
     );
+    assert!(matches!(follower.poll(), Err(Error::OtherModel { .. })));
     assert_eq!(digest(&follower.snapshot()), digest(&store.snapshot()));
 
     run.step(&store)?;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tensorhold::embedding::{EmbeddingStore, SaveReport, StoreFolder, TableConfig};
 use tensorhold::ndarray::{Array2, arr0};
-use tensorhold::{Result, Snapshot};
+use tensorhold::{Error, Result, Snapshot};
 
 use crate::common::message;
 use crate::run::{Run, digest};
@@ -89,6 +89,13 @@ fn retention_keeps_whole_chains_and_only_their_files() -> Result<()> {
         assert!(
             message(EmbeddingStore::restore_step(path.path(), 9))
                 .contains("no save of step 9, only of [")
+        );
+        let (refusal, steps) = (
+            EmbeddingStore::restore_step(path.path(), 9),
+            folder.steps()?,
+        );
+        assert!(
+            matches!(refusal, Err(Error::NoSuchSave { step: Some(9), kept, .. }) if kept == steps)
         );
     }
     Ok(())
