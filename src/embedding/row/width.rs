@@ -29,6 +29,11 @@ impl<K: Kernel, const DIM: usize> WithSimd for Width<K, DIM> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> K::Output {
+        // `dispatch` never asks for a fixed width that does not fill whole vectors, or for one in
+        // scalar code. Saying so here keeps a third of the copies from being compiled.
+        if const { DIM != ANY && (S::F32_LANES == 1 || !DIM.is_multiple_of(S::F32_LANES)) } {
+            unreachable!("no loop is compiled for this width and instruction set");
+        }
         self.0.run::<S, DIM>(simd)
     }
 }
@@ -54,6 +59,7 @@ impl Format {
             other => other,
         };
         match (self.precision, self.dim) {
+            _ if matches!(arch, Arch::Scalar) => run::<K, ANY>(arch, kernel),
             (Precision::F32, 8) => run::<K, 8>(arch, kernel),
             (Precision::F32, 16) => run::<K, 16>(arch, kernel),
             (Precision::F32, 32) => run::<K, 32>(arch, kernel),
