@@ -151,7 +151,9 @@ pub(crate) fn rebase<T: Float>(copy: &mut [T], start: &[T], current: &[T]) {
     });
 }
 
-/// Asks the processor to start loading `values`. Does nothing on processors other than x86-64.
+/// Asks the processor to start loading `values`. It does nothing on processors other than x86-64 and aarch64.
+///
+/// Where a cache line has 128 bytes, as on Apple's processors, each line is asked for twice.
 #[inline(always)]
 pub(crate) fn prefetch<T>(values: &[T]) {
     let bytes = values.as_ptr_range();
@@ -176,7 +178,13 @@ pub(crate) fn prefetch_line<T>(address: *const T) {
         // SAFETY: every x86-64 processor has this instruction, and it accesses no memory.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(all(target_arch = "aarch64", not(miri)))]
+    // SAFETY: every aarch64 processor has this instruction. It is a hint, which changes no memory and
+    // does not fault, whatever the address is.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+    }
+    #[cfg(not(any(target_arch = "x86_64", all(target_arch = "aarch64", not(miri)))))]
     let _ = address;
 }
 
@@ -190,6 +198,12 @@ pub(crate) fn prefetch_line_to_write<T>(address: *const T) {
     unsafe {
         std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
     }
-    #[cfg(not(all(target_arch = "x86_64", not(miri))))]
+    #[cfg(all(target_arch = "aarch64", not(miri)))]
+    // SAFETY: every aarch64 processor has this instruction. It is a hint, which changes no memory and
+    // does not fault, whatever the address is.
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+    }
+    #[cfg(any(miri, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
     prefetch_line(address);
 }
