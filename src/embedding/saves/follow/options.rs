@@ -47,6 +47,8 @@ impl FollowerOptions {
     /// or the machine has rebooted, the file is checked against its checksum before it is mapped,
     /// and the cache is rebuilt if it is damaged.
     ///
+    /// On Windows the files inherit the permissions of `folder`, so choose one that only you can use.
+    ///
     /// # Safety
     ///
     /// Nothing may write to a file under `folder`, or truncate one, while a follower or one of its

@@ -247,11 +247,11 @@ fn owner(found: &fs::Metadata) -> Option<u32> {
 
 /// This process's effective user id, or `None` on systems other than Linux.
 fn user() -> Option<u32> {
-    #[cfg(target_os = "linux")]
+    #[cfg(unix)]
     #[allow(unsafe_code)]
     // SAFETY: the call has no requirement.
     return Some(unsafe { libc::geteuid() });
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(not(unix))]
     None
 }
 
