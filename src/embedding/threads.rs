@@ -8,7 +8,7 @@ use crate::sync::{AtomicUsize, Ordering, as_only_writer, in_user_model};
 
 /// A call is shared among threads if it has at least this much [`work`], which takes about a
 /// quarter of a millisecond. For less, waking a thread costs too much.
-const LARGE: usize = if cfg!(any(tensorhold_model, fuzzing)) {
+const LARGE: usize = if cfg!(any(tensorhold_model, fuzzing, miri)) {
     0
 } else {
     500_000

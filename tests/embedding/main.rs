@@ -14,6 +14,7 @@ mod reconfiguring;
 mod refusals;
 mod rows;
 mod savable;
+mod small;
 mod snapshots;
 mod support;
 mod threads;
