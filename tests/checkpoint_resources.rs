@@ -22,9 +22,9 @@ use std::sync::Mutex;
 
 use peak_alloc::PeakAlloc;
 use support::{Folder, entry, npy, one, safetensors_file};
+use tensorhold::Result;
 use tensorhold::checkpoint::{self, Options};
 use tensorhold::ndarray::{Array1, Array2};
-use tensorhold::{Error, Result};
 
 #[global_allocator]
 static HEAP: PeakAlloc = PeakAlloc;
@@ -191,7 +191,7 @@ fn a_disk_that_fills_at_any_byte_leaves_the_old_checkpoint_and_no_litter() -> Re
         let before = folder.contents();
         for room in 0.. {
             match with_room_for(room, || options.save(&new, folder.join(name))) {
-                Err(Error::Io { cause, .. }) => {
+                Err(tensorhold::Error::Io { cause, .. }) => {
                     assert_eq!(cause.kind(), std::io::ErrorKind::FileTooLarge)
                 }
                 finished => {

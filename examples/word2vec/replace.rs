@@ -128,6 +128,7 @@ mod tests {
         (folder, path)
     }
 
+    #[cfg(unix)]
     fn write_new(path: &Path) {
         check_writable(path).unwrap();
         write(path, |mut file| file.write_all(b"new")).unwrap();

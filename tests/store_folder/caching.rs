@@ -11,7 +11,7 @@ use tensorhold::embedding::{
 };
 use tensorhold::ndarray::Array2;
 
-use crate::common::{message, while_repeating};
+use crate::common::while_repeating;
 use crate::run::{Run, digest, digest_of};
 use crate::support::Folder;
 
@@ -326,6 +326,8 @@ fn a_poll_and_not_a_reader_unmaps_a_file_that_has_been_replaced() -> Result<()> 
 #[cfg(unix)]
 fn its_files_are_private_and_a_cache_that_is_a_file_is_named() -> Result<()> {
     use std::os::unix::fs::PermissionsExt;
+
+    use crate::common::message;
 
     let (path, cache) = (Folder::new(), Folder::new());
     Run(16).save_steps(path.path(), [7])?;

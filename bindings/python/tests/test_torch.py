@@ -304,6 +304,7 @@ class Trains(torch.utils.data.Dataset):
         return self.store.step().updated
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_worker_neither_hangs_nor_changes_its_parent(store, items):
     data = Trains(store, items)
