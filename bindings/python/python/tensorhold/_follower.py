@@ -20,7 +20,7 @@ class StoreFollower(Unpicklable):
     ``cache`` is a folder on a local disk. The follower then keeps its rows in memory-mapped files
     there, so all followers of one model and ``dtype`` share one copy. The files are private to
     their owner, and may be deleted at any time. Nothing else may write to a file while it is
-    mapped.
+    mapped. On Windows the files inherit the folder's permissions, so choose a private folder.
 
     Raises the errors of ``poll``, and ``OSError`` if the folder ``path`` does not exist.
     """
