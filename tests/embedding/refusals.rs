@@ -62,7 +62,7 @@ fn settings_out_of_range_are_refused() {
     }
     assert_eq!(
         message(store.add_table("items", plain())),
-        "invalid name: the store already has a table `items`"
+        "the store already has a table `items`"
     );
     assert_eq!(message(store.table("users")), "no table is named `users`");
 }

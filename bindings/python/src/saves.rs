@@ -183,7 +183,7 @@ impl Follower {
     ) -> PyResult<Self> {
         let mut options = StoreFollower::options();
         if let Some(name) = dtype {
-            options = options.dtype(PRECISIONS.value(name)?);
+            options = options.precision(PRECISIONS.value(name)?);
         }
         if let Some(cache) = cache {
             // SAFETY: nothing else may write to a cache file while it is mapped. The Python class
