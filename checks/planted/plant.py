@@ -109,7 +109,10 @@ def build() -> Path:
     """Builds the models. A fault that does not compile proves nothing, so that ends the run."""
     settings = {
         "RUSTFLAGS": "--cfg tensorhold_model --cfg crossbeam_loom",
+        # With these, a fault compiles again only the modules that it changes.
         "CARGO_INCREMENTAL": "1",
+        "CARGO_PROFILE_DEV_LTO": "off",
+        "CARGO_PROFILE_DEV_CODEGEN_UNITS": "4096",
     }
     built = subprocess.run(
         ["cargo", "test", "-q", "--locked", "--no-run", "--test=models", "--message-format=json"],
