@@ -11,7 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, thread};
 
 use tensorhold::embedding::{
-    EmbeddingStore, Init, Optimizer, StoreSnapshot, Table, TableConfig, Transport,
+    EmbeddingStore, Init, Optimizer, StoreSnapshot, Table, TableConfig, Threads, Transport,
 };
 use tensorhold::ndarray::{Array2, s};
 use tensorhold::{Error, Result};
@@ -24,6 +24,8 @@ thread_local! {
     static BEFORE_REFUSAL: Cell<isize> = const { Cell::new(-1) };
     /// The bytes that this thread has asked for.
     static REQUESTED: Cell<usize> = const { Cell::new(0) };
+    /// The bytes that this thread has freed.
+    static FREED: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Refusing;
@@ -43,6 +45,7 @@ unsafe impl GlobalAlloc for Refusing {
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        FREED.set(FREED.get() + layout.size());
         // SAFETY: the contract is the same.
         unsafe { System.dealloc(memory, layout) }
     }
@@ -185,6 +188,52 @@ fn a_steady_step_allocates_no_more_for_a_larger_batch() {
         Vec::from_iter((0..10).map(step)).split_off(5)
     };
     assert_eq!(requested(4000), requested(10));
+}
+
+/// Keeps a store's work, and so its allocations, on the calling thread.
+struct Caller;
+
+impl Threads for Caller {
+    fn count(&self) -> usize {
+        1
+    }
+
+    fn run(&self, work: &(dyn Fn() + Sync)) {
+        work();
+    }
+}
+
+#[test]
+fn a_table_reports_the_bytes_that_dropping_it_frees() -> Result<()> {
+    let store = EmbeddingStore::new(1).with_threads(Caller);
+    // Slots that were never used are not reported. These numbers of rows, and of removals, fill
+    // whole chunks and so leave none.
+    let (ids, removed) = (Vec::from_iter(0..8192 - 64), 4096 - 64);
+    let table = store.add_table("items", TableConfig::new(2).max_rows(ids.len() - 1))?;
+    let (first, rest) = ids.split_at(4000);
+    for ids in [first].into_iter().chain(rest.chunks(8)) {
+        let mut writer = store.writer(0);
+        writer.assign(&table, ids, Array2::ones((ids.len(), 2)).view())?;
+        writer.commit().and_then(|()| store.step())?;
+    }
+    let (mut writer, held) = (store.writer(0), store.snapshot());
+    writer.remove(&table, &rest[..removed])?;
+    writer.commit().and_then(|()| store.step())?;
+    store.step()?;
+    let reported = store.snapshot().stats(&table).bytes;
+    drop(held);
+
+    let in_use = || REQUESTED.get().wrapping_sub(FREED.get());
+    let before = in_use();
+    store.drop_table(&table)?;
+    store.step()?;
+    let freed = before.wrapping_sub(in_use());
+    // A table also has some parts of a fixed size.
+    assert!(
+        (reported..reported + 4096).contains(&freed),
+        "{reported} reported, {freed} freed"
+    );
+    Ok(())
 }
 
 /// Rank 1's rows after a fetch, a read and a step of two ranks, and the number of its calls that were refused.

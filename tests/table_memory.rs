@@ -11,7 +11,9 @@ use std::thread;
 
 use peak_alloc::PeakAlloc;
 use tensorhold::ndarray::Array2;
-use tensorhold::{AveragingProxy, Combine, ConcurrentHolder, Error, Holder, Result, Round, Writer};
+use tensorhold::{
+    AveragingProxy, Combine, ConcurrentHolder, Error, Holder, Result, Round, Tensor, Writer,
+};
 
 const ROWS: usize = 1 << 16;
 const WIDTH: usize = 64;
@@ -220,6 +222,40 @@ fn growth_by_a_row_takes_a_row() -> Result<()> {
         table.grow(Array2::ones((1, WIDTH)).view())?;
     }
     assert!(turn.peak_in_tables() < 1.01);
+    Ok(())
+}
+
+#[test]
+fn growth_by_less_than_the_table_does_not_copy_it() -> Result<()> {
+    let (_turn, table) = (Turn::take(), table());
+    for _ in 0..3 {
+        table.grow(Array2::ones((ROWS / 8, WIDTH)).view())?;
+    }
+    assert_eq!(TABLES.load(SeqCst), 1);
+    Ok(())
+}
+
+#[test]
+fn the_overlay_sheds_the_rows_of_an_earlier_version_that_a_reader_has_folded() -> Result<()> {
+    let (turn, table) = (Turn::take(), table());
+    // Each batch of rows takes a twelfth of the table in an overlay.
+    let write = |batch: usize| {
+        let mut writer = table.writer(0)?;
+        let mut rows = 5000 * batch..5000 * (batch + 1);
+        rows.try_for_each(|row| writer.writeable(row).map(|row| row[0] += 1.0))?;
+        writer.commit()?;
+        table.collapse().map(|_| table.snapshot())
+    };
+    let _all_buffers = [table.snapshot(), write(0)?, write(1)?];
+    (2..5).try_for_each(|batch| write(batch).map(drop))?;
+    let earlier = write(5)?;
+    write(6)?;
+    let _folded = Tensor::from(earlier);
+
+    let before = turn.now_in_tables();
+    write(7)?;
+    assert!(turn.now_in_tables() < before - 0.1);
+    assert_eq!(total(&table), 40_000.0);
     Ok(())
 }
 

@@ -349,3 +349,12 @@ fn an_entry_finds_its_own_key_among_those_with_its_hash() {
     let found = [0, 1, 2].map(|twin| trie.get(&entry(twin)).copied());
     assert_eq!(found, [Some(0), Some(1), None]);
 }
+
+#[test]
+fn a_handle_is_unique_while_it_has_no_clone() {
+    let handle = Counted::new(7);
+    let clone = handle.clone();
+    assert!(!handle.is_unique());
+    drop(clone);
+    assert!(handle.is_unique());
+}

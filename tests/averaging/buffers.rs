@@ -1,17 +1,30 @@
 //! A version's buffer is reused when nobody holds it, and only then.
 
+use std::ops::Range;
+
 use tensorhold::ndarray::{Array2, array};
 use tensorhold::{Error, Result, Round, Tensor};
 
 use crate::support::{Dice, Table, add, assert_refused, commit_add, counters, elements};
 
-/// Adds 1 to `row` in a round, and returns how many tables that copied whole.
-fn copied_by_round(table: &Table, row: usize) -> usize {
+/// Adds 1 to `rows` in a round, and returns how many tables that copied whole.
+fn copied_by_rows(table: &Table, rows: Range<usize>) -> usize {
     let outcome = Round::new(1).unwrap().run([table], |_, [writer]| {
-        add(writer, row, 1.0);
+        rows.clone().for_each(|row| add(writer, row, 1.0));
         Ok(())
     });
     outcome.unwrap().stats.copied_tables
+}
+
+fn copied_by_round(table: &Table, row: usize) -> usize {
+    copied_by_rows(table, row..row + 1)
+}
+
+/// A table of a mebibyte that has both of its usual buffers.
+fn warm_table() -> Table {
+    let table = counters(1 << 15, 8);
+    assert_eq!(copied_by_round(&table, 0), 1);
+    table
 }
 
 #[test]
@@ -143,4 +156,52 @@ fn a_folded_version_is_one_tensor_and_outlives_its_table() -> Result<()> {
     resumed.collapse()?;
     assert_eq!(elements(&resumed), [0.0, 0.0, 4.0]);
     Ok(())
+}
+
+#[test]
+fn a_long_run_of_rounds_copies_the_table_once() {
+    let table = counters(3, 1);
+    let copied: usize = (0..50).map(|n| copied_by_round(&table, n % 3)).sum();
+    assert_eq!(copied, 1);
+}
+
+#[test]
+fn an_overlay_earns_a_third_buffer_above_a_sixteenth_of_the_table_and_a_fourth_above_half() {
+    // In an overlay, a row takes its values and four words of index.
+    let rows_in = |share: usize| (1 << 20) / share / (32 + 4 * size_of::<usize>());
+    let copied = |rounds: &[usize]| {
+        let table = warm_table();
+        let mut held = vec![table.snapshot()];
+        copied_by_round(&table, 0);
+        let hold_and_write = |&rows: &usize| {
+            held.push(table.snapshot());
+            copied_by_rows(&table, 0..rows)
+        };
+        Vec::from_iter(rounds.iter().map(hold_and_write))
+    };
+    assert_eq!(copied(&[rows_in(16)]), [0]);
+    assert_eq!(copied(&[rows_in(16) + 1, rows_in(2)]), [1, 0]);
+    assert_eq!(copied(&[rows_in(16) + 1, rows_in(2) + 1]), [1, 1]);
+}
+
+#[test]
+fn a_collapse_that_fails_gives_its_buffer_back() {
+    let table = warm_table();
+    (0..2).for_each(|key| commit_add(&table, key, 0, f32::MAX));
+    assert_refused!(table.collapse(), Error::NotFinite { .. });
+    table.discard_pending();
+    assert_eq!(copied_by_rows(&table, 0..2000), 0);
+}
+
+#[test]
+fn a_buffer_is_copied_whole_only_if_it_was_held_while_most_rows_changed() {
+    for (rounds, copied) in [(4, 0), (16, 1)] {
+        let table = warm_table();
+        let held = table.snapshot();
+        for round in 0..rounds {
+            copied_by_rows(&table, 2000 * round..2000 * (round + 1));
+        }
+        drop(held);
+        assert_eq!(copied_by_round(&table, 0), copied, "{rounds} rounds");
+    }
 }

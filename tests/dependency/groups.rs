@@ -89,3 +89,12 @@ fn a_map_describes_how_many_tensors_it_tracks() {
     map.add(&Group::new([&scalar(1), &scalar(2)]), "add");
     assert_eq!(format!("{map:?}"), "DependencyMap { tensors: 2 }");
 }
+
+#[test]
+fn two_groups_may_add_equal_elements_to_one_tensor() {
+    let (map, members) = (DependencyMap::new(), ids::<1>());
+    let [first, second] = [(); 2].map(|()| Group::from_ids(members));
+    assert!(map.add(&first, "same") && map.add(&second, "same"));
+    assert!(map.remove_group(&first).freed.is_empty());
+    assert_eq!(map.remove_group(&second).freed, members);
+}

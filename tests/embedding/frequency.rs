@@ -38,3 +38,17 @@ fn it_needs_a_limit() {
     let said = message(store.reconfigure(&table, counters(1).evict_by(EvictBy::Frequency)));
     assert!(said.contains("needs a `max_rows`"), "{said}");
 }
+
+#[test]
+fn rows_from_before_the_policy_count_towards_the_limit() {
+    let (store, table) = store_with(counters(1));
+    count(&store, &table, &[1, 2, 3]);
+    let config = counters(1).max_rows(3).evict_by(EvictBy::Frequency);
+    store.reconfigure(&table, config).unwrap();
+    let mut writer = store.writer(0);
+    writer.remove(&table, &[1]).unwrap();
+    writer.commit().unwrap();
+    let evicted = [4, 5].map(|id| count(&store, &table, &[id; 3]).evicted);
+    assert_eq!(evicted, [0, 1]);
+    assert_eq!(store.snapshot().ids(&table).unwrap(), [3, 4, 5]);
+}

@@ -8,6 +8,7 @@ mod freezing;
 mod frequency;
 mod gradients;
 mod many;
+mod memory;
 mod optimizers;
 mod ranking;
 mod reconfiguring;

@@ -153,3 +153,13 @@ fn a_snapshot_knows_which_ids_it_has_and_what_they_take() {
     let for_a_row = snapshot.stats(&table).bytes / 10_000;
     assert!((256 + 24..512).contains(&for_a_row), "{for_a_row}");
 }
+
+#[test]
+fn changes_can_be_listed_from_a_later_snapshot_back_to_an_earlier_one() {
+    let (store, table) = store_with(counters(1));
+    count(&store, &table, &[1, 2]);
+    let earlier = store.snapshot();
+    count(&store, &table, &[2, 3]);
+    let changes = earlier.changes(&table, &store.snapshot()).unwrap();
+    assert_eq!((changes.changed, changes.removed), (vec![2], vec![3]));
+}

@@ -109,3 +109,13 @@ fn both_holders_work_as_trait_objects_on_other_threads() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_holder_and_its_reader_describe_themselves() {
+    let holder = holder_of(&[("w", 1), ("b", 2)]);
+    assert_eq!(
+        format!("{holder:?}"),
+        "ConcurrentHolder { len: 2, devices: 1 }"
+    );
+    assert_eq!(format!("{:?}", holder.reader()), "Reader { .. }");
+}
