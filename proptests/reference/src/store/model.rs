@@ -194,7 +194,7 @@ impl Reference for Model {
                 Answer::Nothing
             }
             Op::AddTable if std::mem::replace(&mut self.has_second, true) => {
-                Answer::refused("Invalid")
+                Answer::refused("TableExists")
             }
             Op::AddTable => Answer::Nothing,
             Op::SetRate(table, _)
