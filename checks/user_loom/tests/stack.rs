@@ -8,7 +8,7 @@ use tensorhold::embedding::{
     EmbeddingStore, StoreFolder, StoreFollower, Table, TableConfig, Transport,
 };
 use tensorhold::ndarray::{Array2, arr1};
-use tensorhold::{ConcurrentHolder, Error, Holder, Result, checkpoint};
+use tensorhold::{AveragingProxy, ConcurrentHolder, Error, Holder, Result, Round, checkpoint};
 
 const IDS: [u64; 10] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9];
 
@@ -108,6 +108,7 @@ fn run_rank(mut peer: Peer, path: &Path) -> usize {
     let store = EmbeddingStore::sharded(1, &peer).unwrap();
     let items = store.add_table("items", TableConfig::new(64)).unwrap();
     under_large_frames(|| store.fetch_across(&mut peer, [(&items, &IDS[..])]));
+    under_large_frames(|| store.sum_gradients_across(&mut peer, &[]));
     commit(&store, &items, peer.rank as u64).unwrap();
     under_large_frames(|| store.step_across(&mut peer, None));
     under_large_frames(|| {
@@ -117,17 +118,44 @@ fn run_rank(mut peer: Peer, path: &Path) -> usize {
     store.snapshot().len(&store.table("items").unwrap())
 }
 
-#[test]
-fn two_ranks_fetch_step_save_and_restore() {
+/// Runs `rank` on two threads of a model, and returns what each returned.
+fn on_two_ranks<R: 'static>(rank: impl Fn(Peer) -> R + Clone + 'static) -> [R; 2] {
+    let ((to_second, from_first), (to_first, from_second)) = (channel(), channel());
+    let peer = |rank, to, from| Peer { rank, to, from };
+    let theirs = rank.clone();
+    let second = loom::thread::spawn(move || theirs(peer(1, to_first, from_first)));
+    let first = rank(peer(0, to_second, from_second));
+    [first, second.join().unwrap()]
+}
+
+fn without_preemptions() -> loom::model::Builder {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(0);
-    model.check(|| {
+    model
+}
+
+#[test]
+fn two_ranks_fetch_step_save_and_restore() {
+    without_preemptions().check(|| {
         let path = empty_folder("ranks");
-        let ((to_second, from_first), (to_first, from_second)) = (channel(), channel());
-        let peer = |rank, to, from| Peer { rank, to, from };
-        let theirs = path.clone();
-        let second = loom::thread::spawn(move || run_rank(peer(1, to_first, from_first), &theirs));
-        let first = run_rank(peer(0, to_second, from_second), &path);
-        assert_eq!(first + second.join().unwrap(), IDS.len());
+        let [first, second] = on_two_ranks(move |peer| run_rank(peer, &path));
+        assert_eq!(first + second, IDS.len());
+    });
+}
+
+#[test]
+fn two_ranks_run_a_round() {
+    without_preemptions().check(|| {
+        let means = on_two_ranks(|mut peer| {
+            let table = AveragingProxy::new(Array2::<f32>::zeros((1, 4)));
+            under_large_frames(|| {
+                Round::new(2)?.run_across(&mut peer, [&table], |worker, [table]| {
+                    table.writeable(0)?[0] = 1.0 + worker as f32;
+                    Ok(())
+                })
+            });
+            table.snapshot().row(0).unwrap()[0]
+        });
+        assert_eq!(means, [1.5; 2]);
     });
 }

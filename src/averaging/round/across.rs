@@ -31,6 +31,7 @@ use crate::averaging::writer::Writer;
 use crate::error::{Error, Result};
 use crate::ranks::{Failure, Group, Message, Received, Transport, well_formed};
 use crate::rows::{Copies, Float, Slab, room};
+use crate::sync::with_enough_stack;
 
 impl Round {
     /// The workers that this rank runs in [`run_across`](Self::run_across). With more ranks than
@@ -70,7 +71,7 @@ impl Round {
         if group.size == 1 {
             return self.run(tables, work);
         }
-        match self.run_in(&mut group, tables, work) {
+        match with_enough_stack(|| self.run_in(&mut group, tables, work)) {
             Err(Error::Rank {
                 rank,
                 own: Some(own),

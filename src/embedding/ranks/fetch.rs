@@ -48,6 +48,14 @@ impl EmbeddingStore {
         transport: &mut dyn Transport,
         ids: impl IntoIterator<Item = (&'a Table, &'a [u64])>,
     ) -> Result<StoreSnapshot> {
+        sync::with_enough_stack(|| self.fetch_in(transport, ids))
+    }
+
+    fn fetch_in<'a>(
+        &self,
+        transport: &mut dyn Transport,
+        ids: impl IntoIterator<Item = (&'a Table, &'a [u64])>,
+    ) -> Result<StoreSnapshot> {
         let placement = Placement::of(transport)?;
         let (state, mut group) = (self.snapshot().0, Group::new(transport)?);
         let (mut requests, received) = group.begin("fetch_across", |messages| {

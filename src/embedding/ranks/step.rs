@@ -96,6 +96,10 @@ impl EmbeddingStore {
         transport: &mut dyn Transport,
         gradients: &[Gradients],
     ) -> Result<Vec<f32>> {
+        with_enough_stack(|| self.sum_in(transport, gradients))
+    }
+
+    fn sum_in(&self, transport: &mut dyn Transport, gradients: &[Gradients]) -> Result<Vec<f32>> {
         let (placement, state) = (Placement::of(transport)?, self.snapshot().0);
         let mut group = Group::new(transport)?;
         let (mut commits, received) = group.begin("sum_gradients_across", |messages| {
