@@ -37,6 +37,10 @@ pub fn settings() -> Vec<Model> {
     let copying = updating
         .after([to(Method::Adam)])
         .inspected_by(afterwards.clone());
+    // The failure comes before the new method, so it leaves its rows in the maps that are then copied.
+    let after_a_failure = updating
+        .after([Train(overflow(B)), Discard, to(Method::Adam)])
+        .inspected_by(afterwards.clone());
     vec![
         copying.pair("new_method_against_read", &Step, &get(A)),
         copying.after([hold(0)]).race(
@@ -46,11 +50,7 @@ pub fn settings() -> Vec<Model> {
                 &[get_held(A), Release(Pick(0))],
             ],
         ),
-        (copying.after([Train(overflow(B)), Discard])).pair(
-            "new_method_after_a_failure_against_read",
-            &Step,
-            &get(B),
-        ),
+        after_a_failure.pair("new_method_after_a_failure_against_read", &Step, &get(B)),
         copying.pair(
             "step_against_going_back_to_the_old_method",
             &Step,
