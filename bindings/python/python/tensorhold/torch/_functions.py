@@ -21,10 +21,13 @@ PINNED: ContextVar[Mapping[Any, _native.Snapshot]] = ContextVar(
     "pinned", default=MappingProxyType({})
 )
 
+# Buffers take their dtype and device from this tensor, which is faster than passing both by name.
+_FLOATS = torch.empty(0, dtype=torch.float32, device="cpu")
+
 
 def _buffer(shape: tuple[int, ...], is_pinned: bool) -> torch.Tensor:
     try:
-        return torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=is_pinned)
+        return _FLOATS.new_empty(shape, pin_memory=True) if is_pinned else _FLOATS.new_empty(shape)
     except RuntimeError as error:
         raise MemoryError(f"cannot allocate rows of the shape {shape}") from error
 
@@ -49,8 +52,9 @@ class _Read(torch.autograd.Function):
         # The rows are passed inside a list, so that autograd treats them as this function's own
         # output and not as an input.
         context.parameter = parameter
+        rows: torch.Tensor
         context.store, context.batch, rows = read
-        return torch.as_tensor(rows)
+        return rows
 
     @staticmethod
     def backward(context: Any, gradients: torch.Tensor) -> tuple[torch.Tensor, None]:

@@ -16,7 +16,7 @@ from tensorhold._settings import to_native
 from tensorhold._store import EmbeddingStore
 from tensorhold.torch import _checkpoints, _rules, _stock
 from tensorhold.torch._parameter import TableParameter
-from tensorhold.torch._trainer import Trainer, trainer_of
+from tensorhold.torch._trainer import count_a_step, trainer_of
 
 _Step = TypeVar("_Step", bound=Callable[..., Any])
 
@@ -182,7 +182,7 @@ class StoreOptimizer(Unpicklable, torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        Trainer.all_steps += 1
+        count_a_step()
         self._trainer.step(self._prepare, dense)
         self._trainer.clear_gradients()
         return loss

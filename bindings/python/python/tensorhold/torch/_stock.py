@@ -22,7 +22,7 @@ from tensorhold._store import EmbeddingStore
 from tensorhold.torch import _callers, _checkpoints, _rules
 from tensorhold.torch._gradient import TableGradient
 from tensorhold.torch._parameter import TableParameter
-from tensorhold.torch._trainer import Trainer, holds, taking_turns
+from tensorhold.torch._trainer import Trainer, count_a_step, holds, taking_turns
 from tensorhold.torch._weight import Weight
 
 # The parameters of one store that an optimiser holds, each with its parameter group.
@@ -90,7 +90,7 @@ def _record(optimizer: Any, stores: dict[EmbeddingStore, Held], is_new: bool = F
 
 
 def _before_a_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
-    Trainer.all_steps += 1
+    count_a_step()
     if not (stores := held_by(optimizer)):
         return None
     record = _record(optimizer, stores)

@@ -20,12 +20,18 @@ from tensorhold.torch._pending import Pending, share_no_table
 _MOST_UNCLAIMED = 100
 _MOST_HANDED_OVER = 1000
 
+# The number of steps that all optimisers in this process have taken. It is not an attribute of
+# `Trainer`, because writing to a class makes Python discard its cached lookups of that class.
+_all_steps = 0
+
+
+def count_a_step() -> None:
+    global _all_steps
+    _all_steps += 1
+
 
 class Trainer:
     """Connects one store to the PyTorch modules and optimisers that use it."""
-
-    # The number of steps that all optimisers in this process have taken.
-    all_steps = 0
 
     def __init__(self, store: EmbeddingStore) -> None:
         self._store = weakref.ref(store)
@@ -51,7 +57,7 @@ class Trainer:
         self.handed_over: list[Pending] = []
         # Whether the last optimiser step raised, and left its gradients behind.
         self._has_failed = False
-        # For each `id(parameter)`: the value of `all_steps` at its first backward pass since its
+        # For each `id(parameter)`: the value of `_all_steps` at its first backward pass since its
         # gradient was cleared, and the number of passes since then.
         self._unclaimed: dict[int, tuple[int, int]] = {}
         # Returns the dense weights to publish with each step. `publish_dense` sets it.
@@ -119,11 +125,11 @@ class Trainer:
         """
         gradient, key = parameter.grad, id(parameter)
         if gradient is None or not gradient.pending:
-            self._unclaimed[key] = Trainer.all_steps, 1
+            self._unclaimed[key] = _all_steps, 1
             return
-        steps, passes = self._unclaimed.get(key, (Trainer.all_steps, 1))
+        steps, passes = self._unclaimed.get(key, (_all_steps, 1))
         self._unclaimed[key] = steps, passes + 1
-        is_suspect = steps < Trainer.all_steps or passes >= _MOST_UNCLAIMED
+        is_suspect = steps < _all_steps or passes >= _MOST_UNCLAIMED
         if is_suspect and not any(holds(optimizer, parameter) for optimizer in self.holders):
             raise RuntimeError(
                 f"gradients are piling up for {describe(parameter.names)}, and no optimiser has that "
