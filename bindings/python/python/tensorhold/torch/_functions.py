@@ -52,8 +52,8 @@ class _Read(torch.autograd.Function):
         # The rows are passed inside a list, so that autograd treats them as this function's own
         # output and not as an input.
         context.parameter = parameter
-        rows: torch.Tensor
-        context.store, context.batch, rows = read
+        context.store, context.batch = read[:2]
+        rows: torch.Tensor = read[2]
         return rows
 
     @staticmethod
