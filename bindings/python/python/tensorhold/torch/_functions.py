@@ -27,7 +27,7 @@ _FLOATS = torch.empty(0, dtype=torch.float32, device="cpu")
 
 def _buffer(shape: tuple[int, ...], is_pinned: bool) -> torch.Tensor:
     try:
-        return _FLOATS.new_empty(shape, pin_memory=True) if is_pinned else _FLOATS.new_empty(shape)
+        return _FLOATS.new_empty(shape, pin_memory=is_pinned)
     except RuntimeError as error:
         raise MemoryError(f"cannot allocate rows of the shape {shape}") from error
 
